@@ -1,0 +1,1 @@
+//! The operations, once, for the command line and the web.

@@ -1,0 +1,5 @@
+//! Arguments in, text or JSON out.
+
+pub fn main() -> std::process::ExitCode {
+    todo!()
+}

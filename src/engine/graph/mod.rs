@@ -1,0 +1,110 @@
+//! A site for one node, as resources in order with the edges between them. It is fixed for a revision.
+#![allow(unused_variables)]
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::model::{Content, Digest, Facts, Id, Module, ModuleName, Options, Origin, Settings, Subject};
+use crate::render::Reads;
+use crate::resource::{AnyKind, Declarations, Resource};
+use crate::site::Diagnostics;
+use crate::source::Tree;
+
+/// A position in [`Graph::nodes`].
+pub type Ix = usize;
+
+pub struct Graph {
+    /// In the order of application: every node comes after those in its `after`.
+    pub nodes: Vec<Node>,
+    pub settings: Settings,
+    pub modules: Vec<Module>,
+    /// Of all that the site means for this node. Comments, layout and other nodes' parts do not count.
+    pub digest: Digest,
+    /// The facts that templates name.
+    pub facts: Facts,
+    /// Downloads that `compile` was not given. Such a graph is only good for fetching them and compiling again.
+    pub missing: Vec<Download>,
+    /// Some template calls `kv_map`, and the site has several nodes.
+    pub shares_keys: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Download {
+    pub id: Id,
+    pub url: String,
+    pub sha256: String,
+    pub timeout: Option<std::time::Duration>,
+}
+
+pub struct Node {
+    pub id: Id,
+    pub kind: &'static dyn AnyKind,
+    pub module: ModuleName,
+    pub origin: Origin,
+    pub options: Options,
+    /// Of the declaration, with vars and facts filled in. Its module and position do not count.
+    pub declared: Digest,
+    /// `None` when it reads the world, and must go through [`Graph::render`].
+    pub fixed: Option<Rendered>,
+    /// It counts toward its module's report.
+    pub templated: bool,
+    /// Declared and automatic edges, and senders of notifications.
+    pub after: Box<[Ix]>,
+    /// The reverse of `after`.
+    pub before: Box<[Ix]>,
+    pub notifies: Box<[Ix]>,
+    pub watches: Box<[Subject]>,
+    pub locks: Box<[String]>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    pub resource: Resource,
+    /// Of the rendered fields. Never stored as it is when `sensitive`.
+    pub digest: Digest,
+    pub sensitive: bool,
+}
+
+#[derive(Debug)]
+pub enum Rendering {
+    Ready(Rendered),
+    /// Its `when` is false.
+    Suspended,
+    Waiting(Vec<Subject>),
+    Failed(String),
+}
+
+impl Graph {
+    /// Loads `node`'s part of a site.
+    pub fn compile(
+        tree: Arc<dyn Tree>,
+        node: &str,
+        facts: &Facts,
+        downloads: &BTreeMap<String, Content>,
+    ) -> Result<Self, Diagnostics> {
+        todo!()
+    }
+
+    pub fn find(&self, id: &Id) -> Option<Ix> {
+        todo!()
+    }
+
+    /// Renders a node that reads the world. All reading goes through `reads`, which is how the engine tracks it.
+    pub fn render(&self, ix: Ix, reads: Arc<dyn Reads>) -> Rendering {
+        todo!()
+    }
+}
+
+impl Declarations for Graph {
+    fn declares(&self, id: &Id) -> bool {
+        todo!()
+    }
+    fn provides_at_or_under(&self, path: &Path) -> bool {
+        todo!()
+    }
+    fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)> {
+        todo!()
+    }
+}

@@ -1,0 +1,3 @@
+//! The only code that changes the managed system.
+
+pub mod process;

@@ -1,0 +1,1 @@
+//! Sends, reports and the verdict on a delivery.

@@ -1,0 +1,27 @@
+//! Holdfast holds a Linux host to a declared state.
+//!
+//! The crate is the `holdfast` program; [`main`] is its only public item. Imports point one way, down the list of
+//! folders in `docs/architecture.md`.
+#![allow(dead_code, unused_imports)]
+
+mod agent;
+mod api;
+mod cli;
+mod engine;
+mod host;
+mod inventory;
+mod mirror;
+mod model;
+mod render;
+mod resource;
+mod site;
+mod source;
+mod store;
+mod watch;
+mod web;
+mod world;
+
+/// Runs the command line of this process and gives its exit code.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

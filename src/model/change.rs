@@ -1,0 +1,59 @@
+//! What applying or reverting one resource does.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Body, Content};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Change {
+    /// A few words in the past tense that hold no value: "created", "changed content and mode", "restarted".
+    pub summary: String,
+    pub deltas: Vec<Delta>,
+    /// The bytes that go. Set by `capture`, which keeps them.
+    pub before: Option<Content>,
+    /// The bytes that come.
+    pub after: Option<Body>,
+    /// Other bytes that go, by path, such as the files that a purge removes. Set by `capture`.
+    pub removed: Vec<(String, Content)>,
+    /// Why a revert could not take this back.
+    pub irreversible: Option<String>,
+    /// What an operator should know before this is applied.
+    pub warnings: Vec<String>,
+}
+
+impl Change {
+    pub fn new(summary: impl Into<String>) -> Self {
+        Self { summary: summary.into(), ..Self::default() }
+    }
+
+    pub fn delta(mut self, field: &str, from: Option<impl ToString>, to: Option<impl ToString>) -> Self {
+        let (from, to) = (from.map(|value| value.to_string()), to.map(|value| value.to_string()));
+        self.deltas.push(Delta { field: field.to_owned(), from, to });
+        self
+    }
+}
+
+/// One attribute's change. Values are for those who may see contents, and are left out for a sensitive resource.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Delta {
+    pub field: String,
+    pub from: Option<String>,
+    pub to: Option<String>,
+}
+
+/// A live object as the mirror shows it: digests and metadata, never contents or values.
+pub type Description = Vec<(Cow<'static, str>, String)>;
+
+/// A kind's undo data, encoded, with the blobs that it needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UndoData {
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blobs: Vec<Content>,
+    /// `bytes` is encrypted to the node's key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sealed: bool,
+}

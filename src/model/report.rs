@@ -1,0 +1,84 @@
+//! What `plan`, `apply` and `rollback` answer.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Id, RevisionNo};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    /// The revision that was applied, or that would be.
+    pub revision: RevisionNo,
+    pub outcome: Outcome,
+    pub summary: Summary,
+    pub resources: Vec<Line>,
+    /// The headline of a failure: the first error, not what followed from it.
+    pub reason: Option<String>,
+    /// The revision in force after a rollback.
+    pub rolled_back_to: Option<RevisionNo>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Planned,
+    Applied,
+    Waiting,
+    Failed,
+    RolledBack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    /// Drops included.
+    pub changed: usize,
+    pub unchanged: usize,
+    /// Those of `unchanged` that the cache answered.
+    pub cached: usize,
+    pub waiting: usize,
+    pub failed: usize,
+    pub skipped: usize,
+}
+
+/// One resource in a [`Report`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Line {
+    pub id: Id,
+    pub module: String,
+    pub state: LineState,
+    /// What changed, in a few words.
+    pub summary: Option<String>,
+    /// Changed attributes, then a unified diff.
+    pub diff: Option<String>,
+    pub reason: Option<String>,
+    pub waits_for: Vec<String>,
+    /// It left the site.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dropped: bool,
+    /// The change was taken back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reverted: bool,
+    /// Why the change cannot be undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub irreversible: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum LineState {
+    Changed,
+    Unchanged,
+    Waiting,
+    Failed,
+    Skipped,
+}
+
+/// How far long work has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub done: usize,
+    pub total: usize,
+    /// "loading the site", or a resource's id.
+    pub doing: String,
+}

@@ -1,0 +1,47 @@
+//! Things that can change under a resource: what a kind watches, and what a template reads.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Id;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Subject {
+    /// Whatever is at this path, and the way to it.
+    Path(Arc<Path>),
+    /// The names in this directory.
+    Entries(Arc<Path>),
+    /// A global key.
+    Key(Arc<str>),
+    /// A mapped key, for any node.
+    MappedKey(Arc<str>),
+    /// A systemd unit, by its full name.
+    Unit(Arc<str>),
+    /// The last output of a command.
+    Output(Id),
+    /// The kernel's nftables ruleset.
+    Ruleset,
+    /// The node's key file, which opens secrets.
+    NodeKey,
+}
+
+impl Subject {
+    pub fn path(path: impl AsRef<Path>) -> Self {
+        Self::Path(path.as_ref().into())
+    }
+}
+
+/// As `waits_for` shows it.
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path(path) | Self::Entries(path) => write!(f, "{}", path.display()),
+            Self::Key(key) | Self::MappedKey(key) => f.write_str(key),
+            Self::Unit(unit) => f.write_str(unit),
+            Self::Output(id) => write!(f, "{id}"),
+            Self::Ruleset => f.write_str("the nftables ruleset"),
+            Self::NodeKey => f.write_str("node.key"),
+        }
+    }
+}

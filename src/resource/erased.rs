@@ -1,0 +1,163 @@
+//! [`Kind`] with its types erased, so that the engine can hold every kind in one list.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Applied, Cacheable, Child, Cx, Item, Kind, Relations, Role, Step, Undoing};
+use crate::model::{Change, Description, Entry, FieldError, Fields, KindSchema, UndoData};
+
+/// Some kind's `Spec` or `Live`.
+pub type Opaque = dyn Any + Send + Sync;
+
+/// A parsed spec of any kind.
+#[derive(Clone, Debug)]
+pub struct Resource(Arc<Opaque>);
+
+impl Resource {
+    pub fn opaque(&self) -> &Opaque {
+        &*self.0
+    }
+
+    pub fn spec<S: 'static>(&self) -> Option<&S> {
+        self.0.downcast_ref()
+    }
+}
+
+/// The methods of [`Kind`]. Undo data passes through here in clear.
+pub trait AnyKind: Send + Sync {
+    fn schema(&self) -> &'static KindSchema;
+    fn role(&self) -> Role;
+    fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>>;
+    fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>>;
+    fn expand(&self, name: &str, fields: &Fields, tree: &[(String, Entry)]) -> Vec<Child>;
+    fn observe(&self, cx: &Cx, items: &[Item<Opaque>]) -> Vec<Result<Box<Opaque>>>;
+    fn diff(&self, item: &Item<Opaque>, live: &Opaque) -> Result<Option<Change>>;
+    fn describe(&self, item: &Item<Opaque>, live: &Opaque) -> Description;
+    fn vet(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque) -> Result<()>;
+    fn capture(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque, change: &mut Change) -> Result<UndoData>;
+    fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>>;
+    fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>>;
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>>;
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>>;
+    fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
+    fn cacheable(&self, name: &str, spec: &Opaque) -> Option<Cacheable>;
+    fn slow(&self, spec: &Opaque) -> bool;
+    fn poll(&self, spec: &Opaque) -> Option<Duration>;
+    fn supported(&self) -> Result<()>;
+}
+
+/// Wraps a kind for the registry.
+pub struct Erased<K>(pub K);
+
+fn typed<T: 'static>(value: &Opaque) -> &T {
+    value.downcast_ref().expect("a kind is only handed what it made")
+}
+
+fn typed_item<'a, S: 'static>(item: &Item<'a, Opaque>) -> Item<'a, S> {
+    let Item { name, spec, notified, sensitive, timeout, judging } = *item;
+    Item { name, spec: typed(spec), notified, sensitive, timeout, judging }
+}
+
+impl<K: Kind> Erased<K> {
+    fn encode(&self, undo: &K::Undo) -> Result<UndoData> {
+        Ok(UndoData { bytes: rmp_serde::to_vec_named(undo)?, blobs: self.0.blobs(undo), sealed: false })
+    }
+
+    fn decode(undo: &UndoData) -> Result<K::Undo> {
+        rmp_serde::from_slice(&undo.bytes).context("the stored undo data cannot be read")
+    }
+
+    fn typed_undoing<'a>(undoing: &Undoing<'a, &UndoData>) -> Result<Undoing<'a, K::Undo>> {
+        let Undoing { name, undo, purpose, sensitive } = *undoing;
+        Ok(Undoing { name, undo: Self::decode(undo)?, purpose, sensitive })
+    }
+}
+
+impl<K: Kind> AnyKind for Erased<K> {
+    fn schema(&self) -> &'static KindSchema {
+        K::SCHEMA
+    }
+
+    fn role(&self) -> Role {
+        K::ROLE
+    }
+
+    fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>> {
+        Ok(Resource(Arc::new(self.0.parse(name, fields)?)))
+    }
+
+    fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
+        self.0.relations(name, fields)
+    }
+
+    fn expand(&self, name: &str, fields: &Fields, tree: &[(String, Entry)]) -> Vec<Child> {
+        self.0.expand(name, fields, tree)
+    }
+
+    fn observe(&self, cx: &Cx, items: &[Item<Opaque>]) -> Vec<Result<Box<Opaque>>> {
+        let items: Vec<_> = items.iter().map(typed_item).collect();
+        self.0.observe(cx, &items).into_iter().map(|live| Ok(Box::new(live?) as Box<Opaque>)).collect()
+    }
+
+    fn diff(&self, item: &Item<Opaque>, live: &Opaque) -> Result<Option<Change>> {
+        self.0.diff(&typed_item(item), typed(live))
+    }
+
+    fn describe(&self, item: &Item<Opaque>, live: &Opaque) -> Description {
+        self.0.describe(&typed_item(item), typed(live))
+    }
+
+    fn vet(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque) -> Result<()> {
+        self.0.vet(cx, &typed_item(item), typed(live))
+    }
+
+    fn capture(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque, change: &mut Change) -> Result<UndoData> {
+        self.encode(&self.0.capture(cx, &typed_item(item), typed(live), change)?)
+    }
+
+    fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>> {
+        let steps: Vec<_> =
+            steps.iter().map(|step| Step { item: typed_item(&step.item), live: typed(step.live) }).collect();
+        self.0.apply(cx, &steps)
+    }
+
+    fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>> {
+        let first = first.map(Self::decode).transpose()?;
+        self.0.original(typed(spec), first, Self::decode(now)?).map(|undo| self.encode(&undo)).transpose()
+    }
+
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>> {
+        self.0.plan_revert(cx, &Self::typed_undoing(undoing)?)
+    }
+
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>> {
+        let mut readable = Vec::new();
+        let decoded: Vec<Result<()>> =
+            undoings.iter().map(|undoing| Self::typed_undoing(undoing).map(|typed| readable.push(typed))).collect();
+        let mut results = self.0.revert(cx, &readable).into_iter();
+        decoded.into_iter().map(|read| read.and_then(|()| results.next().context("no result from the kind")?)).collect()
+    }
+
+    fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()> {
+        self.0.sweep(cx, name, &Self::decode(undo)?)
+    }
+
+    fn cacheable(&self, name: &str, spec: &Opaque) -> Option<Cacheable> {
+        self.0.cacheable(name, typed(spec))
+    }
+
+    fn slow(&self, spec: &Opaque) -> bool {
+        self.0.slow(typed(spec))
+    }
+
+    fn poll(&self, spec: &Opaque) -> Option<Duration> {
+        self.0.poll(typed(spec))
+    }
+
+    fn supported(&self) -> Result<()> {
+        self.0.supported()
+    }
+}

@@ -1,0 +1,253 @@
+//! The one trait that every kind implements, and what the engine hands to it.
+//!
+//! For a batch of one kind the engine calls `observe`, `diff`, `vet` and `capture`, makes the undo data durable, calls
+//! `apply`, then observes and diffs again: a difference that is still there is a failure. A batch never holds two
+//! resources with an edge between them. A plan stops after `capture`, and skips `vet`.
+
+use std::fmt::Debug;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Resource;
+use crate::model::{Blobs, Cancel, Change, Content, Description, Entry, FieldError, Fields, Id, KindSchema, Subject};
+use crate::world::World;
+
+pub trait Kind: Send + Sync + 'static {
+    /// A declaration, parsed.
+    type Spec: Debug + Send + Sync + 'static;
+    /// What is on the host.
+    type Live: Debug + Send + Sync + 'static;
+    /// All that `revert` needs, with no spec at hand. It is stored, so its fields are part of the format.
+    type Undo: Debug + Serialize + DeserializeOwned;
+
+    const SCHEMA: &'static KindSchema;
+
+    /// Pure. Checks the rules between fields; their shapes are checked already.
+    fn parse(&self, name: &str, fields: &Fields) -> Result<Self::Spec, Vec<FieldError>>;
+
+    /// Pure. Fields that read the world are `Deferred`; one that the graph depends on is refused here.
+    fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>>;
+
+    /// Pure. The resources that stand for the entries of this one's `Shape::Tree` field, by path from that tree.
+    fn expand(&self, _name: &str, _fields: &Fields, _tree: &[(String, Entry)]) -> Vec<Child> {
+        Vec::new()
+    }
+
+    /// Changes nothing. One result per item, in order. What cannot be read is an error, never "absent".
+    fn observe(&self, cx: &Cx, items: &[Item<Self::Spec>]) -> Vec<Result<Self::Live>>;
+
+    /// Pure. `None` when converged; an error when it cannot be, such as a FIFO where a file is declared.
+    fn diff(&self, item: &Item<Self::Spec>, live: &Self::Live) -> Result<Option<Change>>;
+
+    /// Pure. Leaves out digests of a sensitive item's content.
+    fn describe(&self, item: &Item<Self::Spec>, live: &Self::Live) -> Description;
+
+    /// A last test before anything is journalled. Its failure leaves the object untouched and its notification owed.
+    fn vet(&self, _cx: &Cx, _item: &Item<Self::Spec>, _live: &Self::Live) -> Result<()> {
+        Ok(())
+    }
+
+    /// Records how the object is now. Bytes that the change destroys go through [`Keeper::keep`] and into `change`.
+    /// It is also called, with an empty change, when a resource is first seen and conforms.
+    fn capture(&self, cx: &Cx, item: &Item<Self::Spec>, live: &Self::Live, change: &mut Change) -> Result<Self::Undo>;
+
+    /// One result per step, in order. What is reported done is durable.
+    fn apply(&self, cx: &Cx, steps: &[Step<Self::Spec, Self::Live>]) -> Vec<Result<Applied>>;
+
+    /// What a drop goes back to. `first` is the answer from earlier, and `now` what was just captured. `None` leaves
+    /// the object alone, as for one that is declared absent.
+    fn original(&self, spec: &Self::Spec, first: Option<Self::Undo>, now: Self::Undo) -> Option<Self::Undo>;
+
+    /// Changes nothing. What `revert` would do, with the bytes that it would destroy kept; `None` when there is
+    /// nothing to do. A change that only has `irreversible` to tell is reported and passed to `revert` all the same.
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Self::Undo>) -> Result<Option<Change>>;
+
+    /// Takes changes back, in the order given. It may be repeated, or follow an `apply` that never ran or was cut.
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<Self::Undo>]) -> Vec<Result<()>>;
+
+    /// Clears what a cut `apply` or `revert` may have left beside the object, such as a temporary file.
+    fn sweep(&self, _cx: &Cx, _name: &str, _undo: &Self::Undo) -> Result<()> {
+        Ok(())
+    }
+
+    /// The blobs that `undo` refers to.
+    fn blobs(&self, _undo: &Self::Undo) -> Vec<Content> {
+        Vec::new()
+    }
+
+    /// The path whose `statx` covers all that this resource manages, if there is one. Only such resources are cached.
+    fn cacheable(&self, _name: &str, _spec: &Self::Spec) -> Option<Cacheable> {
+        None
+    }
+
+    /// It may run a process or wait on the network, so it is kept out of the way of quick repairs.
+    fn slow(&self, _spec: &Self::Spec) -> bool {
+        true
+    }
+
+    /// How often to look again, for what the system gives no events about.
+    fn poll(&self, _spec: &Self::Spec) -> Option<Duration> {
+        None
+    }
+
+    /// Refuses a site with this kind in it on a host that cannot carry it out, before anything is touched.
+    fn supported(&self) -> Result<()> {
+        Ok(())
+    }
+
+    const ROLE: Role = Role::Object;
+}
+
+/// How the engine treats a kind's resources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Object,
+    /// A running thing that loads other resources: it is notified again after a rollback.
+    Process,
+    /// It judges a revision and changes nothing: `diff` is `None` or an error.
+    Judge,
+}
+
+/// What a resource watches, provides, needs and locks. The graph matches these into edges.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Relations {
+    pub watches: Vec<Subject>,
+    pub provides: Vec<Thing>,
+    pub needs: Vec<Need>,
+    /// No two jobs that share one of these names run at once.
+    pub locks: Vec<String>,
+    /// No other resource may claim the same thing, unless both claims are shared in the same way.
+    pub claims: Vec<Claim>,
+    /// Its contents are hidden even when it reads no secret.
+    pub sensitive: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Thing {
+    Path(PathBuf),
+    User(String),
+    Group(String),
+    /// Any other, under a name that its kind makes up.
+    Named(String),
+}
+
+/// Each is met by whichever resources provide it, and by the host if none does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    Thing(Thing),
+    /// The nearest provided ancestor of this path.
+    Parent(PathBuf),
+    /// Every provided path at or under this one.
+    Under(PathBuf),
+    /// As `Under`, and a change to any of them notifies this resource.
+    NotifiedUnder(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub thing: Thing,
+    /// What of it is claimed. Claims on different aspects do not collide.
+    pub aspect: &'static str,
+    /// Claims that give the same word here may share.
+    pub shared: Option<&'static str>,
+}
+
+/// A resource that another stands for. One that the site declares under the same name, of any kind, wins.
+#[derive(Clone, Debug)]
+pub struct Child {
+    pub kind: &'static str,
+    pub name: String,
+    pub fields: Fields,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cacheable {
+    pub path: PathBuf,
+    /// The verdict also rests on the user and group databases.
+    pub names_accounts: bool,
+}
+
+/// One resource, as a kind sees it.
+#[derive(Debug)]
+pub struct Item<'a, S: ?Sized> {
+    pub name: &'a str,
+    pub spec: &'a S,
+    /// A notification is owed to it. This is false when it is observed again after `apply`.
+    pub notified: bool,
+    pub sensitive: bool,
+    /// The declared `timeout`; the kind has a default.
+    pub timeout: Option<Duration>,
+    /// It is observed as part of a transaction or an `apply`, not on a timer or an event.
+    pub judging: bool,
+}
+
+#[derive(Debug)]
+pub struct Step<'a, S: ?Sized, L: ?Sized> {
+    pub item: Item<'a, S>,
+    pub live: &'a L,
+}
+
+#[derive(Debug, Default)]
+pub struct Applied {
+    /// For the event: "written in place, which is not atomic".
+    pub note: Option<String>,
+    /// What `output()` gives for this resource from now on.
+    pub output: Option<Vec<u8>>,
+}
+
+#[derive(Debug)]
+pub struct Undoing<'a, U> {
+    pub name: &'a str,
+    pub undo: U,
+    pub purpose: Purpose,
+    pub sensitive: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Back to just before the change.
+    Rollback,
+    /// Back to before Holdfast came, as far as that is safe.
+    Drop,
+}
+
+/// The object changed after it was observed. The engine observes it again instead of failing it.
+#[derive(Debug, thiserror::Error)]
+#[error("it changed again while it was being repaired")]
+pub struct Raced;
+
+/// The object cannot be reached for now, as a key while etcd is down. The resource waits for what is named.
+#[derive(Debug, thiserror::Error)]
+#[error("waiting for {0}")]
+pub struct Unavailable(pub String);
+
+/// What a kind may use besides the host.
+pub struct Cx<'a> {
+    pub node: &'a str,
+    pub blobs: &'a dyn Blobs,
+    pub keeper: &'a dyn Keeper,
+    pub world: &'a dyn World,
+    pub site: &'a dyn Declarations,
+    pub cancel: &'a Cancel,
+    /// Nothing has been applied, so a user, package or unit that the site declares may be missing without error.
+    pub planning: bool,
+}
+
+pub trait Keeper: Send + Sync {
+    /// Keeps these bytes, sealed if they are sensitive. They are durable by the time `apply` or `revert` is called.
+    fn keep(&self, bytes: &mut dyn Read, sensitive: bool) -> Result<Content>;
+}
+
+/// The rest of the revision.
+pub trait Declarations: Send + Sync {
+    fn declares(&self, id: &Id) -> bool;
+    /// Some resource provides this path, or one under it.
+    fn provides_at_or_under(&self, path: &Path) -> bool;
+    /// The names of all resources of a kind, each with its spec unless that reads the world.
+    fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)>;
+}

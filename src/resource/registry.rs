@@ -1,0 +1,36 @@
+//! The list of kinds.
+
+use super::AnyKind;
+
+/// In the default order of application.
+pub static KINDS: &[&dyn AnyKind] = &[
+    // group
+
+    // user
+
+    // package
+
+    // directory
+
+    // file
+
+    // link
+
+    // line
+
+    // sysctl
+
+    // firewall
+
+    // command
+
+    // service
+
+    // kv
+
+    // check
+];
+
+pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {
+    KINDS.iter().copied().find(|kind| kind.schema().kind == name)
+}

@@ -1,0 +1,7 @@
+//! Fetching a site from a directory, a git remote or the store.
+
+mod git;
+mod tree;
+
+pub use git::*;
+pub use tree::*;

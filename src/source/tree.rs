@@ -1,0 +1,17 @@
+//! The files of a site, wherever they are.
+
+use std::io;
+
+use crate::model::{Blobs, Entry, Manifest};
+
+/// Paths are from the site's root, with `/` and no `.` or `..`. As [`Blobs`], it opens any file that it has named.
+pub trait Tree: Blobs {
+    /// The path of the first file: `holdfast.yaml`, or the name of a site that is one file.
+    fn root(&self) -> &str;
+    /// What is at `path`, without following a link in its last component. Never leaves the site.
+    fn entry(&self, path: &str) -> io::Result<Option<Entry>>;
+    /// The names in a directory, sorted.
+    fn list(&self, path: &str) -> io::Result<Vec<String>>;
+    /// Everything that `entry` has found so far.
+    fn manifest(&self) -> Manifest;
+}

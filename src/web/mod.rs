@@ -1,0 +1,1 @@
+//! HTTP in, JSON and HTML out.

@@ -1,0 +1,4 @@
+//! The real binary, on real files. One test program, because linking is slow.
+#![allow(dead_code)]
+
+mod support;

@@ -1,0 +1,374 @@
+//! What operations answer. These are the JSON that scripts depend on: a field may be added, but never renamed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Error;
+use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, What};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    pub node: String,
+    /// The revision in force.
+    pub revision: Option<RevisionNo>,
+    pub commit: Option<String>,
+    /// Everything is converged.
+    pub ready: bool,
+    pub delivery: DeliveryView,
+    pub modules: Vec<ModuleView>,
+    /// The path or URL of the site in force.
+    pub site: Option<String>,
+    /// A revision that is being applied or rolled back.
+    pub applying: Option<RevisionNo>,
+    /// An agent is running, so drift is being repaired.
+    pub agent: bool,
+    pub changes_allowed: bool,
+    /// Of Holdfast.
+    pub version: String,
+    pub counts: Counts,
+    /// Resources that are not converged, worst first; at most 100. `counts` says how many there are.
+    pub troubled: Vec<ResourceView>,
+    /// At most 100.
+    pub checks: Vec<ResourceView>,
+    pub notices: Vec<Notice>,
+    pub pauses: Vec<Pause>,
+    #[schema(value_type = Option<String>)]
+    pub last_fetch: Option<Timestamp>,
+    #[schema(value_type = Option<String>)]
+    pub last_backup: Option<Timestamp>,
+    pub mirror: MirrorView,
+}
+
+/// The verdict on the newest send.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeliveryView {
+    /// `pending`, `waiting`, `applied`, `failed` or `silent`.
+    pub state: String,
+    /// Since when it has been in this state.
+    #[schema(value_type = Option<String>)]
+    pub at: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// The revision that was sent. After a rollback it is not the one in force.
+    pub revision: Option<RevisionNo>,
+    #[schema(value_type = Option<String>)]
+    pub sent: Option<Timestamp>,
+    pub waits_for: Vec<String>,
+    /// From the send until it was applied.
+    pub seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ModuleView {
+    pub module: String,
+    /// The digest that was sent.
+    pub wanted: Option<String>,
+    /// The digest that was reported.
+    pub templates: Option<String>,
+    /// `pending`, `applied`, `waiting`, `failed` or `removed`.
+    pub status: String,
+    #[serde(rename = "waits-for")]
+    pub waits_for: Vec<String>,
+    pub reason: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub at: Option<Timestamp>,
+    /// Another program places its templated files.
+    pub external: bool,
+}
+
+/// Resources by state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Counts {
+    pub total: usize,
+    pub converged: usize,
+    pub suspended: usize,
+    pub pending: usize,
+    pub waiting: usize,
+    pub drifted: usize,
+    pub contested: usize,
+    pub failed: usize,
+    pub skipped: usize,
+}
+
+impl Counts {
+    pub fn of(mut self, state: State) -> usize {
+        *self.slot(state)
+    }
+
+    pub(super) fn add(&mut self, state: State) {
+        self.total += 1;
+        *self.slot(state) += 1;
+    }
+
+    fn slot(&mut self, state: State) -> &mut usize {
+        match state {
+            State::Converged => &mut self.converged,
+            State::Suspended => &mut self.suspended,
+            State::Pending => &mut self.pending,
+            State::Waiting => &mut self.waiting,
+            State::Drifted => &mut self.drifted,
+            State::Contested => &mut self.contested,
+            State::Failed => &mut self.failed,
+            State::Skipped => &mut self.skipped,
+        }
+    }
+}
+
+/// How far the git mirror and its remote are behind the database.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct MirrorView {
+    /// Batches of changes that are not committed yet.
+    pub pending: u64,
+    pub error: Option<String>,
+    /// `None` when the node does not push.
+    pub push: Option<PushView>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct PushView {
+    /// The remote lacks commits that the mirror has.
+    pub behind: bool,
+    #[schema(value_type = Option<String>)]
+    pub last: Option<Timestamp>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ResourceView {
+    pub id: Id,
+    pub module: String,
+    pub state: State,
+    pub reason: Option<String>,
+    pub waits_for: Vec<String>,
+    /// Since when it has not been converged.
+    #[schema(value_type = Option<String>)]
+    pub since: Option<Timestamp>,
+    /// Where the site declares it.
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Resources {
+    /// In the order of application.
+    pub resources: Vec<ResourceView>,
+    /// How many match, on all pages.
+    pub total: usize,
+    /// The `offset` of the next page.
+    pub next: Option<usize>,
+    /// Those that match every filter but `state`.
+    pub counts: Counts,
+    /// Every kind and module in the revision, with how many resources it has.
+    pub kinds: BTreeMap<String, usize>,
+    pub modules: BTreeMap<String, usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ResourceDetail {
+    #[serde(flatten)]
+    pub resource: ResourceView,
+    pub revision: Option<RevisionNo>,
+    /// The pause that covers it.
+    pub pause: Option<Pause>,
+    pub after: Vec<Id>,
+    pub before: Vec<Id>,
+    pub notifies: Vec<Id>,
+    pub notified_by: Vec<Id>,
+    /// The keys, files and outputs that its templates read.
+    pub reads: Vec<String>,
+    /// Its last events, newest first.
+    pub history: Vec<EventView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Why {
+    /// What was asked about.
+    pub of: String,
+    /// The resources that declare it or edit it. Empty when nothing does.
+    pub resources: Vec<ResourceDetail>,
+    /// The nearest directory above a path that copies a tree or purges what is not declared.
+    pub covered_by: Option<ResourceDetail>,
+    /// When nothing declares it any more, its last events, newest first.
+    pub history: Vec<EventView>,
+}
+
+/// One entry of the history.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct EventView {
+    /// Orders the history, and names the change.
+    pub seq: u64,
+    #[schema(value_type = String)]
+    pub at: Timestamp,
+    pub what: What,
+    pub revision: Option<RevisionNo>,
+    pub id: Option<Id>,
+    pub module: Option<String>,
+    pub summary: String,
+    /// An error, a note or a command's output. It needs a token.
+    pub detail: Option<String>,
+    /// Changed attributes. They need a token.
+    pub deltas: Vec<Delta>,
+    pub sensitive: bool,
+    /// How many more like it are folded into this one.
+    pub repeats: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    /// Newest first.
+    pub events: Vec<EventView>,
+    /// The `before` of the next page.
+    pub next: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ChangeView {
+    #[serde(flatten)]
+    pub event: EventView,
+    /// Changed attributes, then a unified diff. It needs a token.
+    pub diff: Option<String>,
+    /// The overwritten bytes, when they are kept. This, `after` and `removed` need a token.
+    pub before: Option<Kept>,
+    pub after: Option<Kept>,
+    /// Other files that went, as in a purge.
+    pub removed: Vec<Kept>,
+}
+
+/// Bytes that can be had from `/v1/history/{seq}/content`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Kept {
+    /// For one of `removed`.
+    pub path: Option<String>,
+    /// Left out for a sensitive file.
+    pub bytes: Option<u64>,
+    /// Only the control socket gives them.
+    pub sealed: bool,
+}
+
+/// Changes and repairs in one hour.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Hour {
+    #[schema(value_type = String)]
+    pub start: Timestamp,
+    pub changes: u64,
+    pub repairs: u64,
+    pub failures: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RevisionView {
+    pub revision: RevisionNo,
+    #[schema(value_type = String)]
+    pub at: Timestamp,
+    pub site: String,
+    pub commit: Option<String>,
+    pub state: RevisionState,
+    pub reason: Option<String>,
+    pub resources: usize,
+    pub modules: Vec<String>,
+    pub in_force: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Revisions {
+    /// Newest first.
+    pub revisions: Vec<RevisionView>,
+    /// The `before` of the next page.
+    pub next: Option<u64>,
+}
+
+/// A line of the answer to `plan`, `apply` or `rollback` with `Accept: application/x-ndjson`. The last one is a
+/// report or an error.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    Progress(Progress),
+    Report(Report),
+    Error(Error),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Resumed {
+    /// The pauses that ended.
+    pub resumed: Vec<Pause>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct KeyView {
+    pub key: String,
+    /// Whose value this is, for a mapped key.
+    pub node: Option<String>,
+    /// `None` for a deletion, and for a viewer with no token.
+    pub value: Option<String>,
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Keys {
+    /// By key, then by node.
+    pub keys: Vec<KeyView>,
+    /// The `after` of the next page.
+    pub next: Option<String>,
+}
+
+/// A line of a watch.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum KeyEvent {
+    Set(KeyView),
+    Deleted(KeyView),
+    /// The watcher fell behind, so any key may have changed. List them again.
+    Missed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct KeyWritten {
+    pub key: String,
+    pub node: Option<String>,
+    pub version: u64,
+    /// The key had a value before.
+    pub existed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TokenView {
+    pub name: String,
+    pub read_only: bool,
+    #[schema(value_type = String)]
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Tokens {
+    pub tokens: Vec<TokenView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NewToken {
+    #[serde(flatten)]
+    pub about: TokenView,
+    /// Shown this once; the node keeps only its digest.
+    pub token: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeKey {
+    pub node: String,
+    /// An age recipient, for `secrets/recipients`.
+    pub public_key: String,
+}
+
+/// What `verify` went through. Damage is an error.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Verified {
+    pub records: u64,
+    pub blobs: u64,
+}
+
+/// The size of the database file, in bytes.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Compacted {
+    pub before: u64,
+    pub after: u64,
+}

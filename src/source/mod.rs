@@ -1,5 +1,6 @@
 //! Fetching a site from a directory, a git remote or the store.
 
+pub mod fleet;
 mod git;
 mod tree;
 

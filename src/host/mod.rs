@@ -1,3 +1,4 @@
 //! The only code that changes the managed system.
 
+pub mod boot;
 pub mod process;

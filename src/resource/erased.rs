@@ -30,6 +30,7 @@ impl Resource {
 pub trait AnyKind: Send + Sync {
     fn schema(&self) -> &'static KindSchema;
     fn role(&self) -> Role;
+    fn alone(&self) -> bool;
     fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>>;
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>>;
     fn expand(&self, name: &str, fields: &Fields, tree: &[(String, Entry)]) -> Vec<Child>;
@@ -83,6 +84,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn role(&self) -> Role {
         K::ROLE
+    }
+
+    fn alone(&self) -> bool {
+        K::ALONE
     }
 
     fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>> {

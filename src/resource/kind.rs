@@ -101,6 +101,9 @@ pub trait Kind: Send + Sync + 'static {
     }
 
     const ROLE: Role = Role::Object;
+
+    /// Each of its resources is a batch of its own, because what one does decides what the next observes.
+    const ALONE: bool = false;
 }
 
 /// How the engine treats a kind's resources.

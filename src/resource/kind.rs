@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Resource;
+pub use crate::host::fs::Raced;
 use crate::model::{Blobs, Cancel, Change, Content, Description, Entry, FieldError, Fields, Id, KindSchema, Subject};
 use crate::world::World;
 
@@ -218,11 +219,6 @@ pub enum Purpose {
     /// Back to before Holdfast came, as far as that is safe.
     Drop,
 }
-
-/// The object changed after it was observed. The engine observes it again instead of failing it.
-#[derive(Debug, thiserror::Error)]
-#[error("it changed again while it was being repaired")]
-pub struct Raced;
 
 /// The object cannot be reached for now, as a key while etcd is down. The resource waits for what is named.
 #[derive(Debug, thiserror::Error)]

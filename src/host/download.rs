@@ -1,0 +1,166 @@
+//! Fetching a file by its address, as a stream that is checked against its SHA-256.
+
+use std::io::{self, Read};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::blocking::Response;
+use sha2::{Digest as _, Sha256};
+
+use super::http;
+use crate::model::{Cancel, Content};
+
+/// For a `url` with no `timeout`.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const SIZE_LIMIT: u64 = 8 << 30;
+const REDIRECTS: usize = 10;
+
+/// Hands the bytes at `url` to `sink`. Its reader fails, instead of ending, if they do not have the digest `sha256`.
+pub fn fetch(
+    url: &str,
+    sha256: &str,
+    timeout: impl Into<Option<Duration>>,
+    cancel: &Cancel,
+    sink: &mut dyn FnMut(&mut dyn Read) -> Result<Content>,
+) -> Result<Content> {
+    let timeout = timeout.into().unwrap_or(DEFAULT_TIMEOUT);
+    let (sender, chunks) = sync_channel(4);
+    let (url, sha256) = (url.to_owned(), sha256.to_owned());
+    // The network is read on a thread of its own, because a blocked read cannot be cancelled.
+    std::thread::Builder::new().name("download".into()).spawn(move || {
+        let last = pump(url, &sha256, timeout, &sender).map(|()| Vec::new());
+        let _ = sender.send(last);
+    })?;
+    let (chunk, started) = (io::Cursor::default(), Instant::now());
+    let mut stream = Stream { chunks, chunk, started, timeout, cancel, end: None };
+    let content = sink(&mut stream);
+    match stream.end {
+        Some(Err(error)) => Err(error.context("cannot fetch the url")),
+        Some(Ok(())) => content,
+        None => content.and(Err(anyhow!("the download was not read to its end"))),
+    }
+}
+
+fn pump(url: String, sha256: &str, timeout: Duration, chunks: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
+    let mut response = get(url, timeout)?;
+    let (mut hasher, mut size) = (Sha256::new(), 0);
+    loop {
+        let mut chunk = vec![0; 64 << 10];
+        let count = response.read(&mut chunk).map_err(|_| anyhow!("the transfer broke off after {size} bytes"))?;
+        if count == 0 {
+            break;
+        }
+        size += count as u64;
+        ensure!(size.max(response.content_length().unwrap_or(0)) <= SIZE_LIMIT, "it is larger than the limit of 8 GiB");
+        chunk.truncate(count);
+        hasher.update(&chunk);
+        chunks.send(Ok(chunk)).ok().context("nobody is reading")?;
+    }
+    let found = hex::encode(hasher.finalize());
+    ensure!(
+        found.eq_ignore_ascii_case(sha256),
+        "what came does not have the declared sha256; check the url and the digest\ndeclared {sha256}\nreceived {found}"
+    );
+    Ok(())
+}
+
+/// Each redirect gets a client of its own, since it may lead from `http` to `https`.
+fn get(mut url: String, timeout: Duration) -> Result<Response> {
+    for _ in 0..=REDIRECTS {
+        let client = http::builder(&url).redirect(reqwest::redirect::Policy::none()).timeout(timeout).build();
+        let response = client.and_then(|client| client.get(&url).send()).map_err(http::cause)?;
+        let status = response.status();
+        match response.headers().get(reqwest::header::LOCATION).and_then(|to| to.to_str().ok()) {
+            Some(to) if status.is_redirection() => url = response.url().join(to).context("bad redirect")?.into(),
+            _ if status.is_success() => return Ok(response),
+            _ => bail!("the server answered {status}"),
+        }
+    }
+    bail!("the server redirected more than {REDIRECTS} times")
+}
+
+struct Stream<'a> {
+    /// An empty chunk is the verified end.
+    chunks: Receiver<Result<Vec<u8>>>,
+    chunk: io::Cursor<Vec<u8>>,
+    started: Instant,
+    timeout: Duration,
+    cancel: &'a Cancel,
+    end: Option<Result<()>>,
+}
+
+impl Stream<'_> {
+    fn next_chunk(&self) -> Result<Vec<u8>> {
+        loop {
+            ensure!(!self.cancel.is_cancelled(), "Holdfast is stopping");
+            let limit = humantime::format_duration(self.timeout);
+            ensure!(
+                self.started.elapsed() < self.timeout,
+                "timed out after {limit}; raise `timeout` if it needs longer"
+            );
+            match self.chunks.recv_timeout(Duration::from_millis(50)) {
+                Err(RecvTimeoutError::Timeout) => {}
+                received => return received?,
+            }
+        }
+    }
+}
+
+impl Read for Stream<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.end.is_none() && self.chunk.position() == self.chunk.get_ref().len() as u64 {
+            match self.next_chunk() {
+                Ok(chunk) if !chunk.is_empty() => self.chunk = io::Cursor::new(chunk),
+                last => self.end = Some(last.map(drop)),
+            }
+        }
+        match &self.end {
+            Some(Err(error)) => Err(io::Error::other(error.to_string())),
+            _ => self.chunk.read(buffer),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::testing::serve;
+
+    const HELLO: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
+
+    fn download(url: &str, sha256: &str, cancel: &Cancel) -> Result<Content, String> {
+        let mut sink = |reader: &mut dyn Read| Ok(Content::of(io::read_to_string(reader)?.as_bytes()));
+        fetch(url, sha256, None, cancel, &mut sink).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn a_redirect_is_followed_and_the_digest_has_any_letter_case() {
+        let url = serve(&["302 Found\r\nLocation: /moved\r\n\r\n", "200 OK\r\n\r\nhello"]);
+        assert_eq!(download(&url, &HELLO.to_uppercase(), &Cancel::default()), Ok(Content::of(b"hello")));
+    }
+
+    #[test]
+    fn other_bytes_a_cut_transfer_and_an_error_page_are_refused() {
+        for (answer, cause) in [
+            ("200 OK\r\n\r\nhullo", "does not have the declared sha256"),
+            ("200 OK\r\nContent-Length: 9\r\n\r\nhello", "broke off"),
+            ("404 Not Found\r\n\r\nhello", "answered 404"),
+        ] {
+            let error = download(&serve(&[answer]), HELLO, &Cancel::default()).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_silent_server_does_not_hold_up_a_stop() {
+        let (listener, cancel) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Cancel::default());
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        std::thread::scope(|scope| {
+            let fetching = scope.spawn(|| download(&url, HELLO, &cancel));
+            let _connection = listener.accept().unwrap();
+            cancel.cancel();
+            assert!(fetching.join().unwrap().unwrap_err().contains("stopping"));
+        });
+    }
+}

@@ -1,0 +1,332 @@
+//! Making a batch of changes: write everything beside its target, sync, rename, sync.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use rustix::fs::{AtFlags, FallocateFlags, Gid, OFlags, RenameFlags, Uid};
+use rustix::io::Errno;
+
+use super::temporary::{self, Version};
+use super::walk::{CAUTIOUSLY, Dir, is_guarded, split};
+use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam};
+use crate::model::{Blobs, Body, Mode};
+
+/// Up to this many edits are synced one by one. Syncing a whole filesystem costs the same for any number, but waits
+/// for other programs' writes too.
+const FEW: usize = 4;
+
+#[derive(Debug)]
+pub struct Edit<'a> {
+    pub path: &'a Path,
+    /// What is there. If that is no longer so, the edit fails with [`Raced`] and destroys nothing.
+    pub seen: Option<Stat>,
+    pub put: Put,
+}
+
+/// What is to be at a path. Missing parents are made, with mode 0755.
+#[derive(Clone, Debug)]
+pub enum Put {
+    /// Replaces a file or a link. With no `xattrs`, it gets those of the file that it replaces.
+    File { body: Body, attributes: Attributes, xattrs: Option<Vec<Xattr>> },
+    /// Replaces a file or a link. A link has no mode.
+    Link { target: PathBuf, attributes: Attributes },
+    /// Makes a directory, or sets the attributes of the one that is there.
+    Directory { attributes: Attributes, xattrs: Option<Vec<Xattr>> },
+    /// Leaves a file's content alone.
+    Attributes(Attributes),
+    /// Removes anything but a directory that has entries.
+    Nothing,
+    /// Removes a directory if it is empty, and leaves anything else.
+    NothingIfEmpty,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Landed {
+    /// The file is a mount point, which cannot be replaced, so it was overwritten.
+    pub in_place: bool,
+}
+
+/// One result per edit. Directories are made first, and the rest lands in the order given. No path may be given two
+/// files or links.
+pub fn commit(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
+    let mut batch = Batch { walk: Walk::default(), blobs, few: edits.len() <= FEW, unsynced: BTreeMap::new() };
+    let mut results: Vec<Result<Landed>> =
+        edits.iter().map(|edit| batch.stage(edit).map(|()| Landed::default())).collect();
+    if !batch.few && edits.iter().any(Edit::is_staged) {
+        fail_all(&mut results, batch.sync());
+    }
+    // A directory that was moved during a long write must not receive the file under its new name.
+    batch.walk = Walk::default();
+    for (edit, result) in edits.iter().zip(&mut results) {
+        if result.is_ok() {
+            *result = batch.land(edit);
+        }
+        if edit.is_staged() && !result.as_ref().is_ok_and(|landed| !landed.in_place) {
+            batch.unstage(edit.path);
+        }
+    }
+    fail_all(&mut results, batch.sync());
+    edits.iter().zip(results).map(|(edit, result)| result.map_err(|error| explain(edit.path, error))).collect()
+}
+
+fn fail_all(results: &mut [Result<Landed>], synced: io::Result<()>) {
+    if let Err(error) = synced {
+        for result in results.iter_mut().filter(|result| result.is_ok()) {
+            *result = Err(io::Error::new(error.kind(), format!("syncing failed: {error}")).into());
+        }
+    }
+}
+
+impl Edit<'_> {
+    fn is_staged(&self) -> bool {
+        matches!(self.put, Put::File { .. } | Put::Link { .. })
+    }
+}
+
+struct Batch<'a> {
+    walk: Walk,
+    blobs: &'a dyn Blobs,
+    few: bool,
+    /// What the next sync must cover, by device and inode: each directory, or one directory of each filesystem.
+    unsynced: BTreeMap<(u64, u64), (PathBuf, File)>,
+}
+
+impl Batch<'_> {
+    fn stage(&mut self, edit: &Edit) -> Result<()> {
+        let Edit { path, seen, .. } = *edit;
+        if let Some(seen) = seen.filter(|seen| edit.is_staged() && !matches!(seen.is, Type::File | Type::Link)) {
+            bail!("{} is {}; move it out of the way", path.display(), seen.is);
+        }
+        match &edit.put {
+            Put::File { .. } if seen.is_some_and(|seen| seen.mounted) => {}
+            Put::File { body, attributes, xattrs } => {
+                let dir = self.make_parents(path)?;
+                let version = Version::new(&mut self.walk, (path, seen), body, *attributes, xattrs.as_deref())?;
+                let file = version.create(path, &dir, &temporary::beside(path), self.blobs)?;
+                if self.few { seam::sync(path, file)? } else { self.touched(path, &dir)? }
+            }
+            Put::Link { target, attributes } => {
+                let (dir, name) = (self.make_parents(path)?, temporary::beside(path));
+                temporary::afresh(path, &dir, &name, || rustix::fs::symlinkat(target, &dir, &name))?;
+                let old = seen.filter(|seen| seen.is == Type::Link);
+                let Attributes { uid, gid, .. } = old.map_or(*attributes, |old| attributes.over(&old));
+                let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
+                seam::change(path, || rustix::fs::chownat(&dir, &name, uid, gid, AtFlags::SYMLINK_NOFOLLOW))?;
+                self.touched(path, &dir)?;
+            }
+            Put::Directory { attributes, xattrs } => self.directory(path, seen, *attributes, xattrs.as_deref())?,
+            Put::Attributes(_) | Put::Nothing | Put::NothingIfEmpty => {}
+        }
+        Ok(())
+    }
+
+    fn unstage(&mut self, path: &Path) {
+        // The edit's own error is the one to tell, and a sweep removes what this cannot.
+        if let Ok(dir) = self.walk.parent(path)
+            && temporary::unlink(path, &dir, &temporary::beside(path)).is_ok()
+        {
+            let _ = self.touched(path, &dir);
+        }
+    }
+
+    fn land(&mut self, edit: &Edit) -> Result<Landed> {
+        let Edit { path, seen, .. } = *edit;
+        match (&edit.put, seen) {
+            (Put::File { body, attributes, xattrs }, Some(old)) => {
+                self.unchanged(path, &old)?;
+                if old.mounted || self.rename(path, RenameFlags::empty())? == Err(Errno::BUSY) {
+                    let version = Version::new(&mut self.walk, (path, seen), body, *attributes, xattrs.as_deref())?;
+                    self.overwrite(path, &old, &version)?;
+                    return Ok(Landed { in_place: true });
+                }
+            }
+            (Put::Link { .. }, Some(old)) => {
+                self.unchanged(path, &old)?;
+                self.rename(path, RenameFlags::empty())??;
+            }
+            (Put::File { .. } | Put::Link { .. }, None) => match self.rename(path, RenameFlags::NOREPLACE)? {
+                // NFS and some others do not know the flag.
+                Err(Errno::INVAL) => {
+                    ensure!(self.walk.stat(path)?.is_none(), Raced);
+                    self.rename(path, RenameFlags::empty())??;
+                }
+                renamed => renamed?,
+            },
+            (Put::Attributes(attributes), _) => self.adjust(path, &seen.ok_or(Raced)?, *attributes)?,
+            (Put::Nothing, Some(old)) => self.remove(path, &old)?,
+            (Put::NothingIfEmpty, _) => self.remove_if_empty(path)?,
+            (Put::Nothing, None) | (Put::Directory { .. }, _) => {}
+        }
+        Ok(Landed::default())
+    }
+
+    fn unchanged(&mut self, path: &Path, seen: &Stat) -> Result<()> {
+        ensure!(self.walk.stat(path)?.is_some_and(|now| seen.is_untouched(&now)), Raced);
+        Ok(())
+    }
+
+    /// The inner error is a refusal that the caller may have another way around.
+    fn rename(&mut self, path: &Path, flags: RenameFlags) -> Result<Result<(), Errno>> {
+        let (dir, from) = (self.walk.parent(path)?, temporary::beside(path));
+        let renamed = seam::change(path, || rustix::fs::renameat_with(&dir, &from, &dir, split(path).1, flags));
+        match renamed.as_ref().err().and_then(Errno::from_io_error) {
+            Some(Errno::EXIST | Errno::NOENT) => bail!(Raced),
+            Some(Errno::BUSY) => return Ok(Err(Errno::BUSY)),
+            Some(Errno::INVAL) if !flags.is_empty() => return Ok(Err(Errno::INVAL)),
+            _ => renamed?,
+        }
+        Ok(Ok(self.touched(path, &dir)?))
+    }
+
+    fn overwrite(&mut self, path: &Path, old: &Stat, version: &Version) -> Result<()> {
+        let file = self.walk.open_with(path, old, OFlags::WRONLY)?;
+        // A full disk is found out while the old content is still whole.
+        match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, version.len().max(1)) {
+            Ok(()) | Err(Errno::NOTSUP) => {}
+            Err(error) => return Err(io::Error::from(error).into()),
+        }
+        let length = version.write(path, &file, self.blobs)?;
+        seam::change(path, || file.set_len(length))?;
+        version.finish(path, &file)?;
+        Ok(seam::sync(path, file)?)
+    }
+
+    /// The content may be changing all the while, as a log's does, so only the object's identity is checked.
+    fn adjust(&mut self, path: &Path, seen: &Stat, attributes: Attributes) -> Result<()> {
+        let (dir, file) = (self.walk.parent(path)?, self.walk.open(path, seen)?);
+        let now = Stat::of(&file)?;
+        ensure!(
+            now.is == Type::Directory || now.links == 1 || is_guarded(&Stat::of(&dir)?),
+            "{} is a hard link that another user could have placed, so its owner and mode are left alone; remove it",
+            path.display()
+        );
+        attributes.adjust(path, &file, &now)?;
+        Ok(if self.few || now.mounted { seam::sync(path, file)? } else { self.touched(path, &dir)? })
+    }
+
+    fn remove(&mut self, path: &Path, seen: &Stat) -> Result<()> {
+        let Some(now) = self.walk.stat(path)? else { return Ok(()) };
+        ensure!(seen.is_untouched(&now), Raced);
+        let dir = self.walk.parent(path)?;
+        let flags = if seen.is == Type::Directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        match seam::change(path, || rustix::fs::unlinkat(&dir, split(path).1, flags)) {
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => bail!(Raced),
+            removed => removed?,
+        }
+        Ok(self.touched(path, &dir)?)
+    }
+
+    fn remove_if_empty(&mut self, path: &Path) -> Result<()> {
+        let Some(dir) = self.walk.dir(split(path).0)? else { return Ok(()) };
+        let removed = seam::change(path, || rustix::fs::unlinkat(&dir, split(path).1, AtFlags::REMOVEDIR));
+        match removed.as_ref().err().and_then(Errno::from_io_error) {
+            Some(Errno::NOTEMPTY | Errno::EXIST | Errno::NOTDIR | Errno::NOENT | Errno::BUSY) => return Ok(()),
+            _ => removed?,
+        }
+        Ok(self.touched(path, &dir)?)
+    }
+
+    fn directory(
+        &mut self,
+        path: &Path,
+        seen: Option<Stat>,
+        attributes: Attributes,
+        xattrs: Option<&[Xattr]>,
+    ) -> Result<()> {
+        // One that has appeared since, perhaps as a parent in this very batch, is as good as one made here.
+        match seen.map_or_else(|| self.walk.stat(path), |seen| Ok(Some(seen)))? {
+            Some(there) if there.is == Type::Directory => self.adjust(path, &there, attributes),
+            Some(there) => bail!("{} is {}, not a directory; move it out of the way", path.display(), there.is),
+            None => self.make_directory(path, attributes, xattrs),
+        }
+    }
+
+    fn make_parents(&mut self, path: &Path) -> Result<Dir> {
+        let parent = split(path).0;
+        if let Some(dir) = self.walk.dir(parent)? {
+            return Ok(dir);
+        }
+        match self.walk.stat(parent)?.map(|there| there.is) {
+            None => self.make_directory(parent, Attributes::default(), None)?,
+            Some(Type::Directory) => {}
+            Some(Type::Link) => bail!("{} is a link that leads to no directory; mend or remove it", parent.display()),
+            Some(other) => bail!("{} is {other}, not a directory; move it out of the way", parent.display()),
+        }
+        self.walk.parent(path)
+    }
+
+    fn make_directory(&mut self, path: &Path, attributes: Attributes, xattrs: Option<&[Xattr]>) -> Result<()> {
+        let (parent, name) = (self.make_parents(path)?, split(path).1);
+        // Never more open than it is to be, and if the power goes now, a parent is already as it should be.
+        let bits = attributes.mode.map_or(0o755, |_| 0o700);
+        match seam::change(path, || rustix::fs::mkdirat(&parent, name, rustix::fs::Mode::from_raw_mode(bits))) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && attributes == Attributes::default() => {
+                return Ok(self.touched(path, &parent)?);
+            }
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(Raced),
+            made => made?,
+        }
+        let dir = open_directory(&parent, name)?;
+        // The umask has no say, but the set-group-id bit that it inherits stays.
+        let default = Mode::new(0o755 | dir.metadata()?.mode() & 0o2000);
+        Attributes { mode: attributes.mode.or(Some(default)), ..attributes }.set(path, &dir, xattrs)?;
+        if self.few {
+            seam::sync(path, dir)?;
+        }
+        Ok(self.touched(path, &parent)?)
+    }
+
+    /// Notes that something has changed in `dir`, the parent of `path`.
+    fn touched(&mut self, path: &Path, dir: &Dir) -> io::Result<()> {
+        let stat = Stat::of(dir)?;
+        let key = (stat.device, if self.few { stat.inode } else { 0 });
+        if let std::collections::btree_map::Entry::Vacant(entry) = self.unsynced.entry(key) {
+            entry.insert((path.to_owned(), open_directory(dir, ".".as_ref())?));
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        std::mem::take(&mut self.unsynced).into_values().try_for_each(|(path, dir)| {
+            if self.few { seam::sync(&path, dir) } else { seam::sync_filesystem(&path, dir) }
+        })
+    }
+}
+
+fn open_directory(parent: &Dir, name: &std::ffi::OsStr) -> io::Result<File> {
+    Ok(rustix::fs::openat(parent, name, OFlags::DIRECTORY | CAUTIOUSLY, rustix::fs::Mode::empty())?.into())
+}
+
+/// Gives a bare system error its subject and, where there is one, its remedy.
+pub(super) fn explain(path: &Path, error: anyhow::Error) -> anyhow::Error {
+    let outermost = error.chain().next();
+    let kind = outermost.and_then(|error| {
+        error
+            .downcast_ref::<io::Error>()
+            .map(io::Error::kind)
+            .or(error.downcast_ref::<Errno>().map(|errno| errno.kind()))
+    });
+    let (shown, disk) = (path.display(), || mount_point(path).display().to_string());
+    match kind {
+        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            anyhow!("cannot write {shown}: no space is left on the disk mounted at {}; free some", disk())
+        }
+        Some(ErrorKind::ReadOnlyFilesystem) => anyhow!("cannot change {shown}: the disk at {} is read-only", disk()),
+        Some(ErrorKind::ResourceBusy) => anyhow!("cannot change {shown}: it is a mount point; unmount it"),
+        Some(ErrorKind::PermissionDenied) if rustix::process::geteuid().is_root() => {
+            anyhow!("cannot change {shown}: {error}; see with lsattr whether it or its directory is immutable")
+        }
+        Some(_) => error.context(format!("cannot change {shown}")),
+        None => error,
+    }
+}
+
+fn mount_point(path: &Path) -> PathBuf {
+    let real = path.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+    real.ancestors().take_while(|above| device(above) == device(&real)).last().unwrap_or(path).to_owned()
+}

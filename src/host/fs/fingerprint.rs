@@ -1,0 +1,133 @@
+//! What one `statx` says about an object that no edit can leave the same.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use super::stat::nanoseconds;
+use super::{Stat, Type, Walk};
+
+const SECOND: i64 = 1_000_000_000;
+
+/// It holds the ctime, which user space cannot set, and not the atime, which reading moves. A directory's leaves out
+/// ctime and size, which follow its entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Packed", into = "Packed")]
+pub struct Fingerprint {
+    device: u64,
+    inode: u64,
+    born: i64,
+    changed: i64,
+    size: u64,
+    /// The permission bits, and the type above them.
+    mode: u32,
+    uid: u32,
+    gid: u32,
+}
+
+/// As it is stored: there is one per file, so it goes without field names.
+type Packed = (u64, u64, i64, i64, u64, u32, u32, u32);
+
+impl From<Packed> for Fingerprint {
+    fn from((device, inode, born, changed, size, mode, uid, gid): Packed) -> Self {
+        Self { device, inode, born, changed, size, mode, uid, gid }
+    }
+}
+
+impl From<Fingerprint> for Packed {
+    fn from(Fingerprint { device, inode, born, changed, size, mode, uid, gid }: Fingerprint) -> Self {
+        (device, inode, born, changed, size, mode, uid, gid)
+    }
+}
+
+impl From<Stat> for Fingerprint {
+    fn from(stat: Stat) -> Self {
+        let Stat { device, inode, born, uid, gid, .. } = stat;
+        let (changed, size) = if stat.is == Type::Directory { (0, 0) } else { (stat.changed, stat.size) };
+        Self { device, inode, born, changed, size, mode: (stat.is as u32) << 12 | stat.mode.bits(), uid, gid }
+    }
+}
+
+impl Fingerprint {
+    /// Of what is at `path`, never through a link in its last component.
+    pub fn of(path: &Path) -> io::Result<Option<Self>> {
+        Ok(Walk::default().stat(path).map_err(io::Error::other)?.map(Self::from))
+    }
+
+    /// `None` for what is missing or cannot be reached safely. Neighbours cost one `statx` each.
+    pub fn of_all(paths: &[&Path]) -> Vec<Option<Self>> {
+        let mut walk = Walk::default();
+        paths.iter().map(|path| walk.stat(path).ok().flatten().map(Self::from)).collect()
+    }
+
+    /// Any edit from now on must change the fingerprint. Until then, one in the same tick of the kernel's clock might
+    /// not. So ask this first and verify the content afterwards.
+    pub fn settled(&self) -> bool {
+        self.settled_at(now(ClockId::RealtimeCoarse))
+    }
+
+    fn settled_at(&self, now: i64) -> bool {
+        // A stamp with no fraction is taken to be from a filesystem that keeps none; FAT counts in two seconds.
+        let tick = if self.changed % SECOND == 0 { 2 * SECOND } else { 1 };
+        // A stamp well ahead of the clock is from before the clock was set back, and an edit would not get it either.
+        let age = now.saturating_sub(self.changed);
+        self.mode >> 12 == Type::Directory as u32 || age >= tick || age < -60 * SECOND
+    }
+}
+
+fn now(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    nanoseconds(time.tv_sec, time.tv_nsec)
+}
+
+/// Returns, within a few milliseconds, when all that was written before the call is settled. Files on a filesystem
+/// with whole-second stamps take longer, and are not waited for.
+pub fn wait_for_tick() {
+    let start = now(ClockId::Realtime);
+    // Bounded, since the clock may be set back meanwhile.
+    for _ in 0..100 {
+        if now(ClockId::RealtimeCoarse) > start {
+            return;
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::testing::sh;
+
+    #[test]
+    fn every_edit_changes_it_and_reading_does_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("f");
+        sh(dir.path(), "echo one >f; touch -d 2020-01-01 f");
+        for edit in ["echo two >f; touch -d 2020-01-01 f", "chmod 600 f", "cp -p f g; mv g f", "rm f; mkdir f"] {
+            wait_for_tick();
+            let before = Fingerprint::of(&path).unwrap().unwrap();
+            assert!(before.settled());
+            sh(dir.path(), "cat f");
+            assert_eq!(Fingerprint::of_all(&[&path]), [Some(before)]);
+            sh(dir.path(), edit);
+            assert_ne!(Fingerprint::of(&path).unwrap(), Some(before), "{edit}");
+        }
+        let directory = Fingerprint::of(&path).unwrap();
+        sh(dir.path(), "touch f/entry");
+        assert_eq!(Fingerprint::of(&path).unwrap(), directory);
+        assert_eq!(rmp_serde::from_slice(&rmp_serde::to_vec_named(&directory).unwrap()).ok(), Some(directory));
+    }
+
+    #[test]
+    fn it_settles_when_the_clock_has_left_its_stamp() {
+        let stamped = |changed| Fingerprint::from((1, 1, 0, changed, 0, 0o644, 0, 0));
+        let (whole, fine) = (5000 * SECOND, 5000 * SECOND + 7);
+        assert!(!stamped(fine).settled_at(fine) && !stamped(fine).settled_at(fine - 1));
+        assert!(stamped(fine).settled_at(fine + 1));
+        assert!(!stamped(whole).settled_at(whole + SECOND) && stamped(whole).settled_at(whole + 2 * SECOND));
+        assert!(stamped(fine).settled_at(fine - 3600 * SECOND));
+    }
+}

@@ -1,0 +1,100 @@
+//! What becomes of the processes that a program starts: on a timeout, when Holdfast is killed, and after a clean exit.
+
+use std::collections::HashSet;
+use std::io::PipeReader;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+/// The time between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Ends a session's leader, its members, and their descendants that have started sessions of their own.
+pub(super) fn end(leader: &mut Child) {
+    let session = Pid::from_child(leader);
+    let mut known = HashSet::new();
+    for signal in [Signal::TERM, Signal::KILL] {
+        let living = family(session, &mut known);
+        // These fail only for a process that has just gone.
+        let _ = kill_process_group(session, signal);
+        for pid in living {
+            let _ = kill_process(pid, signal);
+        }
+        let sent = Instant::now();
+        while sent.elapsed() < GRACE && !family(session, &mut known).is_empty() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+    // A process stuck on a dead disk outlives SIGKILL, and must not take the caller with it.
+    let _ = leader.try_wait();
+}
+
+/// The living members of the session and their descendants. `known` remembers those whose parent has since died.
+fn family(session: Pid, known: &mut HashSet<i32>) -> Vec<Pid> {
+    let processes: Vec<Process> = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| Process::read(entry.ok()?.file_name().to_str()?.parse().ok()?))
+        .collect();
+    loop {
+        let before = known.len();
+        for process in &processes {
+            if process.session == session.as_raw_nonzero().get() || known.contains(&process.parent) {
+                known.insert(process.pid);
+            }
+        }
+        if known.len() == before {
+            let members = processes.iter().filter(|process| known.contains(&process.pid));
+            return members.filter_map(|process| Pid::from_raw(process.pid)).collect();
+        }
+    }
+}
+
+struct Process {
+    pid: i32,
+    parent: i32,
+    session: i32,
+}
+
+impl Process {
+    /// `None` for one that has exited.
+    fn read(pid: i32) -> Option<Self> {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(4).collect();
+        let [state, parent, _group, session] = fields[..] else { return None };
+        (state != "Z").then_some(Self { pid, parent: parent.parse().ok()?, session: session.parse().ok()? })
+    }
+}
+
+/// A shell that kills a program's process group if Holdfast dies first, which it learns by the end of its input.
+/// Without it, the next start would undo or repeat a command that is still running.
+pub(super) struct Warden(Child);
+
+impl Warden {
+    pub(super) fn over(leader: &Child) -> Option<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"read -r _; kill -s KILL -- "-$0""#, &leader.id().to_string()]).env_clear();
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        shell.spawn().ok().map(Self)
+    }
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Gives a pipe that a daemon still holds to a reader that outlives Holdfast. Closing it would kill the daemon with
+/// SIGPIPE at its next line of log.
+pub(super) fn discard(pipe: PipeReader) {
+    let mut cat = Command::new("cat");
+    cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/").process_group(0);
+    if let Ok(mut reader) = cat.spawn() {
+        let _ = std::thread::Builder::new().name("reaper".into()).stack_size(64 << 10).spawn(move || reader.wait());
+    }
+}

@@ -1,0 +1,175 @@
+//! The file under redb.
+//!
+//! redb writes to a file as soon as it opens it, and again to repair or close it. A [`Disk`] holds those writes back in
+//! memory until it is engaged. So a file can be checked, refused or only read and stay byte for byte what it was, and
+//! reading needs no room on the disk.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use parking_lot::RwLock;
+use redb::{BackendError, StorageBackend};
+
+/// Called before each step that changes the file; its error fails the step.
+pub(super) type Tick = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
+
+enum Step {
+    Write(u64, Vec<u8>),
+    SetLen(u64),
+    Sync,
+}
+
+#[derive(Default)]
+struct Held {
+    /// In order. The file with these laid over it is what redb sees.
+    steps: VecDeque<Step>,
+    engaged: bool,
+}
+
+pub(super) struct Disk {
+    pub file: Arc<File>,
+    held: RwLock<Held>,
+    /// The first error. redb does nothing more after one.
+    failure: OnceLock<(io::ErrorKind, String)>,
+    /// With a tick, writes reach the file only when they are synced, as if the power could fail.
+    tick: Option<Tick>,
+}
+
+impl Disk {
+    pub fn new(file: Arc<File>, tick: Option<Tick>) -> Arc<Self> {
+        Arc::new(Self { file, held: RwLock::default(), failure: OnceLock::new(), tick })
+    }
+
+    /// Carries out what was held back, and from then on writes to the file. It can be tried again after an error.
+    pub fn engage(&self) -> io::Result<()> {
+        if !self.is_engaged() {
+            let mut held = self.held.write();
+            self.tick.as_ref().map_or(Ok(()), |tick| tick())?;
+            self.flush(&mut held)?;
+            held.engaged = true;
+        }
+        Ok(())
+    }
+
+    pub fn is_engaged(&self) -> bool {
+        self.held.read().engaged
+    }
+
+    pub fn failure(&self) -> Option<io::Error> {
+        self.failure.get().map(|(kind, text)| io::Error::new(*kind, text.as_str()))
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.step(|file| file.write_all_at(bytes, offset), || Step::Write(offset, bytes.to_vec()))
+    }
+
+    /// Gets written pages onto the disk, so that the next durable commit does not have to wait for them.
+    pub fn write_back(&self) -> io::Result<()> {
+        self.noted(self.file.sync_data())
+    }
+
+    fn flush(&self, held: &mut Held) -> io::Result<()> {
+        while let Some(step) = held.steps.front() {
+            match step {
+                Step::Write(offset, bytes) => self.file.write_all_at(bytes, *offset)?,
+                Step::SetLen(len) => self.file.set_len(*len)?,
+                Step::Sync if self.tick.is_some() => {}
+                Step::Sync => self.file.sync_data()?,
+            }
+            held.steps.pop_front();
+        }
+        Ok(())
+    }
+
+    fn step(&self, now: impl FnOnce(&File) -> io::Result<()>, later: impl FnOnce() -> Step) -> io::Result<()> {
+        if let Some(failure) = self.failure() {
+            return Err(failure);
+        }
+        if self.tick.is_none() && self.is_engaged() {
+            return self.noted(now(&self.file));
+        }
+        let mut held = self.held.write();
+        if let (true, Some(tick)) = (held.engaged, &self.tick) {
+            self.noted(tick())?;
+        }
+        let step = later();
+        let due = held.engaged && matches!(step, Step::Sync);
+        held.steps.push_back(step);
+        if due { self.noted(self.flush(&mut held)) } else { Ok(()) }
+    }
+
+    fn noted<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| drop(self.failure.set((error.kind(), error.to_string()))))
+    }
+
+    fn len(&self, held: &Held) -> io::Result<u64> {
+        Ok(held.steps.iter().fold(self.file.metadata()?.len(), |len, step| match step {
+            Step::Write(offset, bytes) => len.max(offset + bytes.len() as u64),
+            Step::SetLen(len) => *len,
+            Step::Sync => len,
+        }))
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let held = self.held.read();
+        let end = offset.saturating_add(out.len() as u64);
+        if held.steps.is_empty() {
+            return self.file.read_exact_at(out, offset);
+        }
+        let within = |position: u64| (position.clamp(offset, end) - offset) as usize;
+        match self.file.read_exact_at(out, offset) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && end <= self.len(&held)? => {
+                let (stored, beyond) = out.split_at_mut(within(self.file.metadata()?.len()));
+                self.file.read_exact_at(stored, offset)?;
+                beyond.fill(0);
+            }
+            other => other?,
+        }
+        for step in &held.steps {
+            match step {
+                Step::Write(at, bytes) => {
+                    let (from, to) = (within(*at), within(at + bytes.len() as u64));
+                    if from < to {
+                        out[from..to].copy_from_slice(&bytes[offset.saturating_sub(*at) as usize..][..to - from]);
+                    }
+                }
+                Step::SetLen(len) => out[within(*len)..].fill(0),
+                Step::Sync => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Backend(pub Arc<Disk>);
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.file.fmt(f)
+    }
+}
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        self.0.noted(self.0.len(&self.0.held.read())).map_err(BackendError::Io)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        self.0.noted(self.0.read(offset, out)).map_err(BackendError::Io)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.0.step(|file| file.set_len(len), || Step::SetLen(len)).map_err(BackendError::Io)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.0.step(File::sync_data, || Step::Sync).map_err(BackendError::Io)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.0.write(offset, data).map_err(BackendError::Io)
+    }
+}

@@ -1,0 +1,253 @@
+//! What happened, in order: events by sequence number, an index by resource, and hourly counts.
+//!
+//! Sequence numbers have no gaps and are never used twice. The totals that retention needs are kept as events come and
+//! go, so that nothing here reads more events than it returns.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use super::retention::{Retention, trim};
+use super::transaction::ALL;
+use super::{Table, View, Writer};
+use crate::model::{Content, Digest, Event, Id, What};
+
+const EVENTS: Table<Event> = Table::new("history.events");
+const BY_ID: Table<()> = Table::new("history.by-id");
+const TOTALS: Table<Totals> = Table::new("history.totals");
+const HOLDS: Table<Holds> = Table::new("history.blobs");
+const HOURS: Table<Counts> = Table::new("history.hours");
+
+const HOUR: i64 = 3600;
+const HOURS_KEPT: u64 = 24 * 90;
+/// About what redb and the index add to an event.
+const OVERHEAD: u64 = 64;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Totals {
+    /// The newest sequence number.
+    pub last: u64,
+    /// Events up to this one are gone.
+    pub removed: u64,
+    /// Events up to this one no longer keep their blobs.
+    pub released: u64,
+    /// Of the events, and of each blob that one of them displaced.
+    pub bytes: u64,
+}
+
+/// How many events keep a blob.
+#[derive(Default, Serialize, Deserialize)]
+struct Holds {
+    /// As bytes that went from the host. These count towards the history's size.
+    displaced: u64,
+    /// As bytes that came. Those are still on the host, or a later event displaced them and pays for them.
+    placed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Counts {
+    changes: u64,
+    repairs: u64,
+}
+
+/// What was done in the hour from `start`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hour {
+    pub start: Timestamp,
+    /// Drops and reverts included.
+    pub changes: u64,
+    pub repairs: u64,
+}
+
+impl Totals {
+    pub fn of(view: &impl View) -> Result<Self> {
+        Ok(view.get(&TOTALS, b"")?.unwrap_or_default())
+    }
+
+    pub fn save(&self, writer: &mut Writer) -> Result<()> {
+        writer.put(&TOTALS, b"", self)
+    }
+
+    /// Lets go of the blobs of the oldest event that still keeps any.
+    pub fn release(&mut self, writer: &mut Writer, event: &Event) -> Result<()> {
+        if event.seq > self.released {
+            self.released = event.seq;
+            self.hold(writer, event, -1)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the oldest event.
+    pub fn remove(&mut self, writer: &mut Writer, event: &Event) -> Result<()> {
+        self.release(writer, event)?;
+        let key = event.seq.to_be_bytes();
+        let len = writer.table(EVENTS.0, |rows| rows.get(&key, |bytes| Ok(bytes.len())))?;
+        self.bytes = self.bytes.saturating_sub(weight(event, len.unwrap_or(0)));
+        self.removed = event.seq;
+        writer.delete(&EVENTS, &key)?;
+        event.id.as_ref().map_or(Ok(()), |id| writer.delete(&BY_ID, &id_key(id, event.seq)))
+    }
+
+    fn hold(&mut self, writer: &mut Writer, event: &Event, by: i64) -> Result<()> {
+        let displaced = event.before.iter().chain(event.removed.iter().map(|(_, content)| content));
+        for (content, went) in displaced.map(|it| (it, true)).chain(event.after.iter().map(|it| (it, false))) {
+            let Content { digest, len, .. } = content;
+            let mut holds = writer.get(&HOLDS, &digest.0)?.unwrap_or_default();
+            let paid = if holds.displaced > 0 { *len } else { 0 };
+            let count = if went { &mut holds.displaced } else { &mut holds.placed };
+            *count = count.saturating_add_signed(by);
+            self.bytes = self.bytes.saturating_sub(paid) + if holds.displaced > 0 { *len } else { 0 };
+            match holds.displaced + holds.placed {
+                0 => writer.delete(&HOLDS, &digest.0)?,
+                _ => writer.put(&HOLDS, &digest.0, &holds)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn weight(event: &Event, encoded: usize) -> u64 {
+    (encoded + event.id.as_ref().map_or(0, |id| id.as_str().len())) as u64 + OVERHEAD
+}
+
+fn id_key(id: &Id, seq: u64) -> Vec<u8> {
+    [id.as_str().as_bytes(), &[0], &seq.to_be_bytes()].concat()
+}
+
+fn seq_of(key: &[u8]) -> Result<u64> {
+    key.last_chunk().copied().map(u64::from_be_bytes).context("a key of the history is too short")
+}
+
+/// Times before 1970 count as its first hour.
+fn hour_of(at: Timestamp) -> u64 {
+    (at.as_second() / HOUR).max(0) as u64
+}
+
+/// Appends the event and sets its `seq`.
+pub fn append(writer: &mut Writer, event: &mut Event) -> Result<()> {
+    append_all(writer, [event])
+}
+
+/// As [`append`] for each, at about half the cost.
+pub fn append_all<'a>(writer: &mut Writer, events: impl IntoIterator<Item = &'a mut Event>) -> Result<()> {
+    let mut events = events.into_iter().peekable();
+    if events.peek().is_none() {
+        return Ok(());
+    }
+    let mut totals = Totals::of(writer)?;
+    let mut hours = BTreeMap::<u64, Counts>::new();
+    for event in events {
+        totals.last += 1;
+        event.seq = totals.last;
+        let encoded = rmp_serde::to_vec_named(event)?;
+        writer.put_bytes(EVENTS.0, &event.seq.to_be_bytes(), &encoded)?;
+        if let Some(id) = &event.id {
+            writer.put(&BY_ID, &id_key(id, event.seq), &())?;
+        }
+        totals.bytes += weight(event, encoded.len());
+        totals.hold(writer, event, 1)?;
+        hours.entry(hour_of(event.at)).or_default().add(event.what, 1 + event.repeats);
+    }
+    hours.into_iter().try_for_each(|(hour, counts)| counts.add_to(writer, hour))?;
+    totals.save(writer)
+}
+
+/// Counts more repeats on an earlier event, if it is still there.
+pub fn fold(writer: &mut Writer, seq: u64, repeats: u64) -> Result<()> {
+    let Some(mut event) = get(writer, seq)? else { return Ok(()) };
+    let before = rmp_serde::to_vec_named(&event)?.len() as u64;
+    event.repeats += repeats;
+    let encoded = rmp_serde::to_vec_named(&event)?;
+    writer.put_bytes(EVENTS.0, &seq.to_be_bytes(), &encoded)?;
+    let mut totals = Totals::of(writer)?;
+    totals.bytes = totals.bytes.saturating_sub(before) + encoded.len() as u64;
+    totals.save(writer)?;
+    let mut counts = Counts::default();
+    counts.add(event.what, repeats);
+    counts.add_to(writer, hour_of(Timestamp::now()))
+}
+
+impl Counts {
+    fn add(&mut self, what: What, count: u64) {
+        match what {
+            What::Changed | What::Dropped | What::Reverted => self.changes += count,
+            What::Repaired | What::Contested => self.repairs += count,
+            _ => {}
+        }
+    }
+
+    fn add_to(self, writer: &mut Writer, hour: u64) -> Result<()> {
+        if self.changes + self.repairs == 0 {
+            return Ok(());
+        }
+        let key = hour.to_be_bytes();
+        let known = writer.get(&HOURS, &key)?;
+        if known.is_none() && writer.count(&HOURS)? >= HOURS_KEPT {
+            let mut oldest = Vec::new();
+            writer.scan(&HOURS, ALL, false, |key, _| {
+                oldest = key.to_vec();
+                Ok(false)
+            })?;
+            writer.delete(&HOURS, &oldest)?;
+        }
+        let Self { changes, repairs } = known.unwrap_or_default();
+        writer.put(&HOURS, &key, &Self { changes: changes + self.changes, repairs: repairs + self.repairs })
+    }
+}
+
+pub fn get(view: &impl View, seq: u64) -> Result<Option<Event>> {
+    Ok(view.get(&EVENTS, &seq.to_be_bytes())?.map(|event| Event { seq, ..event }))
+}
+
+/// The newest sequence number, or 0 if nothing has happened yet.
+pub fn last(view: &impl View) -> Result<u64> {
+    Ok(Totals::of(view)?.last)
+}
+
+/// Newest first, from just before `before`.
+pub fn page(view: &impl View, id: Option<&Id>, before: Option<u64>, limit: usize) -> Result<Vec<Event>> {
+    let before = before.unwrap_or(u64::MAX);
+    let Some(id) = id else { return events(view, (Unbounded, Excluded(&before.to_be_bytes())), true, limit) };
+    let mut found = Vec::new();
+    view.scan(&BY_ID, (Included(&id_key(id, 0)), Excluded(&id_key(id, before))), true, |key, ()| {
+        if found.len() < limit {
+            found.extend(get(view, seq_of(key)?)?);
+        }
+        Ok(found.len() < limit)
+    })?;
+    Ok(found)
+}
+
+/// Oldest first, from just after `after`.
+pub fn since(view: &impl View, after: u64, limit: usize) -> Result<Vec<Event>> {
+    events(view, (Excluded(&after.to_be_bytes()), Unbounded), false, limit)
+}
+
+fn events(view: &impl View, range: (Bound<&[u8]>, Bound<&[u8]>), reverse: bool, limit: usize) -> Result<Vec<Event>> {
+    let mut found = Vec::new();
+    view.scan(&EVENTS, range, reverse, |key, event| {
+        if found.len() < limit {
+            found.push(Event { seq: seq_of(key)?, ..event });
+        }
+        Ok(found.len() < limit)
+    })?;
+    Ok(found)
+}
+
+/// The hours in which something was changed or repaired, oldest first, from the one that holds `since`.
+pub fn activity(view: &impl View, since: Timestamp) -> Result<Vec<Hour>> {
+    let mut hours = Vec::new();
+    view.scan(&HOURS, (Included(&hour_of(since).to_be_bytes()), Unbounded), false, |key, counts| {
+        let start = Timestamp::from_second(seq_of(key)? as i64 * HOUR)?;
+        hours.push(Hour { start, changes: counts.changes, repairs: counts.repairs });
+        Ok(true)
+    })?;
+    Ok(hours)
+}
+
+pub(super) fn refers_to(view: &impl View, digest: &Digest) -> Result<bool> {
+    Ok(view.get(&HOLDS, &digest.0)?.is_some())
+}

@@ -1,0 +1,1 @@
+//! The store, through what the rest of the crate uses.

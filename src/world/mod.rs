@@ -1,20 +1,32 @@
 //! The key/value world, behind one trait for redb and etcd.
+//!
+//! Both answer reads from the database, acknowledge a write only once it is durable and readable, and never let a
+//! subscriber hold up a writer.
+
+mod choice;
+mod etcd;
+mod key;
+mod local;
+mod shelf;
+mod subscribers;
+#[cfg(test)]
+mod tests;
+mod wait;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, oneshot};
 
+pub use self::choice::{EtcdConfig, open};
+pub use self::key::{Key, MAX_KEY_BYTES, MAX_VALUE_BYTES, check_name, check_value};
 use crate::model::Cancel;
-use crate::store::Store;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub name: String,
-    /// The node whose value this is, for a mapped key.
-    pub node: Option<String>,
-}
+/// How long a write may take.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub value: String,
     /// Never issued twice.
@@ -28,6 +40,13 @@ pub enum Expect {
     Version(u64),
 }
 
+impl Expect {
+    /// That the key is still as it was read.
+    pub fn unchanged(read: Option<&Entry>) -> Self {
+        read.map_or(Self::Absent, |entry| Self::Version(entry.version))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Write {
     pub key: Key,
@@ -36,11 +55,21 @@ pub struct Write {
     pub expect: Expect,
 }
 
+impl Write {
+    fn check(&self) -> Result<(), WorldError> {
+        self.key.check()?;
+        self.value.as_deref().map_or(Ok(()), check_value)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Written {
     pub version: u64,
     pub existed: bool,
 }
+
+/// The answer to a write that was started. Dropping it may withdraw the write.
+pub type Answer = oneshot::Receiver<Result<Written, WorldError>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
@@ -50,7 +79,7 @@ pub enum Update {
     Missed,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum WorldError {
     #[error("{0}")]
     Invalid(String),
@@ -58,12 +87,31 @@ pub enum WorldError {
     TooLarge(String),
     #[error("the key is not at the expected version")]
     Conflict { current: Option<u64> },
+    /// From a shared world, [`Update::Missed`] follows when it is worth trying again.
     #[error("{0}")]
     Unavailable(String),
 }
 
+impl WorldError {
+    fn database(error: anyhow::Error) -> Self {
+        Self::Unavailable(format!("{error:#}"))
+    }
+}
+
+/// How a node stands with the etcd that holds its world.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = EtcdLink)]
+pub struct Link {
+    pub urls: Vec<String>,
+    /// While it is not, reads give the last known values and writes are refused.
+    pub connected: bool,
+    /// Why it is not connected.
+    pub reason: Option<String>,
+}
+
+/// A shared world's first read waits, for [`TIMEOUT`] at most, to hear from etcd. After that no read waits on the
+/// network: it gives the last known value.
 pub trait World: Send + Sync {
-    /// Never waits on the network: a shared world answers with the last known value.
     fn get(&self, key: &Key) -> Result<Option<Entry>, WorldError>;
     /// Global or mapped keys that start with `prefix`, in order, from just past `after`.
     fn list(
@@ -76,25 +124,35 @@ pub trait World: Send + Sync {
     /// Every node's value of a mapped key, by node.
     fn mapped(&self, name: &str) -> Result<Vec<(String, Entry)>, WorldError>;
     /// Starts a write. The answer comes once it is durable and `get` sees it.
-    fn submit(&self, write: Write) -> oneshot::Receiver<Result<Written, WorldError>>;
-    /// As `submit`, waiting at most 5 s.
-    fn write(&self, write: Write, cancel: &Cancel) -> Result<Written, WorldError>;
-    /// A receiver that falls behind is told that it lagged.
+    fn submit(&self, write: Write) -> Answer;
+    /// As `submit`, for this node's own resources: [`World::is_own`] is then true until someone else writes the key.
+    fn submit_own(&self, write: Write) -> Answer;
+    fn is_own(&self, key: &Key) -> Result<bool, WorldError>;
+    /// A receiver that falls behind is told that it lagged, or gets [`Update::Missed`].
     fn subscribe(&self) -> broadcast::Receiver<Update>;
+    /// `None` for the local world.
+    fn link(&self) -> Option<Link>;
+
+    /// As `submit`, waiting at most [`TIMEOUT`].
+    fn write(&self, write: Write, cancel: &Cancel) -> Result<Written, WorldError> {
+        await_answer(self.submit(write), Instant::now() + TIMEOUT, cancel)
+    }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct EtcdConfig {
-    pub urls: Vec<String>,
-    pub ca: Option<std::path::PathBuf>,
-    pub cert: Option<std::path::PathBuf>,
-    pub key: Option<std::path::PathBuf>,
-    /// Holds `user:password`.
-    pub credentials: Option<std::path::PathBuf>,
-    pub prefix: Option<String>,
+/// Blocks until a write is answered. One that is given up on may still take effect.
+pub fn await_answer(answer: Answer, deadline: Instant, cancel: &Cancel) -> Result<Written, WorldError> {
+    match wait::block_on(answer, deadline, cancel) {
+        Some(Ok(result)) => result,
+        None if !cancel.is_cancelled() => {
+            Err(WorldError::Unavailable(format!("the write was not confirmed within {} s", TIMEOUT.as_secs())))
+        }
+        _ => Err(WorldError::Unavailable("the write was cancelled by shutdown".into())),
+    }
 }
 
-/// With no `etcd`, the world that this database last used.
-pub fn open(_store: Arc<Store>, _etcd: Option<&EtcdConfig>) -> anyhow::Result<Arc<dyn World>> {
-    todo!()
+/// An answer that is known at once.
+fn refuse(error: WorldError) -> Answer {
+    let (reply, answer) = oneshot::channel();
+    let _ = reply.send(Err(error));
+    answer
 }

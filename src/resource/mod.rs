@@ -2,6 +2,7 @@
 
 mod erased;
 mod kind;
+mod kv;
 mod registry;
 
 pub use erased::*;

@@ -26,7 +26,7 @@ pub static KINDS: &[&dyn AnyKind] = &[
 
     // service
 
-    // kv
+    &super::Erased(super::kv::Kv),
 
     // check
 ];

@@ -10,9 +10,7 @@ use std::time::Instant;
 use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Applied, Claim, Cx, Item, Kind, Purpose, Raced, Relations, Step, Thing, Unavailable, Undoing,
-};
+use super::{Applied, Claim, Cx, Item, Kind, Purpose, Raced, Relations, Step, Thing, Unavailable, Undoing};
 use crate::model::{Body, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject, Value};
 use crate::world::{self, Entry, Expect, Key, WorldError, Write};
 
@@ -195,7 +193,8 @@ fn way_back(cx: &Cx, undoing: &Undoing<Undo>, held: impl FnOnce(&str, bool) -> b
     if undoing.purpose == Purpose::Drop && held(&key.name, key.node.is_some()) {
         return Ok(Way::Leave);
     }
-    let raises = |compare: Compare| value.as_deref().zip(value_of(&stored)).is_some_and(|(a, b)| compare.is_greater(a, b));
+    let raises =
+        |compare: Compare| value.as_deref().zip(value_of(&stored)).is_some_and(|(a, b)| compare.is_greater(a, b));
     Ok(if rising.is_none_or(raises) { Way::Back(stored) } else { Way::Refuse })
 }
 
@@ -309,21 +308,26 @@ impl Kind for Kv {
         })
     }
 
-    /// One at a time, since several may be of one key and each has to see what the last left.
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
         let held: HashSet<_> = held_keys(cx).collect();
-        let revert = |undoing: &Undoing<Undo>| {
-            let Way::Back(stored) = way_back(cx, undoing, |key, mapped| held.contains(&(key, mapped)))? else {
-                return Ok(());
-            };
-            let Undo { key, value, .. } = &undoing.undo;
-            let write = Write { key: key.clone(), value: value.clone(), expect: Expect::unchanged(stored.as_ref()) };
-            match world::await_answer(cx.world.submit_own(write), Instant::now() + world::TIMEOUT, cx.cancel) {
-                // Someone has written it after all, so it is theirs.
-                Ok(_) | Err(WorldError::Conflict { .. }) => Ok(()),
-                Err(error) => Err(translate(cx, error)),
+        let (mut results, mut places, mut writes) = (Vec::new(), Vec::new(), Vec::new());
+        for undoing in undoings {
+            let way = way_back(cx, undoing, |key, mapped| held.contains(&(key, mapped)));
+            if let Ok(Way::Back(stored)) = &way {
+                let Undo { key, value, .. } = &undoing.undo;
+                places.push(results.len());
+                writes.push(Write {
+                    key: key.clone(),
+                    value: value.clone(),
+                    expect: Expect::unchanged(stored.as_ref()),
+                });
             }
-        };
-        undoings.iter().map(revert).collect()
+            results.push(way.map(drop));
+        }
+        for (place, result) in places.into_iter().zip(write_all(cx, &writes)) {
+            // After a race, someone else has written the key, so it is theirs.
+            results[place] = result.or_else(|error| if error.is::<Raced>() { Ok(()) } else { Err(error) });
+        }
+        results
     }
 }

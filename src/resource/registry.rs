@@ -25,9 +25,7 @@ pub static KINDS: &[&dyn AnyKind] = &[
     // command
 
     // service
-
     &super::Erased(super::kv::Kv),
-
     // check
 ];
 

@@ -56,9 +56,9 @@ impl Local {
 
     fn start(&self) -> Result<(SyncSender<Job>, JoinHandle<()>)> {
         let (queue, jobs) = mpsc::sync_channel(QUEUED_WRITES);
-        let (store, subscribers) = (self.store.clone(), self.subscribers.clone());
+        let (store, floor, subscribers) = (self.store.clone(), self.store.version_floor()?, self.subscribers.clone());
         let thread = std::thread::Builder::new().name("world".into());
-        Ok((queue, thread.spawn(move || serve(&store, &subscribers, &jobs))?))
+        Ok((queue, thread.spawn(move || serve(&store, floor, &subscribers, &jobs))?))
     }
 }
 
@@ -75,14 +75,15 @@ impl Drop for Local {
 /// A key's new entry, or its deletion, and the version of that.
 type Changed = (Key, Option<Entry>, u64);
 
-fn serve(store: &Store, subscribers: &Subscribers, jobs: &Receiver<Job>) {
+/// Versions up to `floor` may have been issued before a restore.
+fn serve(store: &Store, floor: u64, subscribers: &Subscribers, jobs: &Receiver<Job>) {
     while let Ok(first) = jobs.recv() {
         let (mut batch, mut changes) = (vec![first], Vec::new());
         let committed = store.write(|writer| {
             // Gathered here, so as to take in what came while another transaction held the database.
             batch.extend(jobs.try_iter().take(WRITES_PER_COMMIT - 1));
             batch.retain(|job| !job.reply.is_closed());
-            let mut version = writer.get(&VERSION, &[])?.unwrap_or(0).max(crate::store::version_floor(writer)?);
+            let mut version = writer.get(&VERSION, &[])?.unwrap_or(0).max(floor);
             let results = batch.iter_mut().map(|job| perform(writer, job, &mut version, &mut changes));
             let results = results.collect::<Result<Vec<_>>>()?;
             writer.put(&VERSION, &[], &version)?;

@@ -57,7 +57,10 @@ enum State {
     /// For the first time, or again at once after losing a member.
     Connecting,
     /// The database has every change up to `revision`.
-    Following { member: Arc<Member>, revision: u64 },
+    Following {
+        member: Arc<Member>,
+        revision: u64,
+    },
     Down(String),
 }
 

@@ -41,7 +41,10 @@ async fn confirmed(shared: &Shared, write: &Write, own: bool) -> Result<Written,
     }
     if own && now != found {
         // The resource's own record is committed next, which makes this durable.
-        shared.store.write_lazily(|writer| LAST_KNOWN.mark_own(writer, &write.key, now)).map_err(WorldError::database)?;
+        shared
+            .store
+            .write_lazily(|writer| LAST_KNOWN.mark_own(writer, &write.key, now))
+            .map_err(WorldError::database)?;
     }
     Ok(Written { version: revision, existed: found.is_some() })
 }
@@ -49,7 +52,8 @@ async fn confirmed(shared: &Shared, write: &Write, own: bool) -> Result<Written,
 /// Both branches read the key first, to tell what was there.
 fn request(root: &str, write: &Write) -> Value {
     let key = wire::path(root, &write.key);
-    let version = |result, version: u64| json!({"key": key, "target": "MOD", "result": result, "mod_revision": version});
+    let version =
+        |result, version: u64| json!({"key": key, "target": "MOD", "result": result, "mod_revision": version});
     // To etcd, a key that is absent is at revision 0.
     let compare = match write.expect {
         Expect::Any => vec![],

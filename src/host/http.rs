@@ -5,12 +5,17 @@ use reqwest::blocking::{Client, ClientBuilder};
 /// A client for `url`. For a plain `http://` address it loads no certificates, so it starts quickly and works on a
 /// host that has none; it then cannot follow a redirect to `https://`.
 pub fn builder(url: &str) -> ClientBuilder {
-    // An error means that it is installed already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that is built in")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    install_tls();
     let builder = Client::builder().user_agent(concat!("holdfast/", env!("CARGO_PKG_VERSION")));
     let plain = url.get(..7).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http://"));
     if plain { builder.tls_certs_only([]) } else { builder }
+}
+
+/// Comes before the first client, blocking or not.
+pub fn install_tls() {
+    // An error means that it is installed already.
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that is built in")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// Says why `url` cannot be asked, without repeating it.

@@ -53,7 +53,7 @@ impl EtcdConfig {
         Ok(url.as_str().trim_end_matches('/').to_owned())
     }
 
-    /// What every key starts with in etcd. It ends in `/`, so that no fleet's prefix is the start of another's.
+    /// What every key starts with in etcd. It ends in `/`, so that the prefix `/a` does not take in the keys of `/ab`.
     pub(super) fn root(&self) -> String {
         format!("{}/", self.prefix.as_deref().unwrap_or("/holdfast").trim_end_matches('/'))
     }

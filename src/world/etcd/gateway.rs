@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::wire::{self, Problem, Range, Streamed, Token, Watched};
+use crate::host::http;
 use crate::world::EtcdConfig;
 
 /// A member that takes longer than this to confirm a read counts as lost.
@@ -36,7 +37,7 @@ pub enum Fault {
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
         let fault = if error.is_connect() { Self::Unreached } else { Self::Lost };
-        fault(anyhow::Error::from(error.without_url()).root_cause().to_string())
+        fault(http::cause(error).to_string())
     }
 }
 
@@ -95,7 +96,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn client(config: &EtcdConfig) -> Result<Client> {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    http::install_tls();
     let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
     if let Some(path) = &config.ca {
         let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();

@@ -1,1 +1,0 @@
-//! The store, through what the rest of the crate uses.

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Access;
-use crate::agent;
 use crate::site::Diagnostic;
 use crate::world::WorldError;
+use crate::{agent, store};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -46,8 +46,6 @@ pub enum Code {
     /// The key is not at the version that the request expects.
     VersionMismatch,
     TooLarge,
-    /// The client sent its request too slowly.
-    Timeout,
     /// It may work later: the shared world is out of reach, the disk is full, or the node is busy.
     Unavailable,
     Failed,
@@ -88,7 +86,7 @@ impl Error {
 
 impl From<anyhow::Error> for Error {
     fn from(error: anyhow::Error) -> Self {
-        Self::new(Code::Failed, format!("{error:#}"))
+        Self::new(if store::is_full(&error) { Code::Unavailable } else { Code::Failed }, format!("{error:#}"))
     }
 }
 

@@ -4,25 +4,63 @@
 //! may see. Operations block, except those that are `async`.
 
 mod access;
+mod actions;
+mod alerts;
+mod database;
+mod delivery;
 mod error;
+mod fleet;
+mod history;
+mod kv;
 mod request;
+mod resources;
+mod status;
+mod tokens;
 mod view;
 
 use std::sync::Arc;
 
 pub use access::Access;
+pub use alerts::Alert;
 pub use error::*;
+use parking_lot::Mutex;
 pub use request::*;
+pub use status::Figures;
+pub use tokens::unguessable;
+use tokio::sync::broadcast;
 pub use view::*;
 
 use crate::agent::Agent;
+use crate::model::News;
+use crate::store::Store;
 
 pub struct Api {
     agent: Arc<Agent>,
+    tokens: tokens::Known,
+    activity: Mutex<history::Activity>,
+    survey: Mutex<Option<fleet::Taken>>,
 }
 
 impl Api {
     pub fn new(agent: Arc<Agent>) -> Self {
-        Self { agent }
+        Self { agent, tokens: Default::default(), activity: Mutex::default(), survey: Mutex::default() }
+    }
+
+    pub fn node(&self) -> &str {
+        self.agent.node()
+    }
+
+    /// Whether this process is the agent, and not a command that holds the database for a moment.
+    pub fn is_resident(&self) -> bool {
+        self.agent.config().resident.is_some()
+    }
+
+    /// Says when to ask again. News holds nothing that needs a token.
+    pub fn subscribe(&self) -> broadcast::Receiver<News> {
+        self.agent.subscribe()
+    }
+
+    fn store(&self) -> &Arc<Store> {
+        self.agent.store()
     }
 }

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use super::Error;
 use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, What};
+pub use crate::store::{Compacted, Verified};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -119,7 +120,7 @@ impl Counts {
 /// How far the git mirror and its remote are behind the database.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct MirrorView {
-    /// Batches of changes that are not committed yet.
+    /// Changes that are not committed yet.
     pub pending: u64,
     pub error: Option<String>,
     /// `None` when the node does not push.
@@ -357,18 +358,4 @@ pub struct NodeKey {
     pub node: String,
     /// An age recipient, for `secrets/recipients`.
     pub public_key: String,
-}
-
-/// What `verify` went through. Damage is an error.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Verified {
-    pub records: u64,
-    pub blobs: u64,
-}
-
-/// The size of the database file, in bytes.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Compacted {
-    pub before: u64,
-    pub after: u64,
 }

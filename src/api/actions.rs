@@ -1,0 +1,56 @@
+//! Operations that drive the node loop.
+
+use super::{Access, Api, ApplyRequest, Error, PauseRequest, Result, ResumeRequest, Resumed, RollbackRequest};
+use crate::agent::{OnProgress, Request};
+use crate::model::{Pause, Report};
+
+impl ApplyRequest {
+    /// A site is code that runs as root and a path on the node, so a token cannot name one.
+    pub fn needs(&self) -> Access {
+        if self.site.is_some() { Access::Control } else { Access::Full }
+    }
+
+    fn permitted(self, access: Access) -> Result<Request> {
+        access.require(self.needs())?;
+        Ok(Request { site: self.site, replace: self.replace, all: self.all, diffs: self.diffs })
+    }
+}
+
+impl Api {
+    pub fn plan(&self, access: Access, request: ApplyRequest, progress: OnProgress) -> Result<Report> {
+        Ok(self.agent.plan(request.permitted(access)?, progress)?)
+    }
+
+    pub fn apply(&self, access: Access, request: ApplyRequest, progress: OnProgress) -> Result<Report> {
+        Ok(self.agent.apply(request.permitted(access)?, progress)?)
+    }
+
+    pub fn rollback(&self, access: Access, request: RollbackRequest, progress: OnProgress) -> Result<Report> {
+        access.require(Access::Full)?;
+        Ok(self.agent.rollback(request.revision, progress)?)
+    }
+
+    pub fn pause(&self, access: Access, request: PauseRequest) -> Result<Pause> {
+        access.require(Access::Full)?;
+        let text = request.duration.trim();
+        let duration =
+            humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero()).ok_or_else(|| {
+                Error::bad_request(format!("for: {text:?} is not a length of time; write one such as 30m or 2h"))
+            })?;
+        let id = request.id.map(|id| self.declared_id(&id)).transpose()?;
+        Ok(self.agent.pause(id, duration)?)
+    }
+
+    pub fn resume(&self, access: Access, request: ResumeRequest) -> Result<Resumed> {
+        access.require(Access::Full)?;
+        let id = request.id.map(|id| self.declared_id(&id)).transpose()?;
+        Ok(Resumed { resumed: self.agent.resume(id)? })
+    }
+
+    /// Has the agent look at its source now, and does not wait for that.
+    pub fn fetch(&self, access: Access) -> Result<()> {
+        access.require(Access::Full)?;
+        self.agent.fetch();
+        Ok(())
+    }
+}

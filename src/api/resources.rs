@@ -1,0 +1,218 @@
+//! The resources of the revision in force, and finding them by id or by path.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Component, Path, PathBuf};
+
+use regex::RegexBuilder;
+
+use super::{
+    Access, Api, Code, Counts, Error, HistoryQuery, ResourceDetail, ResourceView, Resources, ResourcesQuery, Result,
+    Why, page_size,
+};
+use crate::engine::graph::{Graph, Node};
+use crate::model::{Id, Row, Subject};
+use crate::resource::KINDS;
+
+/// How many of its events come with a resource.
+const RECENT: usize = 10;
+
+impl ResourceView {
+    pub(super) fn of(row: &Row, access: Access) -> Self {
+        let trouble = row.trouble.as_deref();
+        Self {
+            id: row.id.clone(),
+            module: row.module.to_string(),
+            state: row.state(),
+            reason: access.reason(trouble.and_then(|trouble| trouble.reason.as_deref())),
+            waits_for: trouble.map(|trouble| trouble.waits_for.clone()).unwrap_or_default(),
+            since: trouble.map(|trouble| trouble.since),
+            origin: row.origin.clone(),
+        }
+    }
+}
+
+/// What a user may type to mean a resource.
+pub(super) enum Target {
+    Id(Id),
+    Path(PathBuf),
+}
+
+impl Target {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        if text.starts_with('/') {
+            return Ok(Self::Path(tidy(Path::new(text))));
+        }
+        let id: Id = text.parse().map_err(|error| Error::bad_request(format!("{error}, or an absolute path")))?;
+        let Some(schema) = KINDS.iter().map(|kind| kind.schema()).find(|schema| schema.kind == id.kind()) else {
+            let kinds: Vec<_> = KINDS.iter().map(|kind| kind.schema().kind).collect();
+            return Err(Error::bad_request(format!(
+                "{:?} is not a kind; the kinds are {}",
+                id.kind(),
+                kinds.join(", ")
+            )));
+        };
+        let name = (schema.canonical)(id.name()).map_err(|why| Error::bad_request(format!("{id}: {why}")))?;
+        Ok(Self::Id(Id::new(schema.kind, &name)))
+    }
+
+    /// Every id that it may stand for.
+    pub(super) fn ids(&self) -> Vec<Id> {
+        match self {
+            Self::Id(id) => vec![id.clone()],
+            Self::Path(path) => named_by(path).collect(),
+        }
+    }
+}
+
+fn named_by(path: &Path) -> impl Iterator<Item = Id> {
+    let name = path.to_string_lossy();
+    KINDS.iter().map(move |kind| Id::new(kind.schema().kind, &name))
+}
+
+/// Without `.`, `..` and spare slashes. Links are not followed, as they are not in a site.
+fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(tidy.pop()),
+            part => tidy.push(part),
+        }
+    }
+    tidy
+}
+
+fn declared_at<'a>(graph: &'a Graph, path: &Path) -> Option<&'a Node> {
+    named_by(path).find_map(|id| graph.find(&id)).map(|ix| &graph.nodes[ix])
+}
+
+/// The resource that is named by the path, then those that watch it, as the lines in a file do.
+fn at_path(graph: &Graph, path: &Path) -> Vec<Id> {
+    let own = declared_at(graph, path).map(|node| &node.id);
+    let subject = Subject::path(path);
+    let watchers = graph.nodes.iter().filter(|node| Some(&node.id) != own && node.watches.contains(&subject));
+    own.into_iter().chain(watchers.map(|node| &node.id)).cloned().collect()
+}
+
+/// The root of the tree that the path was copied with, or else the nearest directory whose entries are watched.
+fn covering(graph: &Graph, path: &Path) -> Option<Id> {
+    let above = || path.ancestors().skip(1).filter_map(|ancestor| declared_at(graph, ancestor));
+    let own = declared_at(graph, path);
+    let tree = own.and_then(|own| above().take_while(|node| node.origin == own.origin).last());
+    let purges = |node: &&Node| node.watches.iter().any(|subject| matches!(subject, Subject::Entries(_)));
+    tree.or_else(|| above().find(purges)).map(|node| node.id.clone())
+}
+
+/// Counts names that come in long runs, with one look-up for each run.
+fn tally<'a>(rows: &'a [Row], name: impl Fn(&'a Row) -> &'a str) -> BTreeMap<String, usize> {
+    let mut counts = HashMap::<&str, usize>::new();
+    let mut names = rows.iter().map(name).peekable();
+    while let Some(first) = names.next() {
+        *counts.entry(first).or_default() += 1 + std::iter::from_fn(|| names.next_if_eq(&first)).count();
+    }
+    counts.into_iter().map(|(name, count)| (name.to_owned(), count)).collect()
+}
+
+impl Api {
+    pub fn resources(&self, access: Access, query: &ResourcesQuery) -> Result<Resources> {
+        access.require(Access::Public)?;
+        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+        let (kind, module) = (given(&query.kind), given(&query.module));
+        let search = given(&query.q)
+            .map(|text| RegexBuilder::new(&regex::escape(text.trim())).case_insensitive(true).build())
+            .transpose()
+            .map_err(|_| Error::new(Code::TooLarge, "q: the text to search for is too long"))?;
+        let matches = |row: &&Row| {
+            kind.as_ref().is_none_or(|kind| row.id.kind() == kind)
+                && module.as_ref().is_none_or(|module| *row.module == **module)
+                && search.as_ref().is_none_or(|search| search.is_match(row.id.as_str()))
+        };
+        let offset = query.offset.unwrap_or(0);
+        let page = offset..offset.saturating_add(page_size(query.limit));
+        Ok(self.agent.board(|board| {
+            let (mut resources, mut counts, mut total) = (Vec::new(), Counts::default(), 0);
+            for row in board.rows.iter().filter(matches) {
+                counts.add(row.state());
+                if query.state.is_none_or(|state| state == row.state()) {
+                    if page.contains(&total) {
+                        resources.push(ResourceView::of(row, access));
+                    }
+                    total += 1;
+                }
+            }
+            let (kinds, modules) = (tally(&board.rows, |row| row.id.kind()), tally(&board.rows, |row| &row.module));
+            Resources { resources, total, next: (page.end < total).then_some(page.end), counts, kinds, modules }
+        })?)
+    }
+
+    /// One resource, by its id or its path.
+    pub fn resource(&self, access: Access, target: &str) -> Result<ResourceDetail> {
+        access.require(Access::Public)?;
+        let id = self.declared_id(target)?;
+        self.detail(access, &id)?.ok_or_else(|| not_declared(target))
+    }
+
+    pub fn why(&self, access: Access, of: &str) -> Result<Why> {
+        access.require(Access::Public)?;
+        let (ids, cover) = match (Target::parse(of)?, self.agent.graph()?) {
+            (Target::Id(id), _) => (vec![id], None),
+            (Target::Path(path), Some(graph)) => (at_path(&graph, &path), covering(&graph, &path)),
+            (Target::Path(_), None) => (Vec::new(), None),
+        };
+        let resources: Vec<_> =
+            ids.iter().filter_map(|id| self.detail(access, id).transpose()).collect::<Result<_>>()?;
+        let covered_by = cover.map(|id| self.detail(access, &id)).transpose()?.flatten();
+        let history = if resources.is_empty() { self.history(access, &recent(of))?.events } else { Vec::new() };
+        Ok(Why { of: of.to_owned(), resources, covered_by, history })
+    }
+
+    /// An id in its one spelling, or that of the resource which a path names.
+    pub(super) fn declared_id(&self, target: &str) -> Result<Id> {
+        match Target::parse(target)? {
+            Target::Id(id) => Ok(id),
+            Target::Path(path) => (self.agent.graph()?)
+                .and_then(|graph| at_path(&graph, &path).into_iter().next())
+                .ok_or_else(|| not_declared(target)),
+        }
+    }
+
+    fn detail(&self, access: Access, id: &Id) -> Result<Option<ResourceDetail>> {
+        let found = self.agent.board(|board| {
+            let row = board.rows.iter().find(|row| row.id == *id)?;
+            let covers = board.pauses.iter().filter(|pause| pause.id.as_ref().is_none_or(|paused| paused == id));
+            Some((ResourceView::of(row, access), board.revision, covers.max_by_key(|pause| pause.until).cloned()))
+        })?;
+        let Some((resource, revision, pause)) = found else { return Ok(None) };
+        let edges = self.agent.edges(id)?.unwrap_or_default();
+        Ok(Some(ResourceDetail {
+            resource,
+            revision,
+            pause,
+            after: edges.after,
+            before: edges.before,
+            notifies: edges.notifies,
+            notified_by: edges.notified_by,
+            reads: edges.reads,
+            history: self.history(access, &recent(id.as_str()))?.events,
+        }))
+    }
+}
+
+fn recent(target: &str) -> HistoryQuery {
+    HistoryQuery { id: Some(target.to_owned()), limit: Some(RECENT), ..HistoryQuery::default() }
+}
+
+fn not_declared(target: &str) -> Error {
+    Error::not_found(format!("the revision in force does not declare {target}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_found_however_it_is_typed() {
+        for typed in ["/etc/motd", "/etc//motd/", "/etc/./motd", "/usr/../etc/motd", "/../etc/motd"] {
+            assert_eq!(tidy(Path::new(typed)).to_str(), Some("/etc/motd"), "{typed}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! How the node stands.
+
+use jiff::Timestamp;
+
+use super::{
+    Access, Api, Counts, DeliveryView, MirrorView, ModuleView, NodeKey, PushView, ResourceView, Result, Status,
+};
+use crate::inventory::{self, Delivery, ModuleDelivery};
+use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Row, State};
+use crate::resource::{KINDS, Role};
+
+/// How many troubled resources, and how many checks, a status lists.
+const LISTED: usize = 100;
+
+/// What metrics are made from.
+#[derive(Debug)]
+pub struct Figures {
+    pub status: Status,
+    pub counters: Counters,
+}
+
+impl DeliveryView {
+    fn of(delivery: Delivery, access: Access) -> Self {
+        Self {
+            state: delivery.state.as_str().to_owned(),
+            at: delivery.at,
+            reason: access.reason(delivery.reason.as_deref()),
+            revision: delivery.revision,
+            sent: delivery.since,
+            waits_for: delivery.waits_for,
+            seconds: delivery.took,
+        }
+    }
+}
+
+impl ModuleView {
+    pub(super) fn of(module: ModuleDelivery, access: Access) -> Self {
+        Self {
+            module: module.module,
+            wanted: module.wanted.map(|digest| digest.to_string()),
+            templates: module.templates,
+            status: module.status.as_str().to_owned(),
+            waits_for: module.waits_for,
+            reason: access.reason(module.reason.as_deref()),
+            at: module.at,
+            external: module.external,
+        }
+    }
+}
+
+/// The counts, the worst resources and the checks, in one pass over the rows.
+fn survey(rows: &[Row], access: Access) -> (Counts, Vec<ResourceView>, Vec<ResourceView>) {
+    let judges: Vec<_> =
+        KINDS.iter().filter(|kind| kind.role() == Role::Judge).map(|kind| kind.schema().kind).collect();
+    let (mut counts, mut troubled, mut checks) = (Counts::default(), Vec::new(), Vec::new());
+    for row in rows {
+        counts.add(row.state());
+        if !row.state().is_well() && counts.of(row.state()) <= LISTED {
+            troubled.push(row);
+        }
+        if checks.len() < LISTED && judges.contains(&row.id.kind()) {
+            checks.push(ResourceView::of(row, access));
+        }
+    }
+    troubled.sort_by_key(|row| State::ALL.iter().position(|state| *state == row.state()));
+    (counts, troubled.into_iter().take(LISTED).map(|row| ResourceView::of(row, access)).collect(), checks)
+}
+
+fn notices(board: &Board, access: Access) -> Vec<Notice> {
+    let shown = |notice: &Notice| Notice {
+        message: access.reason(Some(&notice.message)).unwrap_or_default(),
+        ..notice.clone()
+    };
+    board.notices.iter().map(shown).collect()
+}
+
+impl Api {
+    pub fn status(&self, access: Access) -> Result<Status> {
+        access.require(Access::Public)?;
+        let mut status = self.agent.board(|board| {
+            let (counts, troubled, checks) = survey(&board.rows, access);
+            Status {
+                node: self.node().to_owned(),
+                revision: board.revision,
+                commit: board.commit.clone(),
+                ready: board.ready(),
+                site: board.site.clone(),
+                applying: board.applying,
+                agent: self.is_resident(),
+                changes_allowed: board.changes_allowed,
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                counts,
+                troubled,
+                checks,
+                notices: notices(board, access),
+                pauses: board.pauses.clone(),
+                last_fetch: board.last_fetch,
+                last_backup: None,
+                delivery: DeliveryView::of(Delivery::default(), access),
+                modules: Vec::new(),
+                mirror: MirrorView::default(),
+            }
+        })?;
+        status.mirror = self.mirror(access);
+        // The board goes first and the database may fail, so that a node that cannot read it still says what it knows.
+        if let Err(error) = self.add_records(&mut status, access) {
+            status.delivery.reason = access.reason(Some(&format!("{error:#}")));
+        }
+        Ok(status)
+    }
+
+    fn add_records(&self, status: &mut Status, access: Access) -> anyhow::Result<()> {
+        let newest = self.agent.revisions(None, 1)?;
+        let silent_after = newest.first().map_or(DEFAULT_SILENT_AFTER, |revision| revision.settings.silent_after());
+        let (delivery, modules) = self.store().read(|reader| {
+            let delivery = inventory::delivery(reader, self.node(), Timestamp::now(), silent_after)?;
+            Ok((delivery, inventory::modules(reader, self.node())?))
+        })?;
+        status.delivery = DeliveryView::of(delivery, access);
+        status.modules = modules.into_iter().map(|module| ModuleView::of(module, access)).collect();
+        status.last_backup = self.store().last_backup()?;
+        Ok(())
+    }
+
+    fn mirror(&self, access: Access) -> MirrorView {
+        let mirror = self.agent.mirror().status();
+        let push = mirror.push_url.is_some().then(|| PushView {
+            behind: mirror.pushed != mirror.commit,
+            last: mirror.pushed_at,
+            error: access.reason(mirror.push_error.as_deref()),
+        });
+        MirrorView { pending: mirror.lag, error: access.reason(mirror.error.as_deref()), push }
+    }
+
+    pub fn figures(&self, access: Access) -> Result<Figures> {
+        Ok(Figures { status: self.status(access)?, counters: self.agent.board(|board| board.counters.clone())? })
+    }
+
+    /// The key is made when first asked for, which is a write, so this needs a token.
+    pub fn node_key(&self, access: Access) -> Result<NodeKey> {
+        access.require(Access::ReadOnly)?;
+        Ok(NodeKey { node: self.node().to_owned(), public_key: self.store().vault().public_key()? })
+    }
+}

@@ -1,0 +1,7 @@
+//! The status pages.
+
+use axum::Router;
+
+pub fn router() -> Router {
+    Router::new()
+}

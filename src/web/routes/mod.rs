@@ -1,0 +1,84 @@
+//! The API's routes. One table makes both the router and the OpenAPI description.
+
+mod actions;
+mod database;
+mod events;
+mod kv;
+mod metrics;
+mod node;
+mod openapi;
+mod tokens;
+
+use axum::extract::{FromRequest, Request};
+use axum::response::{IntoResponse, Response};
+use axum::{Router, body::Bytes, routing};
+use serde::de::DeserializeOwned;
+
+use crate::api::Error;
+
+macro_rules! routes {
+    ($($method:ident $path:literal $module:ident::$handler:ident,)*) => {
+        pub fn router() -> Router {
+            Router::new()$(.route($path, routing::$method($module::$handler)))*
+        }
+
+        #[derive(utoipa::OpenApi)]
+        #[openapi(paths($($module::$handler),*))]
+        struct Described;
+    };
+}
+
+routes! {
+    get "/healthz" node::health,
+    get "/metrics" metrics::metrics,
+    get "/openapi.json" openapi::description,
+    get "/v1/status" node::status,
+    get "/v1/resources" node::resources,
+    get "/v1/resources/{*id}" node::resource,
+    get "/v1/why" node::why,
+    get "/v1/history" node::history,
+    get "/v1/history/{seq}" node::change,
+    get "/v1/history/{seq}/content" database::content,
+    get "/v1/revisions" node::revisions,
+    get "/v1/events" events::events,
+    get "/v1/key" node::public_key,
+    get "/v1/fleet" node::fleet,
+    delete "/v1/fleet/{node}" actions::forget,
+    post "/v1/plan" actions::plan,
+    post "/v1/apply" actions::apply,
+    post "/v1/rollback" actions::rollback,
+    post "/v1/pause" actions::pause,
+    post "/v1/resume" actions::resume,
+    post "/v1/fetch" actions::fetch,
+    get "/v1/kv" kv::list_keys,
+    get "/v1/kv/{*key}" kv::get_key,
+    put "/v1/kv/{*key}" kv::set_key,
+    delete "/v1/kv/{*key}" kv::delete_key,
+    post "/v1/reports" actions::report,
+    get "/v1/backup" database::backup,
+    post "/v1/verify" database::verify,
+    post "/v1/compact" database::compact,
+    get "/v1/tokens" tokens::list_tokens,
+    post "/v1/tokens" tokens::create_token,
+    delete "/v1/tokens/{name}" tokens::revoke_token,
+}
+
+/// A JSON body under any `Content-Type`, as `curl -d` sends one. No body stands for `{}`.
+struct Posted<T>(T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Posted<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        let body = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let json = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii() {
+            [] => b"{}",
+            json => json,
+        };
+        let refused = |why| Error::bad_request(format!("the body is not as expected: {why}")).into_response();
+        let mut parser = serde_json::Deserializer::from_slice(json);
+        let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| refused(error.to_string()))?;
+        parser.end().map_err(|error| refused(error.to_string()))?;
+        Ok(Self(value))
+    }
+}

@@ -1,0 +1,94 @@
+//! Routes that tell how the node stands.
+
+use axum::Json;
+use axum::extract::{Path, Query};
+
+use crate::api::{
+    ChangeView, History, HistoryQuery, NodeKey, ResourceDetail, Resources, ResourcesQuery, Result, Revisions,
+    RevisionsQuery, Status, Why, WhyQuery,
+};
+use crate::source::fleet::Survey;
+use crate::web::viewer::Viewer;
+
+/// Whether the process is alive
+///
+/// It says nothing of convergence; `ready` in the status does.
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "Alive", body = String)))]
+pub async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// How the node stands
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "The status", body = Status)))]
+pub async fn status(viewer: Viewer) -> Result<Json<Status>> {
+    viewer.ask(|api, access| api.status(access)).await.map(Json)
+}
+
+/// The resources of the revision in force
+#[utoipa::path(
+    get, path = "/v1/resources", params(ResourcesQuery),
+    responses((status = 200, description = "One page", body = Resources)),
+)]
+pub async fn resources(viewer: Viewer, Query(query): Query<ResourcesQuery>) -> Result<Json<Resources>> {
+    viewer.ask(move |api, access| api.resources(access, &query)).await.map(Json)
+}
+
+/// One resource, with its edges and its last events
+#[utoipa::path(
+    get, path = "/v1/resources/{id}", params(("id" = String, Path, description = "Such as `file:/etc/motd`")),
+    responses((status = 200, description = "The resource", body = ResourceDetail)),
+)]
+pub async fn resource(viewer: Viewer, Path(id): Path<String>) -> Result<Json<ResourceDetail>> {
+    viewer.ask(move |api, access| api.resource(access, &id)).await.map(Json)
+}
+
+/// What declares a path or an id
+#[utoipa::path(
+    get, path = "/v1/why", params(WhyQuery),
+    responses((status = 200, description = "What was found, which may be nothing", body = Why)),
+)]
+pub async fn why(viewer: Viewer, Query(query): Query<WhyQuery>) -> Result<Json<Why>> {
+    viewer.ask(move |api, access| api.why(access, &query.of)).await.map(Json)
+}
+
+/// What changed, when and why
+#[utoipa::path(
+    get, path = "/v1/history", params(HistoryQuery),
+    responses((status = 200, description = "One page", body = History)),
+)]
+pub async fn history(viewer: Viewer, Query(query): Query<HistoryQuery>) -> Result<Json<History>> {
+    viewer.ask(move |api, access| api.history(access, &query)).await.map(Json)
+}
+
+/// One change, with its diff
+#[utoipa::path(
+    get, path = "/v1/history/{seq}", params(("seq" = u64, Path, description = "The change's number")),
+    responses((status = 200, description = "The change", body = ChangeView)),
+)]
+pub async fn change(viewer: Viewer, Path(seq): Path<u64>) -> Result<Json<ChangeView>> {
+    viewer.ask(move |api, access| api.change(access, seq)).await.map(Json)
+}
+
+/// The stored revisions
+#[utoipa::path(
+    get, path = "/v1/revisions", params(RevisionsQuery),
+    responses((status = 200, description = "One page", body = Revisions)),
+)]
+pub async fn revisions(viewer: Viewer, Query(query): Query<RevisionsQuery>) -> Result<Json<Revisions>> {
+    viewer.ask(move |api, access| api.revisions(access, &query)).await.map(Json)
+}
+
+/// The public key that secrets are encrypted to
+#[utoipa::path(
+    get, path = "/v1/key", security(("token" = ["read-only"])),
+    responses((status = 200, description = "The key", body = NodeKey)),
+)]
+pub async fn public_key(viewer: Viewer) -> Result<Json<NodeKey>> {
+    viewer.ask(|api, access| api.node_key(access)).await.map(Json)
+}
+
+/// Every node's delivery of the site's newest commit
+#[utoipa::path(get, path = "/v1/fleet", responses((status = 200, description = "The fleet", body = Survey)))]
+pub async fn fleet(viewer: Viewer) -> Result<Json<Survey>> {
+    viewer.start(|api, access| api.fleet(access))?.await.map(Json)
+}

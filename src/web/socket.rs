@@ -1,0 +1,52 @@
+//! The control socket's file, which only the user that holds the database can reach.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+/// The size of `sun_path`, less its terminator.
+const MAX_ADDRESS: usize = 107;
+
+/// A path to a socket that fits in a socket address, however long the path of its directory is.
+pub struct ShortPath {
+    path: PathBuf,
+    _directory: Option<File>,
+}
+
+impl ShortPath {
+    pub fn to(socket: &Path) -> io::Result<Self> {
+        match (socket.parent(), socket.file_name()) {
+            (Some(directory), Some(name)) if socket.as_os_str().len() > MAX_ADDRESS => {
+                let directory = File::open(directory)?;
+                let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
+                Ok(Self { path, _directory: Some(directory) })
+            }
+            _ => Ok(Self { path: socket.to_owned(), _directory: None }),
+        }
+    }
+
+    /// Good for as long as `self` lives.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// Listens in place of whatever an earlier holder of the database left.
+pub(super) fn bind(socket: &Path) -> io::Result<UnixListener> {
+    match fs::remove_file(socket) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    let listener = UnixListener::bind(ShortPath::to(socket)?.path())?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Root is let in too: it could take the database itself.
+pub(super) fn admits(peer: u32) -> bool {
+    peer == 0 || peer == rustix::process::geteuid().as_raw()
+}

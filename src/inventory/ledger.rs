@@ -18,15 +18,15 @@ use crate::model::{Module, Revision, RevisionNo};
 use crate::store::{Table, View, Writer};
 
 /// By node and serial number.
-const SENDS: Table<Send> = Table::new("inventory.sends");
+pub(super) const SENDS: Table<Send> = Table::new("inventory.sends");
 /// Under the keys of their sends.
-const ENGINE_REPORTS: Table<EngineReport> = Table::new("machine.engine-reports");
+pub(super) const ENGINE_REPORTS: Table<EngineReport> = Table::new("machine.engine-reports");
 /// By node and module.
 const MODULE_REPORTS: Table<Kept> = Table::new("machine.module-reports");
 /// By node: the modules of the last send whose verdict was ever `applied`.
 const LAST_APPLIED: Table<Vec<Module>> = Table::new("machine.last-applied");
 
-const SENDS_KEPT: u64 = 100;
+pub(super) const SENDS_KEPT: u64 = 100;
 const MAX_MODULE_REPORTS: u64 = 100_000;
 
 fn key(node: &str, rest: impl AsRef<[u8]>) -> Vec<u8> {

@@ -6,6 +6,8 @@
 mod ledger;
 mod report;
 mod standing;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use ledger::{delivery, fail, is_recorded, modules, record, report_module, send};

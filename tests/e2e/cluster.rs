@@ -172,11 +172,11 @@ pub struct Proxy {
 struct Rules {
     partitioned: AtomicBool,
     closed: AtomicBool,
-    /// Connections accepted so far. Those with a number under a cut carry nothing any more.
+    /// Connections, and apart from them watches, are numbered as they come. Those under a cut carry nothing any more.
     accepted: AtomicU32,
     cut: AtomicU32,
-    watch_cut: AtomicU32,
     watches: AtomicU32,
+    watch_cut: AtomicU32,
 }
 
 impl Proxy {
@@ -187,10 +187,10 @@ impl Proxy {
         std::thread::spawn(move || {
             for near in listener.incoming().flatten().take_while(|_| !rules.closed.load(SeqCst)) {
                 let Ok(far) = TcpStream::connect(member) else { continue };
-                let (number, is_watch) = (rules.accepted.fetch_add(1, SeqCst), Arc::new(AtomicBool::new(false)));
+                let (number, watch) = (rules.accepted.fetch_add(1, SeqCst), Arc::new(AtomicU32::new(u32::MAX)));
                 for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                    let (rules, is_watch) = (rules.clone(), is_watch.clone());
-                    std::thread::spawn(move || rules.pump(number, &is_watch, from, to));
+                    let (rules, watch) = (rules.clone(), watch.clone());
+                    std::thread::spawn(move || rules.pump(number, &watch, from, to));
                 }
             }
         });
@@ -211,28 +211,22 @@ impl Proxy {
         self.rules.partitioned.store(false, SeqCst);
     }
 
-    /// How many watches have been asked for through it.
-    pub fn watches(&self) -> u32 {
-        self.rules.watches.load(SeqCst)
-    }
-
     /// Cuts the watches that are open, and nothing else.
     pub fn cut_watches(&self) {
-        self.rules.watch_cut.store(self.rules.accepted.load(SeqCst), SeqCst);
+        self.rules.watch_cut.store(self.rules.watches.load(SeqCst), SeqCst);
     }
 }
 
 impl Rules {
-    fn pump(&self, number: u32, is_watch: &AtomicBool, mut from: TcpStream, mut to: TcpStream) {
+    fn pump(&self, number: u32, watch: &AtomicU32, mut from: TcpStream, mut to: TcpStream) {
         let _ = to.set_nodelay(true);
         let mut buffer = [0; 16 * 1024];
         while let Ok(len @ 1..) = from.read(&mut buffer) {
             let cut = self.partitioned.load(SeqCst)
                 || number < self.cut.load(SeqCst)
-                || (is_watch.load(SeqCst) && number < self.watch_cut.load(SeqCst));
+                || watch.load(SeqCst) < self.watch_cut.load(SeqCst);
             if buffer.starts_with(b"POST /v3/watch") {
-                is_watch.store(true, SeqCst);
-                self.watches.fetch_add(1, SeqCst);
+                watch.store(self.watches.fetch_add(1, SeqCst), SeqCst);
             }
             if !cut && to.write_all(&buffer[..len]).is_err() {
                 break;

@@ -106,17 +106,16 @@ fn a_watch_that_dies_alone_is_resumed_or_after_a_compaction_replaced() {
         let proxy = cluster.proxy(0);
         let world = connected(store(), &EtcdConfig { prefix: Some(prefix.into()), ..at(vec![proxy.url()]) });
         set(&*world, &Key::global("k"), "seen");
+        let updates = world.subscribe();
         proxy.cut_watches();
         let revision = put(&cluster, &format!("{prefix}/global/k"), "unseen")["header"]["revision"].clone();
-        (world.subscribe(), world, proxy, revision)
+        (updates, world, proxy, revision)
     };
     let mut compacted = watcher("/compacted");
     let mut resumed = watcher("/resumed");
     cluster.call("kv/compaction", json!({"revision": resumed.3}));
 
-    let mut changes = std::iter::repeat_with(|| next(&mut resumed.0));
-    let unseen = |update| matches!(update, Update::Key { value: Some(value), .. } if &*value == "unseen");
-    assert!(changes.by_ref().take(2).any(unseen));
+    assert!(matches!(next(&mut resumed.0), Update::Key { value: Some(value), .. } if &*value == "unseen"));
     while next(&mut compacted.0) != Update::Missed {}
     assert_eq!(value(&*compacted.1, &Key::global("k")).unwrap(), "unseen");
 }

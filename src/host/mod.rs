@@ -1,5 +1,6 @@
 //! The only code that changes the managed system.
 
+pub mod facts;
 pub mod accounts;
 pub mod boot;
 pub mod download;

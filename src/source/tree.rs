@@ -4,6 +4,9 @@ use std::io;
 
 use crate::model::{Blobs, Entry, Manifest};
 
+/// The first file of a site that is a directory.
+pub const ROOT_FILE: &str = "holdfast.yaml";
+
 /// Paths are from the site's root, with `/` and no `.` or `..`. As [`Blobs`], it opens any file that it has named.
 pub trait Tree: Blobs {
     /// The path of the first file: `holdfast.yaml`, or the name of a site that is one file.

@@ -1,6 +1,9 @@
 //! A site for one node, as resources in order with the edges between them. It is fixed for a revision.
 #![allow(unused_variables)]
 
+mod provision;
+mod validate;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +13,9 @@ use crate::render::Reads;
 use crate::resource::{AnyKind, Declarations, Resource};
 use crate::site::Diagnostics;
 use crate::source::Tree;
+
+pub use provision::{External, ExternalTemplate};
+pub use validate::{Validated, ValidatedNode, rollout_of, validate};
 
 /// A position in [`Graph::nodes`].
 pub type Ix = usize;
@@ -88,6 +94,11 @@ impl Graph {
     }
 
     pub fn find(&self, id: &Id) -> Option<Ix> {
+        todo!()
+    }
+
+    /// The inputs of a provisioned module, external or not.
+    pub fn external(&self, module: &str) -> Option<External> {
         todo!()
     }
 

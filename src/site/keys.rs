@@ -1,0 +1,52 @@
+//! The keys of a site that belong to no kind. These tables drive parsing, suggestions and the JSON Schema.
+
+use crate::model::{Field, Shape};
+
+/// A key whose value is not a plain field.
+pub struct Part {
+    pub name: &'static str,
+    pub about: &'static str,
+}
+
+pub const REQUIRES: Part = Part { name: "requires", about: "The versions of Holdfast that may take this site: >=0.1" };
+pub const VARS: Part =
+    Part { name: "vars", about: "Values for templates. A node's win, then the site's, then a module's" };
+pub const MODULES: Part = Part { name: "modules", about: "Names of directories in modules/, each with a module.yaml" };
+pub const NODES: Part = Part { name: "nodes", about: "By node name or glob. Every matching entry applies, in order" };
+pub const ROLLOUT: Part = Part { name: "rollout", about: "The order in which a fleet takes a commit" };
+pub const WAVES: Part = Part { name: "waves", about: "Lists of node names or globs. Nodes in no wave go last" };
+pub const WHEN: Part = Part { name: "when", about: "An expression. The resource is left out while it is false" };
+pub const FOR_EACH: Part =
+    Part { name: "for_each", about: "One resource per item of a list (`item`) or a map (`item.key`, `item.value`)" };
+
+/// Top-level keys that start with this are ignored, so that anchors have somewhere to be.
+pub const EXTENSION: &str = "x-";
+/// A kind's field that changes the markers in its content.
+pub const DELIMITERS: &str = "delimiters";
+/// A kind's field that holds the digest of its `Shape::Download`.
+pub const SHA256: &str = "sha256";
+
+pub static RESOURCE: &[Field] = &[
+    Field::new("after", Shape::List, "Ids of resources that must be converged first"),
+    Field::new("notify", Shape::List, "Ids of resources to notify when this one changes"),
+    Field::new("timeout", Shape::Duration, "How long a change to it may take"),
+    Field::new("enforce", Shape::Bool, "If false, drift is reported and not repaired"),
+    Field::new("keep", Shape::Bool, "Leave it as it is when it is dropped from the site"),
+];
+
+/// For the whole site, or in a node's entry.
+pub static SETTINGS: &[Field] = &[
+    Field::new("on_failure", Shape::Keyword(&["rollback", "keep"]), "What to do with a revision that fails"),
+    Field::new("changes_allowed", Shape::Bool, "If false, observe and report only"),
+    Field::new("reboot_after", Shape::Text, "Reboot once if the last boot was before this RFC 3339 time"),
+    Field::new("before", Shape::Command, "Runs once before a revision is applied; its failure stops the revision"),
+];
+
+pub static MODULE: &[Field] =
+    &[Field::new("provisioner", Shape::Keyword(&["holdfast", "external"]), "Who places the module's templated files")];
+
+pub static PACING: &[Field] = &[
+    Field::new("soak", Shape::Duration, "How long a wave runs a commit before the next takes it"),
+    Field::new("silent_after", Shape::Duration, "How long a node may go without reporting"),
+    Field::new("max_silent", Shape::Int, "How many silent nodes a wave may leave behind"),
+];

@@ -1,0 +1,79 @@
+//! The JSON Schema of `holdfast.yaml` and `module.yaml`, from the tables that parse them.
+
+use serde_json::{Map, Value, json};
+
+use super::keys::{self, Part};
+use crate::model::{Field, KindSchema, Shape};
+
+const SCALAR: [&str; 3] = ["string", "number", "boolean"];
+
+pub fn json_schema(kinds: &[&KindSchema]) -> Value {
+    let vars = part(&keys::VARS, json!({"type": ["object", "null"]}));
+    let modules = part(&keys::MODULES, shape(Shape::List));
+    let node = object(fields(keys::SETTINGS).chain([vars.clone(), modules.clone()]));
+    let waves = part(&keys::WAVES, json!({"type": ["array", "null"], "items": shape(Shape::List)}));
+    let parts = [
+        part(&keys::REQUIRES, shape(Shape::Text)),
+        vars,
+        modules,
+        part(&keys::NODES, json!({"type": ["object", "null"], "additionalProperties": node})),
+        part(&keys::ROLLOUT, object(fields(keys::PACING).chain([waves]))),
+    ];
+    let sections = kinds.iter().map(|kind| section(kind));
+    let mut schema =
+        object(parts.into_iter().chain(fields(keys::SETTINGS)).chain(fields(keys::MODULE)).chain(sections));
+    schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+    schema["title"] = json!("A Holdfast site or module");
+    schema["patternProperties"] = json!({format!("^{}", keys::EXTENSION): true});
+    schema["definitions"] = json!({"template": {"type": "string", "pattern": r"\{[{%]"}});
+    schema
+}
+
+fn section(kind: &KindSchema) -> (String, Value) {
+    let when = part(&keys::WHEN, shape(Shape::List));
+    let for_each = part(&keys::FOR_EACH, or_template(json!({"type": ["array", "object"]})));
+    let mut resource = object(fields(kind.fields).chain(fields(keys::RESOURCE)).chain([when, for_each]));
+    if kind.shorthand.is_some() {
+        resource = json!({"anyOf": [resource, {"type": SCALAR}]});
+    }
+    let about = format!("{}. Each key is {}", kind.about.trim_end_matches('.'), kind.name_is);
+    let section = json!({"description": about, "type": ["object", "null"], "additionalProperties": resource});
+    (kind.section.to_owned(), section)
+}
+
+fn object(properties: impl Iterator<Item = (String, Value)>) -> Value {
+    json!({"type": ["object", "null"], "properties": properties.collect::<Map<_, _>>(), "additionalProperties": false})
+}
+
+fn part(part: &Part, mut schema: Value) -> (String, Value) {
+    schema["description"] = json!(part.about);
+    (part.name.to_owned(), schema)
+}
+
+fn fields(table: &'static [Field]) -> impl Iterator<Item = (String, Value)> {
+    table.iter().map(|field| part(&Part { name: field.name, about: field.about }, shape(field.shape)))
+}
+
+fn or_template(schema: Value) -> Value {
+    json!({"anyOf": [schema, {"$ref": "#/definitions/template"}, {"type": "null"}]})
+}
+
+fn shape(shape: Shape) -> Value {
+    match shape {
+        Shape::Text | Shape::Inline => json!({"type": ["string", "number", "boolean", "null"]}),
+        Shape::Source | Shape::Template | Shape::Tree | Shape::Download => json!({"type": ["string", "null"]}),
+        Shape::Bool => or_template(json!({"enum": [true, false, "true", "false", "yes", "no", "on", "off"]})),
+        Shape::Int => or_template(json!({"type": ["integer", "string"], "pattern": "^[-+]?[0-9]+$"})),
+        Shape::Mode => or_template(json!({"type": ["integer", "string"], "pattern": "^(0[oO])?0*[0-7]{1,4}$"})),
+        Shape::Duration => or_template(json!({"type": ["string", "integer"], "maximum": 0, "pattern": "^[0-9]"})),
+        Shape::Keyword(words) => or_template(json!({"enum": words})),
+        Shape::List | Shape::Command => json!({
+            "type": ["array", "string", "number", "boolean", "null"],
+            "items": {"type": ["array", "string", "number", "boolean", "null"]},
+        }),
+        Shape::Map => or_template(json!({
+            "type": "object",
+            "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+        })),
+    }
+}

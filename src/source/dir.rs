@@ -1,0 +1,200 @@
+//! A site in a local directory, or in one local file.
+//!
+//! Each path is looked at once, so one load sees one version of it. The bytes given for a digest always have that
+//! digest: small files are kept, and reading a larger one fails if it has changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::io::{self, Cursor, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::fs::FileType;
+
+use super::stamps::{Stamp, Stat, coarse_now, hash, names_in, open_dir, open_file};
+use super::{ROOT_FILE, Stamps, Tree};
+use crate::model::{Blobs, Content, Digest, Entry, Manifest, Mode};
+
+const MAX_KEPT_FILE: u64 = 4 << 20;
+const MAX_KEPT: u64 = 16 << 20;
+
+pub struct DirTree {
+    site: PathBuf,
+    real: PathBuf,
+    dir: PathBuf,
+    fd: OwnedFd,
+    root: String,
+    earlier: BTreeMap<String, Stamp>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    paths: HashMap<Arc<str>, (Stamp, Option<Entry>)>,
+    listings: HashMap<String, Vec<String>>,
+    blobs: HashMap<Digest, Blob>,
+    kept: u64,
+}
+
+#[derive(Clone)]
+enum Blob {
+    Kept(Arc<[u8]>),
+    At(Arc<str>),
+}
+
+impl DirTree {
+    /// Opens the directory, or the one file, at `path`. Files that `earlier` still describes are not hashed again.
+    pub fn open(path: impl AsRef<Path>, earlier: Option<Stamps>) -> io::Result<Self> {
+        let site = std::path::absolute(path)?;
+        let named = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot read the site {}: {error}", site.display()))
+        };
+        let real = fs::canonicalize(&site).map_err(named)?;
+        let (dir, root) = match (real.parent(), real.file_name().and_then(|name| name.to_str())) {
+            _ if real.is_dir() => (real.clone(), ROOT_FILE.to_owned()),
+            (Some(dir), Some(name)) => (dir.to_owned(), name.to_owned()),
+            _ => return Err(named(io::Error::other("its name is not UTF-8"))),
+        };
+        let fd = open_dir(&dir).map_err(named)?;
+        let earlier = earlier.map(|stamps| stamps.paths).unwrap_or_default();
+        Ok(Self { site, real, dir, fd, root, earlier, seen: Mutex::default() })
+    }
+
+    /// Everything that has been read, missed or listed so far.
+    pub fn stamps(&self) -> Stamps {
+        let paths = self.seen.lock().paths.iter().map(|(path, (stamp, _))| (path.to_string(), stamp.clone())).collect();
+        Stamps { site: self.site.clone(), real: self.real.clone(), dir: self.dir.clone(), paths }
+    }
+
+    fn find(&self, seen: &mut Seen, path: &str) -> io::Result<Option<Entry>> {
+        if let Some((_, entry)) = seen.paths.get(path) {
+            return Ok(entry.clone());
+        }
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        if path.starts_with('/') || matches!(name, "." | "..") {
+            return Err(io::Error::other("it is not a path inside the site"));
+        }
+        if !parent.is_empty() && !matches!(self.find(seen, parent)?, Some(Entry::Directory { .. })) {
+            return Ok(None);
+        }
+        let path: Arc<str> = path.into();
+        let now = coarse_now();
+        let stat = Stat::at(&self.fd, &path)?;
+        let mut stamp = Stamp { stat, racy: stat.is_some_and(|stat| stat.is_racy(now)), ..Stamp::default() };
+        let entry = stat.map(|stat| self.read(seen, &path, stat)).transpose()?;
+        if let Some(Entry::File { content, .. }) = entry {
+            stamp.content = Some(content);
+        }
+        seen.paths.insert(path, (stamp, entry.clone()));
+        Ok(entry)
+    }
+
+    fn read(&self, seen: &mut Seen, path: &Arc<str>, stat: Stat) -> io::Result<Entry> {
+        let mode = Mode::new(stat.mode);
+        match stat.file_type() {
+            FileType::Directory => Ok(Entry::Directory { mode }),
+            FileType::RegularFile => Ok(Entry::File { content: self.content(seen, path, stat)?, mode }),
+            FileType::Symlink => {
+                let target = rustix::fs::readlinkat(&self.fd, &**path, Vec::new())?.into_string();
+                Ok(Entry::Link { target: target.map_err(|_| io::Error::other("the link's target is not UTF-8"))? })
+            }
+            _ => Err(io::Error::other("it is a FIFO, a socket or a device, which a site cannot hold")),
+        }
+    }
+
+    fn content(&self, seen: &mut Seen, path: &Arc<str>, stat: Stat) -> io::Result<Content> {
+        let known = self.earlier.get(&**path).filter(|stamp| !stamp.racy && stamp.stat == Some(stat));
+        let content = match known.and_then(|stamp| stamp.content) {
+            Some(content) => content,
+            None if stat.size > MAX_KEPT_FILE || seen.kept + stat.size > MAX_KEPT => hash(open_file(&self.fd, path)?)?,
+            None => {
+                let mut bytes = Vec::with_capacity(stat.size as usize + 1);
+                open_file(&self.fd, path)?.take(stat.size + 1).read_to_end(&mut bytes)?;
+                if bytes.len() as u64 > stat.size {
+                    return Err(changed(path));
+                }
+                let content = Content::of(&bytes);
+                seen.kept += content.len;
+                seen.blobs.insert(content.digest, Blob::Kept(bytes.into()));
+                content
+            }
+        };
+        seen.blobs.entry(content.digest).or_insert_with(|| Blob::At(path.clone()));
+        Ok(content)
+    }
+}
+
+fn changed(path: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("{path} changed while the site was being read; try again"))
+}
+
+impl Tree for DirTree {
+    fn root(&self) -> &str {
+        &self.root
+    }
+
+    fn entry(&self, path: &str) -> io::Result<Option<Entry>> {
+        self.find(&mut self.seen.lock(), path)
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        let mut seen = self.seen.lock();
+        if let Some(names) = seen.listings.get(path) {
+            return Ok(names.clone());
+        }
+        if !matches!(self.find(&mut seen, path)?, Some(Entry::Directory { .. })) {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        let names = names_in(&self.dir.join(path))?;
+        if let Some((stamp, _)) = seen.paths.get_mut(path) {
+            stamp.listing = Some(Digest::of_parts(&names));
+        }
+        seen.listings.insert(path.to_owned(), names.clone());
+        Ok(names)
+    }
+
+    fn manifest(&self) -> Manifest {
+        let seen = self.seen.lock();
+        let found = seen.paths.iter().filter_map(|(path, (_, entry))| Some((path.to_string(), entry.clone()?)));
+        Manifest { root: self.root.clone(), entries: found.collect() }
+    }
+}
+
+impl Blobs for DirTree {
+    fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send + '_>> {
+        let blob = self.seen.lock().blobs.get(&content.digest).cloned();
+        match blob {
+            Some(Blob::Kept(bytes)) => Ok(Box::new(Cursor::new(bytes))),
+            Some(Blob::At(path)) => {
+                let file = open_file(&self.fd, &path).map_err(|error| match error.kind() {
+                    io::ErrorKind::NotFound => changed(&path),
+                    _ => error,
+                })?;
+                Ok(Box::new(Checked { file, path, wanted: *content, hasher: blake3::Hasher::new() }))
+            }
+            None => Err(io::Error::new(io::ErrorKind::NotFound, "the site has no file with that digest")),
+        }
+    }
+}
+
+/// Fails no later than the read that would give the last byte, so a reader that stops at the length is told too.
+struct Checked {
+    file: fs::File,
+    path: Arc<str>,
+    wanted: Content,
+    hasher: blake3::Hasher,
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        let at_end = self.hasher.count() >= self.wanted.len || (count == 0 && !buffer.is_empty());
+        if at_end && Digest::from(self.hasher.finalize()) != self.wanted.digest {
+            return Err(changed(&self.path));
+        }
+        Ok(count)
+    }
+}

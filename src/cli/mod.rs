@@ -1,5 +1,128 @@
 //! Arguments in, text or JSON out.
+//!
+//! Results go to standard output, and everything else to standard error. A command that needs the database asks
+//! whichever process has it, through [`client::Client`], so it works the same with or without an agent.
 
-pub fn main() -> std::process::ExitCode {
-    todo!()
+mod args;
+mod client;
+mod config;
+mod config_file;
+mod converge;
+mod database;
+mod failure;
+mod fleet;
+mod history;
+mod holder;
+mod kv;
+mod log;
+mod nss;
+mod output;
+mod pause;
+mod report;
+mod run;
+mod secret;
+mod starter;
+mod status;
+mod token;
+mod transport;
+mod validate;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{ArgMatches, FromArgMatches};
+use serde::Serialize;
+use tracing::Level;
+
+use args::{Cli, Command};
+use config::Config;
+use failure::{Exit, Failure, Result};
+use output::Text;
+
+/// What every command is given besides its own arguments.
+struct Context {
+    config: Config,
+    json: bool,
+}
+
+impl Context {
+    /// Prints a result: itself with `--json`, and otherwise as `describe` words it.
+    fn show<T: Serialize>(&self, result: &T, describe: impl FnOnce(&mut Text, &T)) -> Result {
+        if self.json {
+            output::emit_json(result)?;
+        } else {
+            let mut text = Text::new();
+            describe(&mut text, result);
+            text.print()?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+pub fn main() -> ExitCode {
+    if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
+        nss::use_built_in_sources();
+    }
+    let parsed = args::command().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => return explain_usage(&error),
+    };
+    let json = cli.json;
+    match dispatch(cli, &matches) {
+        Ok(exit) => ExitCode::from(exit as u8),
+        Err(failure) => {
+            let code = failure.0.code.exit_code();
+            failure.print(json);
+            code.into()
+        }
+    }
+}
+
+fn explain_usage(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    if std::env::args_os().take_while(|arg| arg != "--").any(|arg| arg == "--json") {
+        let message = error.render().to_string();
+        let failure = Failure::usage(message.trim_start_matches("error: ").trim_end());
+        let _ = output::emit_json(&crate::api::Failure { error: failure.0 });
+    }
+    ExitCode::from(2)
+}
+
+fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
+    while let Some((_, inner)) = matches.subcommand() {
+        matches = inner;
+    }
+    let cx = &Context { config: Config::load(matches)?, json: cli.json };
+    let resident = matches!(cli.command, Command::Run(_));
+    // A one-shot command reports failures in its result, and logging them would say everything twice.
+    log::start(resident.then_some(Level::INFO))?;
+    match cli.command {
+        Command::Validate(args) => validate::validate(cx, args),
+        Command::Plan(args) => converge::plan(cx, args),
+        Command::Apply(args) => converge::apply(cx, args),
+        Command::Rollback(args) => converge::rollback(cx, args),
+        Command::Run(args) => run::run(cx, args),
+        Command::Status(args) => status::status(cx, args),
+        Command::Kv(command) => kv::run(cx, command),
+        Command::History(args) => history::history(cx, args),
+        Command::Why(args) => history::why(cx, args),
+        Command::Show(args) => history::show(cx, args),
+        Command::Pause(args) => pause::pause(cx, args),
+        Command::Resume(args) => pause::resume(cx, args),
+        Command::Backup(args) => database::backup(cx, args),
+        Command::Restore(args) => database::restore(cx, args),
+        Command::Verify(args) => database::verify(cx, args),
+        Command::Compact => database::compact(cx),
+        Command::Token(command) => token::run(cx, command),
+        Command::Fleet(args) => fleet::run(cx, args),
+        Command::Secret(command) => secret::run(cx, command),
+        Command::Init(args) => starter::init(cx, args),
+        Command::Schema => starter::schema(),
+        Command::Completions(args) => starter::completions(args),
+        Command::Man(args) => starter::man(args),
+    }
 }

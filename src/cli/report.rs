@@ -1,0 +1,151 @@
+//! The words for a plan or an apply: the cause of a failure first, then the resources, then one line of verdict.
+
+use anstyle::Style;
+
+use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, shell_word, widths};
+use crate::model::{Line, LineState, Outcome, Report};
+use crate::store::keys::KEY_FILE;
+
+/// How many resources of one state an apply lists before it only counts them.
+const BRIEF: usize = 40;
+
+pub enum Wording {
+    /// With the command that would carry it out.
+    Plan {
+        apply: String,
+    },
+    /// `whole` lists every resource, however many there are.
+    Apply {
+        whole: bool,
+    },
+    Rollback,
+}
+
+pub fn describe(text: &mut Text, report: &Report, wording: &Wording) {
+    if let Some(reason) = &report.reason {
+        match report.outcome {
+            Outcome::Failed | Outcome::RolledBack => text.push(BAD.bold(), "error: "),
+            _ => text,
+        }
+        .paragraph(reason)
+        .gap();
+    }
+    resources(text, report, wording);
+    text.gap();
+    for warning in &report.warnings {
+        text.push(WARN.bold(), "warning: ").paragraph(warning);
+    }
+    text.gap();
+    verdict(text, report, wording);
+    next_step(text, report, wording);
+}
+
+fn resources(text: &mut Text, report: &Report, wording: &Wording) {
+    use LineState::*;
+    let planning = matches!(wording, Wording::Plan { .. });
+    let limit = if planning || matches!(wording, Wording::Apply { whole: true }) { usize::MAX } else { BRIEF };
+    let groups = [Failed, Skipped, Waiting, Changed, Unchanged]
+        .map(|state| report.resources.iter().filter(|line| line.state == state).collect::<Vec<_>>());
+    let shown = groups.iter().flat_map(|group| group.iter().take(limit));
+    let widths = widths(&shown.map(|line| cells(line, planning)).collect::<Vec<_>>());
+    for group in &groups {
+        for line in group.iter().take(limit) {
+            text.row(2, &widths, &cells(line, planning));
+            details(text, line, report, wording);
+        }
+        if group.len() > limit {
+            text.line(DIM, format_args!("  and {} more", group.len() - limit));
+        }
+    }
+}
+
+fn cells(line: &Line, planning: bool) -> Vec<Cell> {
+    let (style, word): (Style, _) = match (line.state, planning) {
+        (LineState::Failed, _) => (BAD, "failed"),
+        (LineState::Skipped, _) => (WARN, "skipped"),
+        (LineState::Waiting, _) => (WARN, "waiting"),
+        (LineState::Unchanged, _) => (DIM, "unchanged"),
+        _ if line.reverted => (WARN, "reverted"),
+        (_, true) if line.dropped => (WARN, "drop"),
+        (_, false) if line.dropped => (GOOD, "dropped"),
+        (_, true) => (GOOD, "change"),
+        (_, false) => (GOOD, "changed"),
+    };
+    let note = match (&line.reason, &line.summary) {
+        _ if !line.waits_for.is_empty() => format!("for {}", line.waits_for.join(", ")),
+        (Some(reason), _) => first_line(reason).to_owned(),
+        (None, Some(summary)) if planning && !summary.is_empty() => format!("to be: {summary}"),
+        (None, summary) => summary.clone().unwrap_or_default(),
+    };
+    vec![cell(style, word), cell(PLAIN, &line.id), (if line.state == LineState::Failed { PLAIN } else { DIM }, note)]
+}
+
+fn details(text: &mut Text, line: &Line, report: &Report, wording: &Wording) {
+    let in_headline = |rest: &str| report.reason.as_ref().is_some_and(|headline| headline.contains(rest));
+    if let Some((_, rest)) = line.reason.as_ref().and_then(|reason| reason.split_once('\n'))
+        && !in_headline(rest)
+    {
+        text.block(6, PLAIN, rest);
+    }
+    let undo_matters = matches!(wording, Wording::Plan { .. } | Wording::Rollback) || report.rolled_back_to.is_some();
+    if let Some(why) = line.irreversible.as_ref().filter(|_| undo_matters || line.dropped) {
+        text.block(6, WARN, &format!("cannot be undone: {why}"));
+    }
+    if let Some(diff) = line.diff.as_ref().filter(|diff| !diff.is_empty() && !matches!(wording, Wording::Rollback)) {
+        text.diff(6, diff).gap();
+    }
+}
+
+fn verdict(text: &mut Text, report: &Report, wording: &Wording) {
+    let (summary, revision) = (report.summary, report.revision);
+    let planning = matches!(wording, Wording::Plan { .. });
+    let counts = [
+        (summary.failed, "failed"),
+        (summary.skipped, "skipped"),
+        (summary.waiting, "waiting"),
+        (summary.changed, if planning { "to change" } else { "changed" }),
+        (summary.unchanged, "unchanged"),
+    ];
+    let is_quiet = counts[..4].iter().all(|(number, _)| *number == 0);
+    let counts = counts.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}"));
+    let counts = Some(counts.collect::<Vec<_>>().join(", ")).filter(|counts| !counts.is_empty());
+    let counts = counts.map(|counts| format!(": {counts}.")).unwrap_or(".".to_owned());
+    let held = count(summary.unchanged, "resource");
+    let (style, head, tail) = match (report.outcome, wording) {
+        (Outcome::Planned, _) if is_quiet => (GOOD, "Nothing to change".into(), format!(": {held} as declared.")),
+        (_, Wording::Plan { .. }) | (Outcome::Planned, _) => (BOLD, "Plan".into(), counts),
+        (Outcome::Applied, Wording::Rollback) => (GOOD, format!("Rolled back to revision {revision}"), counts),
+        (Outcome::Applied, _) if is_quiet => {
+            (GOOD, "Nothing to change".into(), format!(": revision {revision}, {held} as declared."))
+        }
+        (Outcome::Applied, _) => (GOOD, format!("Applied revision {revision}"), counts),
+        (Outcome::Waiting, _) => (WARN, format!("Revision {revision} is not converged"), counts),
+        (Outcome::Failed, _) => (BAD, format!("Revision {revision} failed"), counts),
+        (Outcome::RolledBack, _) => {
+            let in_force = report.rolled_back_to.map(|earlier| format!("; revision {earlier} is in force."));
+            (BAD, format!("Revision {revision} was rolled back"), in_force.unwrap_or(".".to_owned()))
+        }
+    };
+    text.push(style.bold(), head).line(PLAIN, tail);
+}
+
+fn next_step(text: &mut Text, report: &Report, wording: &Wording) {
+    match (report.outcome, wording) {
+        (Outcome::Planned, Wording::Plan { apply }) if report.summary.changed > 0 && report.summary.failed == 0 => {
+            text.hint("To carry it out", apply);
+        }
+        (_, Wording::Plan { .. }) => {}
+        (Outcome::Failed | Outcome::RolledBack, _) => {
+            text.hint("To see each step", format_args!("holdfast history --revision {}", report.revision));
+        }
+        _ => hint_at_key(text, report.resources.iter().flat_map(|line| &line.waits_for)),
+    }
+}
+
+/// Says how to set the first awaited value that is not a file, a command's output or the node's key.
+pub fn hint_at_key<'a>(text: &mut Text, mut awaited: impl Iterator<Item = &'a String>) {
+    let is_key = |name: &&String| !name.starts_with('/') && !name.contains([':', ' ']) && *name != KEY_FILE;
+    if let Some(key) = awaited.find(is_key) {
+        text.hint("To set a key", format_args!("holdfast kv set {} VALUE", shell_word(key)));
+    }
+}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Access, Api, Code, Error, Result};
+use crate::engine::graph::rollout_of;
 use crate::source::fleet::{self, Survey};
 use crate::source::{GitLocation, Tree};
 
@@ -46,7 +47,9 @@ impl Api {
     fn take_survey(&self) -> Result<Survey> {
         let (site, reports) = self.remotes()?.ok_or_else(no_fleet)?;
         let config = self.agent.config();
-        let rollout = |_tree: Arc<dyn Tree>| todo!();
+        let rollout = |tree: Arc<dyn Tree>| {
+            rollout_of(&*tree).map_err(|errors| anyhow::anyhow!("the site's rollout cannot be read\n{errors}"))
+        };
         fleet::survey(site.as_ref(), &reports, &config.git, &config.state_dir.join("git"), rollout).map_err(unreachable)
     }
 

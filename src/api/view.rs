@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Error;
+use crate::engine::graph::External;
 use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, What};
 pub use crate::store::{Compacted, Verified};
 
@@ -77,6 +78,15 @@ pub struct ModuleView {
     pub at: Option<Timestamp>,
     /// Another program places its templated files.
     pub external: bool,
+}
+
+/// What an external provisioner needs. Its report names `digest` as `templates`.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct ModuleInputs {
+    pub node: String,
+    pub module: String,
+    #[serde(flatten)]
+    pub inputs: External,
 }
 
 /// Resources by state.

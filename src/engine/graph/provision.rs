@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::model::{Digest, Id};
 
 /// A module's unrendered templates and the vars that they use.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct External {
     pub digest: Digest,
     pub templates: Vec<ExternalTemplate>,
@@ -17,7 +17,7 @@ pub struct External {
     pub vars: serde_json::Value,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct ExternalTemplate {
     pub id: Id,
     /// Where the rendered file goes.

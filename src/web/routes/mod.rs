@@ -54,6 +54,7 @@ routes! {
     get "/v1/kv/{*key}" kv::get_key,
     put "/v1/kv/{*key}" kv::set_key,
     delete "/v1/kv/{*key}" kv::delete_key,
+    get "/v1/modules/{name}" node::module,
     post "/v1/reports" actions::report,
     get "/v1/backup" database::backup,
     post "/v1/verify" database::verify,

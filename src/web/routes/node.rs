@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::{Path, Query};
 
 use crate::api::{
-    ChangeView, History, HistoryQuery, NodeKey, ResourceDetail, Resources, ResourcesQuery, Result, Revisions,
-    RevisionsQuery, Status, Why, WhyQuery,
+    ChangeView, History, HistoryQuery, ModuleInputs, NodeKey, ResourceDetail, Resources, ResourcesQuery, Result,
+    Revisions, RevisionsQuery, Status, Why, WhyQuery,
 };
 use crate::source::fleet::Survey;
 use crate::web::viewer::Viewer;
@@ -91,4 +91,14 @@ pub async fn public_key(viewer: Viewer) -> Result<Json<NodeKey>> {
 #[utoipa::path(get, path = "/v1/fleet", responses((status = 200, description = "The fleet", body = Survey)))]
 pub async fn fleet(viewer: Viewer) -> Result<Json<Survey>> {
     viewer.start(|api, access| api.fleet(access))?.await.map(Json)
+}
+
+/// An external provisioner's inputs
+#[utoipa::path(
+    get, path = "/v1/modules/{name}", params(("name" = String, Path, description = "The module")),
+    security(("token" = ["read-only"])),
+    responses((status = 200, description = "The digest, templates and vars", body = ModuleInputs)),
+)]
+pub async fn module(viewer: Viewer, Path(name): Path<String>) -> Result<Json<ModuleInputs>> {
+    viewer.ask(move |api, access| api.module(access, &name)).await.map(Json)
 }

@@ -64,6 +64,12 @@ pub struct Trouble {
     pub since: Timestamp,
 }
 
+impl Trouble {
+    pub fn pending() -> Self {
+        Self { state: State::Pending, reason: None, waits_for: Vec::new(), since: Timestamp::now() }
+    }
+}
+
 /// One resource of the revision in force.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {

@@ -1,0 +1,71 @@
+//! How one resource came out of a batch.
+
+use std::collections::BTreeSet;
+
+use crate::model::{Id, State, Subject, Trouble};
+use crate::resource::{Raced, Unavailable};
+use crate::store::{NoKey, Vault};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Converged,
+    Suspended,
+    Waiting(Vec<String>),
+    Drifted(&'static str),
+    Failed(String),
+    Skipped(String),
+    /// It changed under the batch, and must be observed again.
+    Raced,
+}
+
+impl Verdict {
+    pub fn of_error(vault: &Vault, error: &anyhow::Error, sensitive: bool) -> Self {
+        if let Some(Unavailable(what)) = error.downcast_ref() {
+            Self::Waiting(vec![what.clone()])
+        } else if error.is::<NoKey>() {
+            Self::Waiting(vec![Subject::NodeKey.to_string()])
+        } else if error.is::<Raced>() {
+            Self::Raced
+        } else {
+            Self::Failed(explain(vault, error, sensitive))
+        }
+    }
+
+    /// What follows for a resource from the troubles of those before it. A failure outweighs a wait.
+    pub fn following<'a>(before: impl Iterator<Item = (&'a Id, &'a Trouble)>) -> Option<Self> {
+        let mut waits_for = BTreeSet::new();
+        for (id, trouble) in before {
+            match trouble.state {
+                State::Failed => return Some(Self::Skipped(format!("{id} failed"))),
+                State::Skipped => return Some(Self::Skipped(trouble.reason.clone().unwrap_or_default())),
+                State::Waiting => waits_for.extend(&trouble.waits_for),
+                _ => {}
+            }
+        }
+        (!waits_for.is_empty()).then(|| Self::Waiting(waits_for.into_iter().cloned().collect()))
+    }
+
+    /// The state, its reason and what it waits for; `None` when there is no trouble.
+    pub fn into_trouble(self) -> Option<(State, Option<String>, Vec<String>)> {
+        Some(match self {
+            Self::Converged | Self::Raced => return None,
+            Self::Suspended => (State::Suspended, None, Vec::new()),
+            Self::Waiting(what) => (State::Waiting, Some(format!("waits for {}", what.join(", "))), what),
+            Self::Drifted(why) => (State::Drifted, Some(format!("it differs from the site, but {why}")), Vec::new()),
+            Self::Failed(reason) => (State::Failed, Some(reason), Vec::new()),
+            Self::Skipped(reason) => (State::Skipped, Some(reason), Vec::new()),
+        })
+    }
+}
+
+/// An error as text that may be stored and shown.
+///
+/// A tool can print a secret in a form that no search would find, so a sensitive resource keeps only the first line,
+/// which never quotes a tool.
+pub fn explain(vault: &Vault, error: &anyhow::Error, sensitive: bool) -> String {
+    let text = vault.redact(&format!("{error:#}"));
+    match text.split_once('\n') {
+        Some((first, _)) if sensitive => format!("{first}\n(the output is withheld, because the resource is sensitive)"),
+        _ => text,
+    }
+}

@@ -1,0 +1,66 @@
+//! A change as text: its attributes, then a unified diff.
+
+use std::fmt::Write;
+use std::io::Read;
+use std::time::Duration;
+
+use crate::model::{Blobs, Body, Change, Content, Event, Id};
+
+/// Larger contents are described by size and digest.
+pub const LARGEST_DIFFED: u64 = 1 << 20;
+/// After this, the diff is still right but may not be the shortest.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub fn of_event(blobs: &dyn Blobs, event: &Event) -> Option<String> {
+    let change = Change {
+        deltas: event.deltas.clone(),
+        before: event.before,
+        after: event.after.map(Body::blob),
+        removed: event.removed.clone(),
+        ..Change::default()
+    };
+    of_change(blobs, event.id.as_ref()?, &change, event.sensitive)
+}
+
+pub fn of_change(blobs: &dyn Blobs, id: &Id, change: &Change, sensitive: bool) -> Option<String> {
+    let mut text = String::new();
+    for delta in &change.deltas {
+        let _ = match (&delta.from, &delta.to) {
+            (Some(from), Some(to)) if !sensitive => writeln!(text, "{}: {from} -> {to}", delta.field),
+            (None, Some(to)) if !sensitive => writeln!(text, "{}: {to}", delta.field),
+            (Some(from), None) if !sensitive => writeln!(text, "{}: {from} -> (none)", delta.field),
+            _ => writeln!(text, "{}: (sensitive)", delta.field),
+        };
+    }
+    for (path, content) in &change.removed {
+        let _ = writeln!(text, "removed: {path} ({} bytes)", content.len);
+    }
+    let before = change.before.map(Body::blob);
+    if before.as_ref().map(|body| body.content) != change.after.as_ref().map(|body| body.content) {
+        let shown = (!sensitive).then(|| contents(blobs, id.name(), before.as_ref(), change.after.as_ref()));
+        text += shown.as_deref().unwrap_or("content: (sensitive)\n");
+    }
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn contents(blobs: &dyn Blobs, name: &str, before: Option<&Body>, after: Option<&Body>) -> String {
+    let (Some(old), Some(new)) = (text_of(blobs, before), text_of(blobs, after)) else {
+        let size = |body: Option<&Body>| match body.map(|body| body.content) {
+            Some(Content { len, digest, .. }) => format!("{len} bytes ({})", digest.short()),
+            None => "(none)".to_owned(),
+        };
+        return format!("content: {} -> {}, binary or too large to show\n", size(before), size(after));
+    };
+    let label = |body: Option<&Body>| if body.is_some() { name } else { "/dev/null" };
+    let diff = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+    diff.unified_diff().header(label(before), label(after)).to_string()
+}
+
+fn text_of(blobs: &dyn Blobs, body: Option<&Body>) -> Option<String> {
+    let mut text = String::new();
+    if let Some(body) = body {
+        (body.content.len <= LARGEST_DIFFED && !body.content.sealed).then_some(())?;
+        body.open(blobs).ok()?.read_to_string(&mut text).ok()?;
+    }
+    Some(text).filter(|text| !text.contains('\0'))
+}

@@ -1,0 +1,83 @@
+//! Holding on to bytes that a change is about to destroy.
+
+use std::collections::HashMap;
+use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::diff::LARGEST_DIFFED;
+use crate::model::{Blobs, Content, Digest};
+use crate::resource::Keeper;
+use crate::source::Tree;
+use crate::store::{Store, Writer};
+
+/// Up to this much waits in memory for the batch's next commit; the rest is streamed into the store.
+const MOST_HELD: usize = 8 << 20;
+/// A plan shows no diff for what comes after this much.
+const MOST_HELD_FOR_A_PLAN: usize = 256 << 20;
+
+#[derive(Default)]
+struct Held {
+    blobs: HashMap<Content, Arc<[u8]>>,
+    bytes: usize,
+}
+
+/// A batch's blobs: those in the store, and those that are on their way there.
+pub struct Stash<'a> {
+    store: &'a Store,
+    /// The site that is being planned. Its files are not stored, and nothing that is kept will be.
+    planned: Option<&'a dyn Tree>,
+    held: Mutex<Held>,
+}
+
+impl<'a> Stash<'a> {
+    pub fn new(store: &'a Store, planned: Option<&'a dyn Tree>) -> Self {
+        Self { store, planned, held: Mutex::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.lock().blobs.is_empty()
+    }
+
+    pub fn commit(&self, writer: &mut Writer) -> Result<()> {
+        let held = std::mem::take(&mut *self.held.lock());
+        held.blobs.iter().try_for_each(|(content, bytes)| writer.put_blob(content, bytes))
+    }
+}
+
+impl Keeper for Stash<'_> {
+    fn keep(&self, bytes: &mut dyn Read, sensitive: bool) -> Result<Content> {
+        let mut start = Vec::new();
+        bytes.take(LARGEST_DIFFED + 1).read_to_end(&mut start)?;
+        let room = if self.planned.is_some() { MOST_HELD_FOR_A_PLAN } else { MOST_HELD };
+        if start.len() as u64 > LARGEST_DIFFED || self.held.lock().bytes > room {
+            let mut whole = start.as_slice().chain(bytes);
+            if self.planned.is_none() {
+                return self.store.import(&mut whole, sensitive);
+            }
+            let mut hasher = blake3::Hasher::new();
+            let len = io::copy(&mut whole, &mut hasher)?;
+            return Ok(Content { digest: Digest::from(hasher.finalize()), len, sealed: false });
+        }
+        let sealed = sensitive && self.planned.is_none();
+        let content = if sealed { self.store.vault().content(&start)? } else { Content::of(&start) };
+        let mut held = self.held.lock();
+        held.bytes += start.len();
+        held.blobs.insert(content, start.into());
+        Ok(content)
+    }
+}
+
+impl Blobs for Stash<'_> {
+    fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send + '_>> {
+        if let Some(bytes) = self.held.lock().blobs.get(content) {
+            return Ok(Box::new(Cursor::new(bytes.clone())));
+        }
+        match self.planned.map(|tree| tree.open(content)) {
+            Some(Ok(file)) => Ok(file),
+            _ => Blobs::open(self.store, content),
+        }
+    }
+}

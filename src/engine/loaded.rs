@@ -1,0 +1,66 @@
+//! A revision's graph, with the indexes that enforcing it needs.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use super::graph::{Graph, Ix};
+use super::records::Declared;
+use crate::model::{Id, RevisionNo, Subject};
+use crate::resource::Role;
+
+pub struct Loaded {
+    pub revision: RevisionNo,
+    pub graph: Arc<Graph>,
+    pub judges: Vec<Ix>,
+    /// How many resources read the world.
+    pub dynamic: usize,
+    /// A one-shot run of a site that reads nothing never needs this.
+    watchers: OnceLock<HashMap<Subject, Vec<Ix>>>,
+}
+
+impl Loaded {
+    pub fn new(revision: RevisionNo, graph: Arc<Graph>) -> Arc<Self> {
+        let judges = (0..graph.nodes.len()).filter(|ix| graph.nodes[*ix].kind.role() == Role::Judge).collect();
+        let dynamic = graph.nodes.iter().filter(|node| node.fixed.is_none()).count();
+        Arc::new(Self { revision, graph, judges, dynamic, watchers: OnceLock::new() })
+    }
+
+    /// The resources that hold this subject.
+    pub fn watchers(&self, subject: &Subject) -> &[Ix] {
+        let index = self.watchers.get_or_init(|| {
+            let mut index: HashMap<Subject, Vec<Ix>> = HashMap::with_capacity(self.nodes.len());
+            for (ix, node) in self.nodes.iter().enumerate() {
+                for subject in &node.watches {
+                    index.entry(subject.clone()).or_insert_with(|| Vec::with_capacity(1)).push(ix);
+                }
+            }
+            index
+        });
+        index.get(subject).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn ids(&self, ixs: &[Ix]) -> Vec<Id> {
+        ixs.iter().map(|ix| self.nodes[*ix].id.clone()).collect()
+    }
+
+    pub fn outline(&self) -> Vec<Declared> {
+        let declared = self.nodes.iter().map(|node| Declared {
+            id: node.id.clone(),
+            module: node.module.clone(),
+            origin: node.origin.clone(),
+            digest: node.declared,
+            keep: node.options.keep,
+            notifies: self.ids(&node.notifies),
+        });
+        declared.collect()
+    }
+}
+
+impl Deref for Loaded {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.graph
+    }
+}

@@ -1,0 +1,42 @@
+//! What every change leaves in the store, whether it applies, drops or reverts.
+
+use anyhow::Result;
+
+use super::records::{OWED, Owed, key};
+use crate::model::{Change, Delta, Event, Id, What};
+use crate::store::{Vault, View, Writer, history};
+
+/// Appends an event to the history, and logs it.
+pub fn note(writer: &mut Writer, event: &mut Event) -> Result<()> {
+    history::append(writer, event)?;
+    let (what, id) = (event.what.as_str(), event.id.as_ref().map(Id::as_str));
+    match event.what {
+        What::Failed | What::Contested | What::RolledBack | What::Refused => {
+            tracing::warn!(id, "{what}: {}", event.detail.as_ref().unwrap_or(&event.summary));
+        }
+        _ => tracing::info!(id, "{what}: {}", event.summary),
+    }
+    Ok(())
+}
+
+/// The line of an error that anyone may see.
+pub fn headline(reason: &str) -> &str {
+    reason.lines().next().unwrap_or_default()
+}
+
+/// Owes `receiver` a notification. It stays provisional only while every sender is part of the open transaction.
+pub fn owe(writer: &mut Writer, receiver: &Id, token: u64, provisional: bool) -> Result<()> {
+    let provisional = provisional && writer.get(&OWED, key(receiver))?.is_none_or(|owed| owed.provisional);
+    writer.put(&OWED, key(receiver), &Owed { token, provisional })
+}
+
+/// Copies into an event as much of a change as may be stored in clear.
+pub fn describe_change(event: &mut Event, change: &Change, sensitive: bool, vault: &Vault) {
+    let shown = |value: &Option<String>| value.as_deref().filter(|_| !sensitive).map(|value| vault.redact(value));
+    let delta = |delta: &Delta| Delta { field: delta.field.clone(), from: shown(&delta.from), to: shown(&delta.to) };
+    event.deltas = change.deltas.iter().map(delta).collect();
+    event.before = change.before;
+    event.after = change.after.as_ref().filter(|_| !sensitive).map(|body| body.content);
+    event.removed = change.removed.clone();
+    event.sensitive = sensitive;
+}

@@ -1,0 +1,138 @@
+//! What templates read: tracked, so that a change wakes just its readers, and recorded, so that it can be replayed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::Engine;
+use super::graph::Ix;
+use super::loaded::Loaded;
+use super::records::{OUTPUTS, OWNED, Readings, key};
+use crate::host;
+use crate::model::{Id, Subject};
+use crate::render::{Reading, Reads};
+use crate::store::{NoKey, View};
+use crate::world::Key;
+
+/// The most that `file()` reads.
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// Values that are given in place of the live ones. A transaction shares one, so that it sees each input only once.
+pub type Frozen = Arc<Mutex<Readings>>;
+
+impl Readings {
+    /// The transaction itself has changed this.
+    pub fn thaw(&mut self, subject: &Subject) {
+        match subject {
+            Subject::Key(name) => drop(self.keys.remove(&**name)),
+            Subject::MappedKey(name) => drop(self.maps.remove(&**name)),
+            Subject::Path(path) => drop(self.files.remove(&*path.to_string_lossy())),
+            _ => {}
+        }
+    }
+
+    /// The transaction has run a command, which may have written any file or brought a missing key.
+    pub fn thaw_the_unseen(&mut self) {
+        self.keys.retain(|_, value| value.is_some());
+        self.files.clear();
+    }
+}
+
+/// The reads of one rendering.
+pub struct Tracked {
+    pub engine: Arc<Engine>,
+    pub loaded: Arc<Loaded>,
+    /// The resource to wake when what it read changes. A plan wakes nothing.
+    pub reader: Option<Ix>,
+    pub frozen: Option<Frozen>,
+    pub log: Mutex<(BTreeSet<Subject>, Readings)>,
+}
+
+impl Tracked {
+    /// Watches first, so that no change falls between the reading and the watch.
+    fn note(&self, subject: Subject) {
+        if self.reader.is_some_and(|ix| self.engine.schedule.lock().will_read(ix, &subject)) {
+            self.engine.watch(std::slice::from_ref(&subject));
+        }
+        self.log.lock().0.insert(subject);
+    }
+
+    fn read<K: Ord + Clone, V: Clone>(
+        &self,
+        subject: Subject,
+        part: fn(&mut Readings) -> &mut BTreeMap<K, V>,
+        key: K,
+        live: impl FnOnce() -> Result<V>,
+    ) -> Result<V> {
+        self.note(subject);
+        if let Some(value) = part(&mut self.log.lock().1).get(&key) {
+            return Ok(value.clone());
+        }
+        let frozen = self.frozen.as_ref().and_then(|frozen| part(&mut frozen.lock()).get(&key).cloned());
+        let value = frozen.map_or_else(live, Ok)?;
+        part(&mut self.log.lock().1).insert(key, value.clone());
+        Ok(value)
+    }
+
+    /// Whether some resource holds this path as a sensitive one, now or when it last wrote it.
+    fn is_sensitive(&self, path: &Path) -> Result<bool> {
+        let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        for ix in [path, &real].into_iter().flat_map(|path| self.loaded.watchers(&Subject::path(path))) {
+            let node = &self.loaded.nodes[*ix];
+            let owned = self.engine.store.read(|view| view.get(&OWNED, key(&node.id)))?;
+            if node.fixed.as_ref().is_some_and(|fixed| fixed.sensitive) || owned.is_some_and(|owned| owned.sensitive) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Reads for Tracked {
+    fn kv(&self, name: &str) -> Result<Option<String>> {
+        let live = || Ok(self.engine.world.get(&Key { name: name.to_owned(), node: None })?.map(|entry| entry.value));
+        self.read(Subject::Key(name.into()), |readings| &mut readings.keys, name.to_owned(), live)
+    }
+
+    fn kv_map(&self, name: &str) -> Result<Vec<(String, String)>> {
+        let live = || Ok(self.engine.world.mapped(name)?.into_iter().map(|(node, entry)| (node, entry.value)).collect());
+        self.read(Subject::MappedKey(name.into()), |readings| &mut readings.maps, name.to_owned(), live)
+    }
+
+    fn file(&self, path: &Path) -> Result<Option<Reading>> {
+        let live = || {
+            let Some(text) = host::fs::read_text(path, LARGEST_FILE)? else { return Ok(None) };
+            let sensitive = self.is_sensitive(path)? || self.engine.store.vault().redact(&text) != text;
+            Ok(Some(Reading { text, sensitive }))
+        };
+        self.read(Subject::path(path), |readings| &mut readings.files, path.to_string_lossy().into_owned(), live)
+    }
+
+    fn output(&self, command: &Id) -> Result<Option<Reading>> {
+        let live = || {
+            let store = &self.engine.store;
+            let Some(stored) = store.read(|view| view.get(&OUTPUTS, key(command)))? else { return Ok(None) };
+            let sensitive = stored.sealed;
+            let bytes = self.unless_keyless(stored.open(store.vault()))?;
+            Ok(bytes.map(|bytes| Reading { text: String::from_utf8_lossy(&bytes).into_owned(), sensitive }))
+        };
+        self.read(Subject::Output(command.clone()), |readings| &mut readings.outputs, command.clone(), live)
+    }
+
+    fn decrypt(&self, file: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.unless_keyless(self.engine.store.vault().decrypt(file))
+    }
+}
+
+impl Tracked {
+    fn unless_keyless(&self, opened: Result<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        self.note(Subject::NodeKey);
+        match opened {
+            Err(error) if error.is::<NoKey>() => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+}

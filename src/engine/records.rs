@@ -1,0 +1,199 @@
+//! What the engine keeps in the store.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Content, Description, Digest, Id, Inputs, ModuleName, Origin, Revision, RevisionNo, Trouble, UndoData,
+};
+use crate::render::Reading;
+use crate::store::{Table, Vault, View};
+
+/// The key of a table that holds one record.
+pub const ONLY: &[u8] = b"";
+
+pub const HEAD: Table<Head> = Table::new("head");
+pub const REVISIONS: Table<Revision> = Table::new("revisions");
+pub const INPUTS: Table<Inputs> = Table::new("inputs");
+/// The bytes that storing a revision added.
+pub const WEIGHTS: Table<u64> = Table::new("weights");
+pub const OUTLINE: Table<Vec<Declared>> = Table::new("outline");
+pub const GOOD: Table<Sealable> = Table::new("last-good");
+pub const OUTPUTS: Table<Sealable> = Table::new("outputs");
+pub const TRANSACTION: Table<Transaction> = Table::new("machine.transaction");
+pub const JOURNAL: Table<JournalBatch> = Table::new("machine.journal");
+pub const OWNED: Table<Owned> = Table::new("machine.owned");
+pub const OWED: Table<Owed> = Table::new("machine.owed");
+pub const TROUBLES: Table<Trouble> = Table::new("machine.troubles");
+
+pub fn key(id: &Id) -> &[u8] {
+    id.as_str().as_bytes()
+}
+
+pub fn id_of(key: &[u8]) -> Result<Id> {
+    Ok(str::from_utf8(key)?.parse()?)
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+/// Where the node stands among its revisions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    /// The revision in force. It changes only when a transaction commits.
+    pub revision: Option<RevisionNo>,
+    /// The site that an agent follows.
+    pub site: Option<String>,
+    pub rejected: Option<Rejected>,
+    pub interrupted: Option<Interrupted>,
+    /// Resources that left the site and are not reverted yet.
+    pub undropped: Vec<Declared>,
+}
+
+impl Head {
+    pub fn read(view: &impl View) -> Result<Self> {
+        Ok(view.get(&HEAD, ONLY)?.unwrap_or_default())
+    }
+}
+
+/// A revision that the agent does not take again by itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejected {
+    pub revision: RevisionNo,
+    pub digest: Digest,
+    /// `None` when an operator rolled it back.
+    pub reason: Option<String>,
+}
+
+/// A revision whose transaction was cut and undone, and is to be tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interrupted {
+    pub revision: RevisionNo,
+    pub times: u32,
+    pub by_hand: bool,
+}
+
+/// One resource of the revision in force: enough to compare, list and drop it without loading that revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    pub id: Id,
+    pub module: ModuleName,
+    pub origin: Origin,
+    pub digest: Digest,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub keep: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notifies: Vec<Id>,
+}
+
+/// Exists from before a revision's first change until it is committed or wholly undone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Transaction {
+    pub revision: RevisionNo,
+    /// Earlier attempts that were cut.
+    pub interruptions: u32,
+    pub by_hand: bool,
+    /// It was left on purpose, at a shutdown or on a full disk, which does not count against the revision.
+    pub excused: bool,
+    /// Set before a rollback starts, so that one that is cut goes on as a rollback.
+    pub failure: Option<String>,
+}
+
+/// What one batch is about to do. A repair's goes when the repair is recorded; a transaction's, when that ends.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JournalBatch {
+    pub transaction: bool,
+    pub entries: Vec<JournalEntry>,
+    /// Ownership as it was before this batch.
+    pub owned: Vec<(Id, ModuleName, Option<Owned>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JournalEntry {
+    pub id: Id,
+    pub module: ModuleName,
+    pub undo: UndoData,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub sensitive: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notifies: Vec<Id>,
+    /// What the change destroys, so that history can name it even if the change is never recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Content>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<(String, Content)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub found: Description,
+}
+
+/// Holdfast has taken charge of this resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owned {
+    /// Of the rendering that was last applied or found in place.
+    pub digest: Digest,
+    /// What a drop goes back to; with none, a drop leaves the object alone.
+    pub original: Option<UndoData>,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub sensitive: bool,
+}
+
+/// A notification that is not delivered yet.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Owed {
+    /// Changes with every sending, so that a delivery never cancels a later one.
+    pub token: u64,
+    /// Only the open transaction sent it, so it goes if that is undone.
+    pub provisional: bool,
+}
+
+/// What a resource read for its last rendering that passed validation and checks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Good {
+    pub declared: Digest,
+    pub rendered: Digest,
+    pub sensitive: bool,
+    pub readings: Readings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Readings {
+    pub keys: BTreeMap<String, Option<String>>,
+    pub maps: BTreeMap<String, Vec<(String, String)>>,
+    pub files: BTreeMap<String, Option<Reading>>,
+    pub outputs: BTreeMap<Id, Option<Reading>>,
+}
+
+/// Bytes that are encrypted to the node's key when they are sensitive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sealable {
+    #[serde(with = "serde_bytes")]
+    bytes: Vec<u8>,
+    pub sealed: bool,
+}
+
+impl Sealable {
+    pub fn new(vault: &Vault, bytes: Vec<u8>, sensitive: bool) -> Result<Self> {
+        Ok(Self { bytes: if sensitive { vault.seal(&bytes)? } else { bytes }, sealed: sensitive })
+    }
+
+    pub fn open(self, vault: &Vault) -> Result<Vec<u8>> {
+        if self.sealed { vault.unseal(&self.bytes) } else { Ok(self.bytes) }
+    }
+}
+
+impl Good {
+    pub fn stored(&self, vault: &Vault) -> Result<Sealable> {
+        Sealable::new(vault, rmp_serde::to_vec_named(self)?, self.sensitive)
+    }
+}
+
+pub fn seal(vault: &Vault, undo: UndoData, sensitive: bool) -> Result<UndoData> {
+    Ok(if sensitive { UndoData { bytes: vault.seal(&undo.bytes)?, sealed: true, ..undo } } else { undo })
+}
+
+pub fn unseal(vault: &Vault, undo: UndoData) -> Result<UndoData> {
+    Ok(if undo.sealed { UndoData { bytes: vault.unseal(&undo.bytes)?, sealed: false, ..undo } } else { undo })
+}

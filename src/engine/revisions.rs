@@ -1,0 +1,158 @@
+//! Storing a revision with every file that it needs, and loading it again with no site and no network.
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+
+use super::Engine;
+use super::graph::Graph;
+use super::records::{Head, INPUTS, REVISIONS, WEIGHTS};
+use crate::model::{Content, Facts, Inputs, Revision, RevisionNo, RevisionState};
+use crate::source::{StoredTree, Tree};
+use crate::store::{View, Writer};
+
+/// Smaller files share commits; larger ones are streamed.
+const LARGEST_GROUPED: u64 = 256 << 10;
+const FILES_PER_COMMIT: usize = 20_000;
+const BYTES_PER_COMMIT: u64 = 8 << 20;
+
+/// A site, loaded for this node, that may become the revision in force.
+#[derive(Clone)]
+pub struct Candidate {
+    pub site: String,
+    pub commit: Option<String>,
+    pub graph: Arc<Graph>,
+    pub inputs: Arc<Inputs>,
+    pub tree: Arc<dyn Tree>,
+    /// The stored revision that it was loaded from.
+    pub stored: Option<RevisionNo>,
+    /// An operator is rolling back to it.
+    pub by_hand: bool,
+}
+
+pub fn revision_key(number: RevisionNo) -> [u8; 8] {
+    number.0.to_be_bytes()
+}
+
+pub fn set_state(writer: &mut Writer, number: RevisionNo, state: RevisionState, reason: Option<&str>) -> Result<Revision> {
+    let revision = writer.get(&REVISIONS, &revision_key(number))?.with_context(|| format!("revision {number} is gone"))?;
+    let revision = Revision { state, reason: reason.map(str::to_owned), ..revision };
+    writer.put(&REVISIONS, &revision_key(number), &revision)?;
+    Ok(revision)
+}
+
+impl Engine {
+    pub fn revision(&self, number: RevisionNo) -> Result<Option<Revision>> {
+        self.store.read(|view| view.get(&REVISIONS, &revision_key(number)))
+    }
+
+    pub fn in_force(&self) -> Result<Option<Revision>> {
+        Ok(self.head()?.revision.map(|number| self.revision(number)).transpose()?.flatten())
+    }
+
+    /// Newest first.
+    pub fn revisions(&self, before: Option<RevisionNo>, limit: usize) -> Result<Vec<Revision>> {
+        let (before, mut found) = (before.map(revision_key), Vec::new());
+        let range = (Bound::Unbounded, before.as_ref().map_or(Bound::Unbounded, |key| Bound::Excluded(&key[..])));
+        self.store.read(|view| {
+            view.scan(&REVISIONS, range, true, |_, revision| {
+                found.extend((found.len() < limit).then_some(revision));
+                Ok(found.len() < limit)
+            })
+        })?;
+        Ok(found)
+    }
+
+    /// Loads a stored revision, with the facts that it had or with those given.
+    pub fn load_stored(&self, number: RevisionNo, facts: Option<&Facts>) -> Result<Candidate> {
+        let missing = || format!("revision {number} is not kept; `holdfast history` shows those that were applied");
+        let Revision { site, commit, digest, .. } = self.revision(number)?.with_context(missing)?;
+        let mut inputs = self.store.read(|view| view.get(&INPUTS, &revision_key(number)))?.with_context(missing)?;
+        let tree: Arc<dyn Tree> = Arc::new(StoredTree::new(inputs.manifest.clone(), self.store.clone()));
+        let node = if facts.is_some() { &self.node } else { &inputs.node };
+        let graph = Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads)
+            .map_err(|errors| anyhow!("revision {number} no longer loads:\n{errors}"))?;
+        ensure!(graph.missing.is_empty(), "revision {number} needs a download that it was not stored with");
+        (inputs.node, inputs.facts) = (node.clone(), graph.facts.clone());
+        let stored = (facts.is_none() || graph.digest == digest).then_some(number);
+        Ok(Candidate { site, commit, graph: Arc::new(graph), inputs: Arc::new(inputs), tree, stored, by_hand: false })
+    }
+
+    /// The same declarations keep their number while they are in force or were the last to be tried.
+    pub(super) fn number_for(&self, candidate: &Candidate, head: &Head) -> Result<RevisionNo> {
+        let newest = self.revisions(None, 1)?.pop();
+        let in_force = head.revision.map(|number| self.revision(number)).transpose()?.flatten();
+        let same = in_force.iter().chain(&newest).find(|revision| revision.digest == candidate.graph.digest);
+        let next = RevisionNo(newest.as_ref().map_or(1, |newest| newest.number.0 + 1));
+        Ok(candidate.stored.or(same.map(|revision| revision.number)).unwrap_or(next))
+    }
+
+    /// Stores a candidate under `number`. `finish` writes into the commit that makes it durable.
+    pub(super) fn store_revision(
+        &self,
+        candidate: &Candidate,
+        number: RevisionNo,
+        finish: impl FnOnce(&mut Writer, &Revision) -> Result<()>,
+    ) -> Result<()> {
+        let (_collecting, epoch) = (self.collecting.lock(), self.store.epoch());
+        let weight = self.import(candidate)?;
+        let (key, graph) = (revision_key(number), &candidate.graph);
+        self.store.write(|writer| {
+            ensure!(self.store.epoch() == epoch, "the database was reopened while the revision was being stored");
+            let earlier = writer.get(&REVISIONS, &key)?;
+            let revision = Revision {
+                number,
+                at: earlier.as_ref().map_or_else(Timestamp::now, |earlier| earlier.at),
+                site: candidate.site.clone(),
+                commit: candidate.commit.clone(),
+                digest: graph.digest,
+                settings: graph.settings.clone(),
+                modules: graph.modules.clone(),
+                resources: graph.nodes.len(),
+                state: earlier.as_ref().map_or(RevisionState::Applying, |earlier| earlier.state),
+                reason: earlier.and_then(|earlier| earlier.reason),
+            };
+            writer.put(&REVISIONS, &key, &revision)?;
+            writer.put(&INPUTS, &key, &*candidate.inputs)?;
+            let weight = weight.max(writer.get(&WEIGHTS, &key)?.unwrap_or_default());
+            writer.put(&WEIGHTS, &key, &weight)?;
+            finish(writer, &revision)
+        })
+    }
+
+    /// Copies in the site's files that the store does not have, and gives their size.
+    fn import(&self, candidate: &Candidate) -> Result<u64> {
+        let mut missing = HashSet::new();
+        self.store.read(|view| {
+            candidate.inputs.blobs().try_for_each(|content| Ok(missing.extend((!view.has_blob(content)?).then_some(*content))))
+        })?;
+        let changed = "a file of the site changed while it was being read; try again";
+        let (small, large): (Vec<&Content>, Vec<&Content>) = missing.iter().partition(|it| it.len <= LARGEST_GROUPED);
+        for content in large {
+            let stored = self.store.import(&mut candidate.tree.open(content).context(changed)?, false)?;
+            ensure!(stored == *content, changed);
+        }
+        let mut small = small.into_iter().peekable();
+        while small.peek().is_some() {
+            self.store.write_lazily(|writer| {
+                let (mut bytes, mut written) = (Vec::new(), 0);
+                for content in small.by_ref().take(FILES_PER_COMMIT) {
+                    bytes.clear();
+                    candidate.tree.open(content).and_then(|mut file| file.read_to_end(&mut bytes)).context(changed)?;
+                    ensure!(Content::of(&bytes) == *content, changed);
+                    writer.put_blob(content, &bytes)?;
+                    written += content.len;
+                    if written > BYTES_PER_COMMIT {
+                        break;
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(missing.iter().map(|content| content.len).sum())
+    }
+}

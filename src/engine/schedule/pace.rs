@@ -1,0 +1,87 @@
+//! How soon one resource may be worked on again: back-off after failures, and when something is fighting for it.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// More repairs than this within [`WINDOW`] make a resource contested.
+const MOST_REPAIRS: usize = 20;
+const WINDOW: Duration = Duration::from_secs(10);
+const LONGEST_CONTEST_DELAY: Duration = Duration::from_secs(30);
+
+/// One second, doubled for each earlier attempt, up to `longest`.
+pub fn back_off(attempts: u32, longest: Duration) -> Duration {
+    Duration::from_secs(1 << attempts.saturating_sub(1).min(16)).min(longest)
+}
+
+#[derive(Debug, Default)]
+pub struct Pace {
+    repairs: VecDeque<Instant>,
+    /// Repairs since it became contested, counting that one.
+    contested: u32,
+    /// The event that repeats are folded into.
+    pub fold: Option<u64>,
+    pub failures: u32,
+    pub races: u32,
+}
+
+impl Pace {
+    /// Counts a repair. For a contested resource, gives the time to leave it alone for.
+    pub fn repaired(&mut self, now: Instant) -> Option<Duration> {
+        self.repairs.retain(|at| now.duration_since(*at) <= WINDOW);
+        self.repairs.push_back(now);
+        if self.contested == 0 && self.repairs.len() <= MOST_REPAIRS {
+            return None;
+        }
+        self.contested += 1;
+        Some(back_off(self.contested, LONGEST_CONTEST_DELAY))
+    }
+
+    /// The resource was found in order. If it is still contested, gives the time at which that ends.
+    pub fn found_in_order(&mut self, now: Instant) -> Option<Instant> {
+        let ends = *self.repairs.back().filter(|_| self.contested > 0)? + WINDOW;
+        if now < ends {
+            return Some(ends);
+        }
+        *self = Self::default();
+        None
+    }
+
+    /// Whether the next repair is the one that makes it contested.
+    pub fn on_the_brink(&self, now: Instant) -> bool {
+        let recent = self.repairs.iter().filter(|at| now.duration_since(**at) <= WINDOW).count();
+        self.contested == 0 && recent >= MOST_REPAIRS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn back_off_doubles_up_to_its_cap() {
+        let seconds = [1, 2, 3, 6, 7, u32::MAX].map(|attempts| back_off(attempts, Duration::from_secs(60)).as_secs());
+        assert_eq!(seconds, [1, 2, 4, 32, 60, 60]);
+    }
+
+    #[test]
+    fn the_twenty_first_repair_in_ten_seconds_is_contested_until_ten_calm_seconds_pass() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        let at = |millis| start + Duration::from_millis(millis);
+        for repair in 0..20 {
+            assert!(!pace.on_the_brink(at(repair * 400)));
+            assert_eq!(pace.repaired(at(repair * 400)), None);
+        }
+        assert!(pace.on_the_brink(at(8_000)));
+        assert_eq!(pace.repaired(at(8_000)), Some(Duration::from_secs(1)));
+        assert_eq!(pace.repaired(at(9_000)), Some(Duration::from_secs(2)));
+        assert_eq!(pace.found_in_order(at(11_000)), Some(at(19_000)));
+        assert_eq!(pace.found_in_order(at(19_000)), None);
+        assert_eq!(pace.repaired(at(19_001)), None);
+    }
+
+    #[test]
+    fn steady_repairs_below_the_rate_are_never_contested() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        assert!((0..1_000).all(|repair| pace.repaired(start + Duration::from_millis(repair * 510)).is_none()));
+    }
+}

@@ -1,147 +1,172 @@
-//! The node loop.
-#![allow(unused_variables)]
+//! The node loop. One-shot commands run the same passes, with no watching and no loop around them.
+//!
+//! Whatever changes which revision is in force holds the lane, so there is one such thing at a time. Repairs, plans
+//! and everything that only reads go on beside it.
 
-use std::path::PathBuf;
+mod follow;
+mod identity;
+mod load;
+mod reboot;
+mod requests;
+mod resident;
+mod types;
+
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use crate::model::{Board, Event, Id, News, Pause, Progress, Report, Revision, RevisionNo};
-use crate::store::{Store, history::Retention};
-use crate::world::{EtcdConfig, World};
-
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    pub state_dir: PathBuf,
-    /// With none, the remembered name, or else the host's.
-    pub node: Option<String>,
-    pub etcd: Option<EtcdConfig>,
-    pub git: crate::source::GitAccess,
-    pub allowed_signers: Option<PathBuf>,
-    pub push: Option<String>,
-    pub retention: Retention,
-    /// Set for `run`. Without it the node does only what it is asked.
-    pub resident: Option<Resident>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Resident {
-    /// With none, the site that was last applied.
-    pub site: Option<String>,
-    pub replace: bool,
-    pub poll: Duration,
-    pub resync: Duration,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    /// An absolute path or a URL. With none, the stored revision.
-    pub site: Option<String>,
-    pub replace: bool,
-    /// List unchanged resources too.
-    pub all: bool,
-    pub diffs: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The site has errors. Nothing was touched.
-    #[error("{0}")]
-    Invalid(crate::site::Diagnostics),
-    /// The request cannot be met as it stands. Nothing was touched.
-    #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Failed(#[from] anyhow::Error),
-}
-
-pub type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
-
-/// How a resource is tied to others.
-#[derive(Clone, Debug, Default)]
-pub struct Edges {
-    pub after: Vec<Id>,
-    pub before: Vec<Id>,
-    pub notifies: Vec<Id>,
-    pub notified_by: Vec<Id>,
-    pub reads: Vec<String>,
-}
+use self::follow::Following;
+use self::resident::{Bell, Ring};
+pub use self::types::*;
+use crate::engine::graph::Graph;
+use crate::engine::{self, Engine};
+use crate::mirror::Mirror;
+use crate::model::{Board, Event, Id, News, Pause, Report, Revision, RevisionNo};
+use crate::store::Store;
+use crate::world::{self, World};
 
 /// The node, for as long as this process holds its database. Its methods block.
-pub struct Agent;
+pub struct Agent {
+    node: Arc<Node>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+struct Node {
+    engine: Arc<Engine>,
+    config: Config,
+    lane: Mutex<Following>,
+    bell: Arc<Bell>,
+}
 
 impl Agent {
     pub fn start(store: Arc<Store>, config: Config) -> Result<Self> {
-        todo!()
+        let name = identity::name(&store, config.node.as_deref())?;
+        let world = world::open(store.clone(), config.etcd.as_ref())?;
+        let mirror = Mirror::start(store.clone(), &config.state_dir, &name, config.push.as_deref(), config.git.clone());
+        let engine = Engine::new(name, store, world, mirror, config.retention)?;
+        let node = Arc::new(Node { engine, config, lane: Mutex::default(), bell: Arc::default() });
+        node.note_reboot_required();
+        let thread = node.config.resident.clone().map(|resident| node.reside(resident)).transpose()?;
+        Ok(Self { node, thread: Mutex::new(thread) })
     }
+
     pub fn node(&self) -> &str {
-        todo!()
+        &self.node.engine.node
     }
+
     pub fn config(&self) -> &Config {
-        todo!()
+        &self.node.config
     }
+
     pub fn store(&self) -> &Arc<Store> {
-        todo!()
+        &self.node.engine.store
     }
+
     pub fn world(&self) -> &Arc<dyn World> {
-        todo!()
+        &self.node.engine.world
     }
+
+    pub fn mirror(&self) -> &Mirror {
+        &self.node.engine.mirror
+    }
+
     pub fn plan(&self, request: Request, progress: OnProgress) -> Result<Report, Error> {
-        todo!()
+        self.node.plan(&request, progress)
     }
+
     pub fn apply(&self, request: Request, progress: OnProgress) -> Result<Report, Error> {
-        todo!()
+        self.node.on_request(|lane| self.node.apply(lane, &request, progress))
     }
+
     pub fn rollback(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
-        todo!()
+        self.node.on_request(|_| self.node.roll_back(to, progress))
     }
+
     pub fn pause(&self, id: Option<Id>, duration: Duration) -> Result<Pause, Error> {
-        todo!()
+        if duration > LONGEST_PAUSE {
+            return Err(Error::Refused("a pause lasts at most 30 days; for longer, set `enforce: false`".into()));
+        }
+        Ok(self.node.engine.pause(id, duration)?)
     }
+
     /// Ends one pause, or all, and gives those that it ended.
     pub fn resume(&self, id: Option<Id>) -> Result<Vec<Pause>, Error> {
-        todo!()
+        let ended = self.node.engine.resume(id.as_ref())?;
+        self.fetch();
+        Ok(ended)
     }
+
     /// Looks at the source now instead of at the next poll.
     pub fn fetch(&self) {
-        todo!()
+        self.node.bell.ring(Ring::Look);
     }
+
     /// To be called after a report from outside was stored, so that subscribers and the mirror hear of it.
     pub fn delivery_changed(&self) {
-        todo!()
+        self.node.engine.publish();
+        let _ = self.node.engine.news.send(News::Status);
     }
+
     pub fn board<T>(&self, read: impl FnOnce(&Board) -> T) -> Result<T> {
-        todo!()
+        self.node.engine.board(read)
     }
+
+    /// The graph in force, for what the board does not hold.
+    pub fn graph(&self) -> Result<Option<Arc<Graph>>> {
+        self.node.engine.graph()
+    }
+
     pub fn edges(&self, id: &Id) -> Result<Option<Edges>> {
-        todo!()
+        let Some(graph) = self.graph()? else { return Ok(None) };
+        let Some(ix) = graph.find(id) else { return Ok(None) };
+        let (node, id_of) = (&graph.nodes[ix], |other: &usize| graph.nodes[*other].id.clone());
+        Ok(Some(Edges {
+            after: node.after.iter().map(id_of).collect(),
+            before: node.before.iter().map(id_of).collect(),
+            notifies: node.notifies.iter().map(id_of).collect(),
+            notified_by: node
+                .after
+                .iter()
+                .filter(|sender| graph.nodes[**sender].notifies.contains(&ix))
+                .map(id_of)
+                .collect(),
+            reads: self.node.engine.reads_of(id),
+        }))
     }
+
     /// Newest first.
     pub fn revisions(&self, before: Option<RevisionNo>, limit: usize) -> Result<Vec<Revision>> {
-        todo!()
+        self.node.engine.revisions(before, limit)
     }
+
     /// The text of an event's change: attributes, then a unified diff.
     pub fn diff(&self, event: &Event) -> Option<String> {
-        todo!()
+        engine::diff_of_event(&**self.store(), event)
     }
-    /// The graph in force, for what the board does not hold.
-    pub fn graph(&self) -> Result<Option<Arc<crate::engine::graph::Graph>>> {
-        todo!()
-    }
-    pub fn mirror(&self) -> &crate::mirror::Mirror {
-        todo!()
-    }
+
     pub fn subscribe(&self) -> broadcast::Receiver<News> {
-        todo!()
+        self.node.engine.news.subscribe()
     }
+
     /// Whether the node loop answers within this time, for a watchdog.
     pub fn is_alive(&self, within: Duration) -> bool {
-        todo!()
+        self.thread.lock().as_ref().is_none_or(|thread| !thread.is_finished()) && self.node.engine.is_responsive(within)
     }
+
     /// Cancels what is running, and returns when everything is recorded.
     pub fn stop(&self) {
-        todo!()
+        self.node.engine.cancel.cancel();
+        self.node.bell.ring(Ring::Look);
+        self.node.engine.stop();
+        let thread = self.thread.lock().take();
+        drop(thread.map(JoinHandle::join));
+        drop(self.node.lane.lock());
+        self.mirror().stop();
     }
 }
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 24 * 3600);

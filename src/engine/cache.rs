@@ -30,7 +30,12 @@ pub fn told(module: &str, description: &Description) -> u64 {
 }
 
 /// The entry for a resource that was verified as this object. With no settled fingerprint there is none.
-pub fn entry(module: &str, rendered: &Digest, object: Option<&Fingerprint>, accounts: Option<&Digest>) -> Option<Digest> {
+pub fn entry(
+    module: &str,
+    rendered: &Digest,
+    object: Option<&Fingerprint>,
+    accounts: Option<&Digest>,
+) -> Option<Digest> {
     let object = rmp_serde::to_vec(object.filter(|object| object.settled())?).ok()?;
     Some(Digest::of_parts([module.as_bytes(), &rendered.0, &object, accounts.map_or(&[], |digest| &digest.0)]))
 }

@@ -48,10 +48,21 @@ impl Engine {
     /// What to revert for a dropped resource, unless it is to be left as it is.
     fn original_of(&self, old: &Declared, loaded: &Loaded) -> Result<Option<JournalEntry>> {
         let owned = self.store.read(|view| view.get(&OWNED, key(&old.id)))?.filter(|_| !old.keep);
-        let Some((sensitive, Some(undo))) = owned.map(|owned| (owned.sensitive, owned.original)) else { return Ok(None) };
+        let Some((sensitive, Some(undo))) = owned.map(|owned| (owned.sensitive, owned.original)) else {
+            return Ok(None);
+        };
         let notifies = old.notifies.iter().filter(|id| loaded.find(id).is_some()).cloned().collect();
         let (id, module) = (old.id.clone(), old.module.clone());
-        Ok(Some(JournalEntry { id, module, undo, sensitive, notifies, before: None, removed: Vec::new(), found: Vec::new() }))
+        Ok(Some(JournalEntry {
+            id,
+            module,
+            undo,
+            sensitive,
+            notifies,
+            before: None,
+            removed: Vec::new(),
+            found: Vec::new(),
+        }))
     }
 
     fn may_drop(&self, old: &Declared, loaded: &Loaded) -> bool {
@@ -67,7 +78,8 @@ impl Engine {
         notified: &mut HashSet<Ix>,
     ) -> Result<Tally> {
         let (mut tally, site) = (Tally::new(loaded.revision, ask.all), &*loaded.graph);
-        let how = Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: 0, site, provisional: false, ask };
+        let how =
+            Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: 0, site, provisional: false, ask };
         for old in dropped(&self.outline()?, head, loaded) {
             let stash = Stash::new(&self.store, Some(&*candidate.tree));
             let entry = self.original_of(&old, loaded)?;
@@ -82,7 +94,9 @@ impl Engine {
                         (LineState::Waiting, made, Some(NOT_ALLOWED.to_owned()))
                     }
                 }
-                Some((entry, Err(error))) => (LineState::Failed, None, Some(explain(self.store.vault(), &error, entry.sensitive))),
+                Some((entry, Err(error))) => {
+                    (LineState::Failed, None, Some(explain(self.store.vault(), &error, entry.sensitive)))
+                }
                 _ => (LineState::Unchanged, None, None),
             };
             tally.add_drop(&old.id, &old.module, state, made, reason);

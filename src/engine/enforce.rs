@@ -46,7 +46,9 @@ impl Engine {
         }
         let renewed = Head { site: Some(candidate.site.clone()), rejected: None, interrupted: None, ..head.clone() };
         let inputs = self.store.read(|view| view.get(&INPUTS, &revision_key(loaded.revision)))?;
-        let sent = self.store.read(|view| inventory::delivery(view, &self.node, Timestamp::now(), loaded.settings.silent_after()))?;
+        let sent = self
+            .store
+            .read(|view| inventory::delivery(view, &self.node, Timestamp::now(), loaded.settings.silent_after()))?;
         let resend = sent.revision != Some(loaded.revision) || sent.commit != candidate.commit;
         if renewed == head && !resend && inputs.as_ref() == Some(&*candidate.inputs) {
             return Ok(());
@@ -68,7 +70,14 @@ impl Engine {
         let (mut pass, head, accounts) = (Pass::new(self, loaded, ask), self.head()?, cache::accounts());
         pass.manner.ignore_cache = resync;
         let (number, site) = (pass.manner.pass.unwrap_or_default(), &*loaded.graph);
-        let how = Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: number, site, provisional: false, ask };
+        let how = Reverting {
+            purpose: Purpose::Drop,
+            revision: loaded.revision,
+            pass: number,
+            site,
+            provisional: false,
+            ask,
+        };
         let drops = self.drop_all(head.undropped.clone(), loaded, &how)?;
         if !drops.gone.is_empty() {
             self.store.write(|writer| {

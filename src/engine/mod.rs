@@ -45,7 +45,7 @@ use self::loaded::Loaded;
 pub use self::publish::Offer;
 pub use self::records::Head;
 use self::records::{JOURNAL, OWED, TROUBLES, id_of};
-pub use self::revisions::Candidate;
+pub use self::revisions::{Candidate, Unloadable};
 use self::schedule::Schedule;
 pub use self::schedule::pace::back_off;
 use crate::mirror::Mirror;
@@ -110,7 +110,13 @@ pub struct Interrupted;
 
 impl Engine {
     /// Reads the store and writes nothing.
-    pub fn new(node: String, store: Arc<Store>, world: Arc<dyn World>, mirror: Mirror, retention: Retention) -> Result<Arc<Self>> {
+    pub fn new(
+        node: String,
+        store: Arc<Store>,
+        world: Arc<dyn World>,
+        mirror: Mirror,
+        retention: Retention,
+    ) -> Result<Arc<Self>> {
         let (mut schedule, mut journal_key) = (Schedule::default(), 0);
         store.read(|view| {
             view.each(&TROUBLES, |key, trouble| Ok(drop(schedule.saved.insert(id_of(key)?, trouble))))?;

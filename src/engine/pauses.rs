@@ -120,7 +120,8 @@ mod tests {
 
     #[test]
     fn a_pause_ends_on_time_whatever_the_clock_says() {
-        let (minutes, at) = (|count: u64| Duration::from_secs(count * 60), |text: &str| text.parse::<Timestamp>().unwrap());
+        let (minutes, at) =
+            (|count: u64| Duration::from_secs(count * 60), |text: &str| text.parse::<Timestamp>().unwrap());
         let pause = Pause { id: None, since: at("2026-01-01T12:00:00Z"), until: at("2026-01-01T12:30:00Z") };
         let stored = Stored { pause, boot: "first".into(), ends: minutes(130) };
         assert_eq!(stored.remaining("first", minutes(110), at("2031-01-01T00:00:00Z")), minutes(20));

@@ -26,7 +26,8 @@ impl Engine {
         self.store.read(|view| view.each(&OWED, |key, _| Ok(drop(notified.extend(loaded.find(&id_of(key)?))))))?;
         let drops = self.plan_drops(candidate, &loaded, &head, ask, &mut notified)?;
 
-        let manner = Manner { planning: true, ignore_cache: !cache::is_of_this_boot(&self.store)?, ..Manner::default() };
+        let manner =
+            Manner { planning: true, ignore_cache: !cache::is_of_this_boot(&self.store)?, ..Manner::default() };
         let mut tally = Tally::new(loaded.revision, ask.all);
         let mut troubles: Vec<Option<Trouble>> = Vec::with_capacity(loaded.nodes.len());
         while troubles.len() < loaded.nodes.len() {
@@ -45,7 +46,12 @@ impl Engine {
                     notified.extend(&node.notifies);
                 }
                 let trouble = work.verdict.and_then(Verdict::into_trouble);
-                troubles.push(trouble.map(|(state, reason, waits_for)| Trouble { state, reason, waits_for, since: Timestamp::now() }));
+                troubles.push(trouble.map(|(state, reason, waits_for)| Trouble {
+                    state,
+                    reason,
+                    waits_for,
+                    since: Timestamp::now(),
+                }));
                 tally.add(node, troubles[work.task.ix].as_ref(), made, work.cached);
             }
         }
@@ -69,7 +75,13 @@ impl Engine {
             // A check judges what a revision has done, so before that it has nothing to say.
             let judge = loaded.judges.binary_search(&ix).is_ok().then_some(Verdict::Converged);
             let blocked = Verdict::following(before).or(judge);
-            Task { ix, blocked, held: schedule.held(loaded, ix), owed: notified.contains(&ix).then_some(0), ..Task::default() }
+            Task {
+                ix,
+                blocked,
+                held: schedule.held(loaded, ix),
+                owed: notified.contains(&ix).then_some(0),
+                ..Task::default()
+            }
         };
         (first..loaded.nodes.len()).take(LARGEST_BATCH).take_while(joins).map(task).collect()
     }

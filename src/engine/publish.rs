@@ -48,7 +48,10 @@ impl Snapshot {
         let new = troubled().filter(|(node, trouble)| schedule.saved.get(&node.id) != Some(trouble));
         Self {
             revision: loaded.revision,
-            standing: inventory::derive(&loaded.modules, troubled().map(|(node, it)| (&node.id, &node.module, node.templated, it))),
+            standing: inventory::derive(
+                &loaded.modules,
+                troubled().map(|(node, it)| (&node.id, &node.module, node.templated, it)),
+            ),
             ready: !schedule.board.rebooting && troubled().all(|(_, trouble)| trouble.state.is_well()),
             troubles: over.chain(new.map(|(node, trouble)| (node.id.clone(), Some(trouble.clone())))).collect(),
         }
@@ -65,14 +68,22 @@ impl Engine {
             // An agent that has only just started has not looked at anything yet.
             let unseen = self.watcher.get().map(|_| Trouble::pending());
             let trouble = |id: &Id| unseen.as_ref().or(schedule.saved.get(id)).cloned().map(Box::new);
-            let rows = outline.into_iter().map(|it| Row { trouble: trouble(&it.id), id: it.id, module: it.module, origin: it.origin });
+            let rows = outline.into_iter().map(|it| Row {
+                trouble: trouble(&it.id),
+                id: it.id,
+                module: it.module,
+                origin: it.origin,
+            });
             schedule.board.rows = rows.collect();
         }
         Ok(read(&schedule.board))
     }
 
     pub fn graph(&self) -> Result<Option<Arc<Graph>>> {
-        Ok(self.loaded().map_or_else(|| self.load_in_force(), |loaded| Ok(Some(loaded)))?.map(|loaded| loaded.graph.clone()))
+        Ok(self
+            .loaded()
+            .map_or_else(|| self.load_in_force(), |loaded| Ok(Some(loaded)))?
+            .map(|loaded| loaded.graph.clone()))
     }
 
     /// What a resource read when it was last rendered.
@@ -124,9 +135,10 @@ impl Engine {
             format!("holdfast apply {}", shlex::try_quote(site).unwrap_or_default())
         });
         let rejected = head.rejected.map(|rejected| match (rejected.revision, rejected.reason) {
-            (number, Some(reason)) => {
-                (format!("revision {number} was rolled back: {reason}"), Some(format!("mend the site, or try again with `{again}`")))
-            }
+            (number, Some(reason)) => (
+                format!("revision {number} was rolled back: {reason}"),
+                Some(format!("mend the site, or try again with `{again}`")),
+            ),
             (number, None) => (
                 format!("revision {number} was rolled back by hand, and is not taken again until the site changes"),
                 Some(format!("to take it again, run `{again}`")),
@@ -134,7 +146,11 @@ impl Engine {
         });
         self.notice(Topic::RolledBack, rejected);
         let undropped = head.undropped.first().map(|first| {
-            let message = format!("{} resource(s) that left the site are not reverted yet, such as {}", head.undropped.len(), first.id);
+            let message = format!(
+                "{} resource(s) that left the site are not reverted yet, such as {}",
+                head.undropped.len(),
+                first.id
+            );
             (message, Some("`holdfast apply` tries again, and says what is in the way".to_owned()))
         });
         self.notice(Topic::Drops, undropped);
@@ -167,13 +183,27 @@ impl Engine {
             let loaded = schedule.loaded.clone();
             let snapshot = loaded.as_ref().map(|loaded| Snapshot::of(&schedule, loaded));
             let Board { revision, commit, .. } = &schedule.board;
-            let ready = snapshot.as_ref().map_or(revision.is_some() && schedule.saved.is_empty(), |snapshot| snapshot.ready);
-            let state = NodeState { node: self.node.clone(), revision: *revision, commit: commit.clone(), ready, ..NodeState::default() };
-            (snapshot, schedule.passed_trials(), loaded.map(|loaded| loaded.settings.clone()).unwrap_or_default(), state)
+            let ready =
+                snapshot.as_ref().map_or(revision.is_some() && schedule.saved.is_empty(), |snapshot| snapshot.ready);
+            let state = NodeState {
+                node: self.node.clone(),
+                revision: *revision,
+                commit: commit.clone(),
+                ready,
+                ..NodeState::default()
+            };
+            (
+                snapshot,
+                schedule.passed_trials(),
+                loaded.map(|loaded| loaded.settings.clone()).unwrap_or_default(),
+                state,
+            )
         };
         let recorded = self.store.read(|view| {
             self.add_delivery(view, &mut state, &settings, &published.offer)?;
-            Ok(snapshot.as_ref().is_none_or(|it| it.troubles.is_empty() && inventory::is_recorded(view, &self.node, it.revision, &it.standing)))
+            Ok(snapshot.as_ref().is_none_or(|it| {
+                it.troubles.is_empty() && inventory::is_recorded(view, &self.node, it.revision, &it.standing)
+            }))
         })?;
         let ended = self.mirrored_pass.lock().take();
         let durable = !recorded || !passed.is_empty();
@@ -184,7 +214,10 @@ impl Engine {
             passed.iter().try_for_each(|(id, good)| writer.put(&GOOD, key(id), &good.stored(self.store.vault())?))?;
             snapshot.as_ref().map_or(Ok(()), |snapshot| self.save(writer, snapshot))?;
             if let Some(pass) = ended {
-                mirror::enqueue(writer, &mirror::Batch { pass, ends_pass: true, revision: state.revision, ..Default::default() })?;
+                mirror::enqueue(
+                    writer,
+                    &mirror::Batch { pass, ends_pass: true, revision: state.revision, ..Default::default() },
+                )?;
             }
             self.add_delivery(writer, &mut state, &settings, &published.offer)?;
             mirror::enqueue_node(writer, &state)
@@ -207,14 +240,22 @@ impl Engine {
                 writer.delete(&TROUBLES, key(id))?;
             }
         }
-        let failed = writer.get(&REVISIONS, &revision_key(snapshot.revision))?.is_some_and(|it| it.state == RevisionState::Failed);
+        let failed = writer
+            .get(&REVISIONS, &revision_key(snapshot.revision))?
+            .is_some_and(|it| it.state == RevisionState::Failed);
         if failed && snapshot.ready {
             set_state(writer, snapshot.revision, RevisionState::Applied, None)?;
         }
         inventory::record(writer, &self.node, snapshot.revision, &snapshot.standing, Timestamp::now())
     }
 
-    fn add_delivery(&self, view: &impl View, state: &mut NodeState, settings: &Settings, offer: &Option<Offer>) -> Result<()> {
+    fn add_delivery(
+        &self,
+        view: &impl View,
+        state: &mut NodeState,
+        settings: &Settings,
+        offer: &Option<Offer>,
+    ) -> Result<()> {
         let delivery = inventory::delivery(view, &self.node, Timestamp::now(), settings.silent_after())?;
         (state.delivery, state.delivery_commit) = (delivery.state, delivery.commit);
         state.reason = delivery.reason.as_deref().map(|reason| headline(reason).to_owned());
@@ -235,7 +276,12 @@ impl Engine {
 
     /// A batch for the mirror. With no `pass` it is a pass of its own.
     pub(super) fn mirror_batch(&self, pass: Option<u64>, revision: Option<RevisionNo>) -> mirror::Batch {
-        mirror::Batch { pass: pass.unwrap_or_else(|| fastrand::u64(..)), ends_pass: pass.is_none(), revision, ..Default::default() }
+        mirror::Batch {
+            pass: pass.unwrap_or_else(|| fastrand::u64(..)),
+            ends_pass: pass.is_none(),
+            revision,
+            ..Default::default()
+        }
     }
 
     pub(super) fn tell_mirror(&self, writer: &mut Writer, batch: &mirror::Batch) -> Result<()> {

@@ -40,7 +40,8 @@ impl Engine {
         }
         let mut paths = Vec::new();
         for node in &loaded.nodes {
-            let cacheable = node.fixed.as_ref().and_then(|fixed| node.kind.cacheable(node.id.name(), fixed.resource.opaque()));
+            let cacheable =
+                node.fixed.as_ref().and_then(|fixed| node.kind.cacheable(node.id.name(), fixed.resource.opaque()));
             let Some(cacheable) = cacheable else { return Ok(()) };
             paths.extend(cacheable.path.as_os_str().as_bytes().iter().chain(&[0]));
         }

@@ -98,7 +98,8 @@ impl Reads for Tracked {
     }
 
     fn kv_map(&self, name: &str) -> Result<Vec<(String, String)>> {
-        let live = || Ok(self.engine.world.mapped(name)?.into_iter().map(|(node, entry)| (node, entry.value)).collect());
+        let live =
+            || Ok(self.engine.world.mapped(name)?.into_iter().map(|(node, entry)| (node, entry.value)).collect());
         self.read(Subject::MappedKey(name.into()), |readings| &mut readings.maps, name.to_owned(), live)
     }
 

@@ -14,8 +14,8 @@ use super::cache::{self, SEEN};
 use super::keeper::Stash;
 use super::notes::{note, owe};
 use super::records::{
-    Declared, HEAD, Head, Interrupted, JOURNAL, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, Rejected, TRANSACTION,
-    Transaction, key, unseal,
+    Declared, HEAD, Head, Interrupted, JOURNAL, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, Rejected,
+    TRANSACTION, Transaction, key, unseal,
 };
 use super::revert::{Reverted, Reverting, kind_of};
 use super::revisions::set_state;
@@ -85,7 +85,9 @@ impl Engine {
     /// Closes the repairs and reverts that were cut. Whether they landed is not known, so their notifications are owed.
     fn sweep(&self) -> Result<()> {
         let mut cut = Vec::new();
-        self.store.read(|view| view.each(&JOURNAL, |key, batch| Ok(cut.extend((!batch.transaction).then(|| (key.to_vec(), batch))))))?;
+        self.store.read(|view| {
+            view.each(&JOURNAL, |key, batch| Ok(cut.extend((!batch.transaction).then(|| (key.to_vec(), batch)))))
+        })?;
         for (number, batch) in cut {
             self.sweep_host(&batch.entries);
             self.store.write(|writer| {
@@ -104,7 +106,8 @@ impl Engine {
         let (stash, site) = (Stash::new(&self.store, None), Remaining(HashSet::new()));
         for entry in entries {
             let undo = unseal(self.store.vault(), entry.undo.clone());
-            let swept = undo.and_then(|undo| kind_of(entry)?.sweep(&self.cx(&stash, &site, false), entry.id.name(), &undo));
+            let swept =
+                undo.and_then(|undo| kind_of(entry)?.sweep(&self.cx(&stash, &site, false), entry.id.name(), &undo));
             if let Err(error) = swept {
                 tracing::warn!(id = entry.id.as_str(), "cannot tidy up after an interrupted change: {error:#}");
             }
@@ -164,7 +167,14 @@ impl Engine {
                 let mut head = Head::read(writer)?;
                 let (id, module) = (entry.id.clone(), entry.module.clone());
                 head.undropped.retain(|old| old.id != id);
-                head.undropped.push(Declared { id, module, origin: Origin::default(), digest: Digest::default(), keep: false, notifies: Vec::new() });
+                head.undropped.push(Declared {
+                    id,
+                    module,
+                    origin: Origin::default(),
+                    digest: Digest::default(),
+                    keep: false,
+                    notifies: Vec::new(),
+                });
                 writer.put(&HEAD, ONLY, &head)?;
             }
         }
@@ -188,13 +198,21 @@ impl Engine {
         let (mut head, number) = (Head::read(writer)?, transaction.revision);
         close(writer, false)?;
         let Some(reason) = &transaction.failure else {
-            head.interrupted = Some(Interrupted { revision: number, times: transaction.interruptions, by_hand: transaction.by_hand });
+            head.interrupted =
+                Some(Interrupted { revision: number, times: transaction.interruptions, by_hand: transaction.by_hand });
             writer.put(&HEAD, ONLY, &head)?;
-            return Ok(about_revision(What::Reverted, number, "was interrupted, and is undone to be tried again", None));
+            return Ok(about_revision(
+                What::Reverted,
+                number,
+                "was interrupted, and is undone to be tried again",
+                None,
+            ));
         };
         let (state, what, how, reason) = match &undone.failure {
             None => (RevisionState::RolledBack, What::RolledBack, "was rolled back", reason.clone()),
-            Some(undo) => (RevisionState::Failed, What::Failed, "failed, and is only partly undone", format!("{reason}\n{undo}")),
+            Some(undo) => {
+                (RevisionState::Failed, What::Failed, "failed, and is only partly undone", format!("{reason}\n{undo}"))
+            }
         };
         let digest = set_state(writer, number, state, Some(&reason))?.digest;
         inventory::fail(writer, &self.node, number, &reason, Timestamp::now())?;

@@ -77,7 +77,10 @@ impl Engine {
     fn start_repair(self: &Arc<Self>, claim: Claim) {
         let (sender, receiver) = std::sync::mpsc::sync_channel(1);
         let engine = self.clone();
-        match thread::Builder::new().name("repair".into()).spawn(move || receiver.recv().map(|claim| engine.repair(claim))) {
+        match thread::Builder::new()
+            .name("repair".into())
+            .spawn(move || receiver.recv().map(|claim| engine.repair(claim)))
+        {
             Ok(_) => drop(sender.send(claim)),
             // A host that is out of threads is still repaired, one batch at a time.
             Err(_) => self.repair(claim),
@@ -116,7 +119,8 @@ impl Engine {
                 let schedule = self.schedule.lock();
                 (schedule.loaded.clone(), schedule.subjects_read())
             };
-            watcher.retain(&|subject| read.contains(subject) || loaded.iter().any(|it| !it.watchers(subject).is_empty()));
+            watcher
+                .retain(&|subject| read.contains(subject) || loaded.iter().any(|it| !it.watchers(subject).is_empty()));
         });
     }
 }

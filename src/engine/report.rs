@@ -43,12 +43,31 @@ fn line(id: &Id, module: &str, state: LineState, made: Option<Made>, warnings: &
         None => (None, None, None),
     };
     let (id, module) = (id.clone(), module.to_owned());
-    Line { id, module, state, summary, diff, irreversible, reason: None, waits_for: Vec::new(), dropped: false, reverted: false }
+    Line {
+        id,
+        module,
+        state,
+        summary,
+        diff,
+        irreversible,
+        reason: None,
+        waits_for: Vec::new(),
+        dropped: false,
+        reverted: false,
+    }
 }
 
 pub fn empty(revision: RevisionNo, outcome: Outcome) -> Report {
     let summary = Summary::default();
-    Report { revision, outcome, summary, resources: Vec::new(), reason: None, rolled_back_to: None, warnings: Vec::new() }
+    Report {
+        revision,
+        outcome,
+        summary,
+        resources: Vec::new(),
+        reason: None,
+        rolled_back_to: None,
+        warnings: Vec::new(),
+    }
 }
 
 pub struct Tally {
@@ -118,7 +137,8 @@ impl Tally {
 
     pub fn finish(mut self) -> Report {
         let first_failure = self.report.resources.iter().find(|line| line.state == LineState::Failed);
-        self.report.reason = first_failure.map(|line| format!("{}: {}", line.id, line.reason.as_deref().unwrap_or("failed")));
+        self.report.reason =
+            first_failure.map(|line| format!("{}: {}", line.id, line.reason.as_deref().unwrap_or("failed")));
         self.report.outcome = match self.report.summary {
             Summary { failed: 1.., .. } | Summary { skipped: 1.., .. } => Outcome::Failed,
             Summary { waiting: 1.., .. } => Outcome::Waiting,

@@ -36,7 +36,12 @@ pub fn kind_of(entry: &JournalEntry) -> Result<&'static dyn AnyKind> {
 
 impl Engine {
     /// What reverting one entry would do, with its undo data in clear.
-    pub(super) fn plan_revert(&self, how: &Reverting, stash: &Stash, entry: &JournalEntry) -> Result<(UndoData, Option<Change>)> {
+    pub(super) fn plan_revert(
+        &self,
+        how: &Reverting,
+        stash: &Stash,
+        entry: &JournalEntry,
+    ) -> Result<(UndoData, Option<Change>)> {
         let undo = unseal(self.store.vault(), entry.undo.clone())?;
         let change = kind_of(entry)?.plan_revert(&self.cx(stash, how.site, false), &undoing(how, entry, &undo))?;
         Ok((undo, change))
@@ -53,7 +58,8 @@ impl Engine {
         let mut plans: Vec<_> = entries.iter().map(|entry| self.plan_revert(how, &stash, entry)).collect();
         let number = self.journal_reverts(&stash, entries, &plans)?;
 
-        let planned = entries.iter().zip(&plans).filter_map(|(entry, plan)| Some(undoing(how, entry, &plan.as_ref().ok()?.0)));
+        let planned =
+            entries.iter().zip(&plans).filter_map(|(entry, plan)| Some(undoing(how, entry, &plan.as_ref().ok()?.0)));
         let planned: Vec<_> = planned.collect();
         let kind = entries.first().and_then(|entry| kind_of(entry).ok()).filter(|_| !planned.is_empty());
         let results = kind.map(|kind| kind.revert(&self.cx(&stash, how.site, false), &planned)).unwrap_or_default();
@@ -66,7 +72,8 @@ impl Engine {
 
         let reverted = entries.iter().zip(&plans).map(|(entry, plan)| match plan {
             Ok((_, change)) => {
-                let made = change.as_ref().map(|it| Made::of_change(self, &stash, &entry.id, it, entry.sensitive, how.ask));
+                let made =
+                    change.as_ref().map(|it| Made::of_change(self, &stash, &entry.id, it, entry.sensitive, how.ask));
                 Reverted { made, failure: None }
             }
             Err(error) => Reverted { made: None, failure: Some(explain(vault, error, entry.sensitive)) },
@@ -84,12 +91,18 @@ impl Engine {
     }
 
     /// A revert destroys bytes and leaves temporary files like any change, so it is journalled like a repair.
-    fn journal_reverts(&self, stash: &Stash, entries: &[JournalEntry], plans: &[Result<(UndoData, Option<Change>)>]) -> Result<u64> {
+    fn journal_reverts(
+        &self,
+        stash: &Stash,
+        entries: &[JournalEntry],
+        plans: &[Result<(UndoData, Option<Change>)>],
+    ) -> Result<u64> {
         let changing = entries.iter().zip(plans).filter_map(|(entry, plan)| {
             let change = plan.as_ref().ok()?.1.as_ref()?;
             Some(JournalEntry { before: change.before, removed: change.removed.clone(), ..entry.clone() })
         });
-        let (batch, number) = (JournalBatch { entries: changing.collect(), ..JournalBatch::default() }, self.next_journal_key());
+        let (batch, number) =
+            (JournalBatch { entries: changing.collect(), ..JournalBatch::default() }, self.next_journal_key());
         if !batch.entries.is_empty() {
             self.store.write(|writer| {
                 stash.commit(writer)?;

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::Engine;
@@ -34,12 +34,23 @@ pub struct Candidate {
     pub by_hand: bool,
 }
 
+/// A stored revision that this version of Holdfast refuses, as when `requires` no longer holds.
+#[derive(Debug, thiserror::Error)]
+#[error("revision {0} no longer loads:\n{1}")]
+pub struct Unloadable(RevisionNo, String);
+
 pub fn revision_key(number: RevisionNo) -> [u8; 8] {
     number.0.to_be_bytes()
 }
 
-pub fn set_state(writer: &mut Writer, number: RevisionNo, state: RevisionState, reason: Option<&str>) -> Result<Revision> {
-    let revision = writer.get(&REVISIONS, &revision_key(number))?.with_context(|| format!("revision {number} is gone"))?;
+pub fn set_state(
+    writer: &mut Writer,
+    number: RevisionNo,
+    state: RevisionState,
+    reason: Option<&str>,
+) -> Result<Revision> {
+    let revision =
+        writer.get(&REVISIONS, &revision_key(number))?.with_context(|| format!("revision {number} is gone"))?;
     let revision = Revision { state, reason: reason.map(str::to_owned), ..revision };
     writer.put(&REVISIONS, &revision_key(number), &revision)?;
     Ok(revision)
@@ -75,7 +86,7 @@ impl Engine {
         let tree: Arc<dyn Tree> = Arc::new(StoredTree::new(inputs.manifest.clone(), self.store.clone()));
         let node = if facts.is_some() { &self.node } else { &inputs.node };
         let graph = Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads)
-            .map_err(|errors| anyhow!("revision {number} no longer loads:\n{errors}"))?;
+            .map_err(|errors| Unloadable(number, errors.to_string()))?;
         ensure!(graph.missing.is_empty(), "revision {number} needs a download that it was not stored with");
         (inputs.node, inputs.facts) = (node.clone(), graph.facts.clone());
         let stored = (facts.is_none() || graph.digest == digest).then_some(number);
@@ -128,7 +139,10 @@ impl Engine {
     fn import(&self, candidate: &Candidate) -> Result<u64> {
         let mut missing = HashSet::new();
         self.store.read(|view| {
-            candidate.inputs.blobs().try_for_each(|content| Ok(missing.extend((!view.has_blob(content)?).then_some(*content))))
+            candidate
+                .inputs
+                .blobs()
+                .try_for_each(|content| Ok(missing.extend((!view.has_blob(content)?).then_some(*content))))
         })?;
         let changed = "a file of the site changed while it was being read; try again";
         let (small, large): (Vec<&Content>, Vec<&Content>) = missing.iter().partition(|it| it.len <= LARGEST_GROUPED);

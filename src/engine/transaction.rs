@@ -46,10 +46,18 @@ impl Engine {
         report
     }
 
-    fn transact(self: &Arc<Self>, candidate: &Candidate, loaded: &Arc<Loaded>, head: Head, ask: &Ask) -> Result<Report> {
+    fn transact(
+        self: &Arc<Self>,
+        candidate: &Candidate,
+        loaded: &Arc<Loaded>,
+        head: Head,
+        ask: &Ask,
+    ) -> Result<Report> {
         let (previous, number) = (self.in_force()?, loaded.revision);
-        let interruptions = head.interrupted.filter(|it| it.revision == number && !ask.explicit).map_or(0, |it| it.times);
-        let transaction = Transaction { revision: number, interruptions, by_hand: candidate.by_hand, excused: false, failure: None };
+        let interruptions =
+            head.interrupted.filter(|it| it.revision == number && !ask.explicit).map_or(0, |it| it.times);
+        let transaction =
+            Transaction { revision: number, interruptions, by_hand: candidate.by_hand, excused: false, failure: None };
         let has_before = loaded.settings.before.is_some() && loaded.settings.changes_allowed && !candidate.by_hand;
         ask.tell(0, loaded.nodes.len(), "storing the revision");
         self.store_revision(candidate, number, |writer, revision| {
@@ -75,7 +83,9 @@ impl Engine {
     fn run_before(&self, loaded: &Loaded, ask: &Ask) -> Result<Option<Report>> {
         ask.tell(0, loaded.nodes.len(), "running `before`");
         let run = Run::new(loaded.settings.before.clone().unwrap_or_default(), BEFORE_TIMEOUT);
-        let Err(error) = run.succeed(&self.cancel).context("the site's `before` command failed") else { return Ok(None) };
+        let Err(error) = run.succeed(&self.cancel).context("the site's `before` command failed") else {
+            return Ok(None);
+        };
         ensure!(!self.cancel.is_cancelled(), Interrupted);
         let reason = explain(self.store.vault(), &error, false);
         self.record_event(|writer| {
@@ -103,7 +113,8 @@ impl Engine {
         let mut pass = Pass::new(self, loaded, ask);
         (pass.manner.judging, pass.manner.frozen) = (true, Some(Arc::default()));
         let (number, site) = (pass.manner.pass.unwrap_or_default(), &*loaded.graph);
-        let how = Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: number, site, provisional: true, ask };
+        let how =
+            Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: number, site, provisional: true, ask };
         let mut drops = self.drop_all(dropped, loaded, &how)?;
         let failure = match drops.failure.take() {
             None => pass.run(&|ix| stakes.fatal[ix])?,
@@ -121,7 +132,13 @@ impl Engine {
         Ok(Report { reason: failure.or(report.reason), ..report })
     }
 
-    fn stakes(&self, loaded: &Loaded, outline: &[Declared], dropped: &[Declared], previous: Option<&Revision>) -> Stakes {
+    fn stakes(
+        &self,
+        loaded: &Loaded,
+        outline: &[Declared],
+        dropped: &[Declared],
+        previous: Option<&Revision>,
+    ) -> Stakes {
         // A revision that allowed no changes was never applied, so all of it is new to the host.
         let was_applied = previous.is_some_and(|previous| previous.settings.changes_allowed);
         let before: HashMap<_, _> = outline.iter().filter(|_| was_applied).map(|old| (&old.id, old.digest)).collect();
@@ -159,7 +176,8 @@ impl Engine {
     ) -> Result<()> {
         let number = loaded.revision;
         // What the site last held stays rejected through any number of rollbacks by hand.
-        let left = previous.map(|previous| Rejected { revision: previous.number, digest: previous.digest, reason: None });
+        let left =
+            previous.map(|previous| Rejected { revision: previous.number, digest: previous.digest, reason: None });
         let rejected = head.rejected.map(|rejected| Rejected { reason: None, ..rejected }).or(left);
         let head = Head {
             revision: Some(number),
@@ -200,7 +218,8 @@ impl Engine {
         let previous = previous.map_or_else(|| self.load_in_force(), |previous| Ok(Some(previous)))?;
         if let Some(previous) = &previous {
             let after = self.enforce(previous, &Ask { progress: ask.progress.clone(), ..Ask::default() }, false)?;
-            let still = after.reason.map(|reason| format!("revision {} is not converged either: {reason}", previous.revision));
+            let still =
+                after.reason.map(|reason| format!("revision {} is not converged either: {reason}", previous.revision));
             report.warnings.extend(still);
         }
         for line in report.resources.iter_mut().filter(|line| line.state == LineState::Changed) {
@@ -237,7 +256,10 @@ impl Engine {
 
 pub fn about_revision(what: What, number: RevisionNo, how: &str, reason: Option<&str>) -> Event {
     let cause = reason.map(|reason| format!(": {}", headline(reason))).unwrap_or_default();
-    Event { detail: reason.map(str::to_owned), ..Event::new(what, Some(number), format!("revision {number} {how}{cause}")) }
+    Event {
+        detail: reason.map(str::to_owned),
+        ..Event::new(what, Some(number), format!("revision {number} {how}{cause}"))
+    }
 }
 
 /// Ends the open transaction. The notifications that it alone sent are kept or cancelled with it.
@@ -247,7 +269,11 @@ pub fn close(writer: &mut Writer, committed: bool) -> Result<()> {
     writer.each(&OWED, |key, owed| Ok(provisional.extend(owed.provisional.then(|| (key.to_vec(), owed)))))?;
     batches.iter().try_for_each(|key| writer.delete(&JOURNAL, key))?;
     for (key, owed) in provisional {
-        if committed { writer.put(&OWED, &key, &Owed { provisional: false, ..owed }) } else { writer.delete(&OWED, &key) }?;
+        if committed {
+            writer.put(&OWED, &key, &Owed { provisional: false, ..owed })
+        } else {
+            writer.delete(&OWED, &key)
+        }?;
     }
     writer.delete(&TRANSACTION, ONLY)
 }

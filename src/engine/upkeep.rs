@@ -30,7 +30,8 @@ impl Engine {
         self.trimmed_at.store(self.newest_event.load(Ordering::Relaxed), Ordering::Relaxed);
         let trimmed = history::trim(&self.store, self.retention, Timestamp::now());
         let freed = trimmed.and_then(|trimmed| Ok(self.prune_revisions()? || trimmed));
-        if let Err(error) = freed.and_then(|freed| if freed { self.store.collect(&self.live_blobs()?) } else { Ok(()) }) {
+        if let Err(error) = freed.and_then(|freed| if freed { self.store.collect(&self.live_blobs()?) } else { Ok(()) })
+        {
             self.store_failed(&error);
         }
     }
@@ -40,7 +41,8 @@ impl Engine {
         let revisions = self.revisions(None, usize::MAX)?;
         let old: Vec<RevisionNo> = self.store.read(|view| {
             let (head, open) = (Head::read(view)?, view.get(&TRANSACTION, ONLY)?);
-            let earlier = revisions.iter().find(|it| Some(it.number) < head.revision && it.state == RevisionState::Applied);
+            let earlier =
+                revisions.iter().find(|it| Some(it.number) < head.revision && it.state == RevisionState::Applied);
             let needed = [head.revision, open.map(|open| open.revision), head.interrupted.map(|cut| cut.revision)];
             let needed = [&needed[..], &[earlier.map(|it| it.number), revisions.first().map(|it| it.number)]].concat();
             let most = if revisions.len() > REVISIONS_KEPT + REVISIONS_SLACK { REVISIONS_KEPT } else { usize::MAX };

@@ -51,8 +51,12 @@ impl Batch<'_> {
 
     fn capture_one(&mut self, at: usize) -> Result<()> {
         let mut change = self.works[at].change.take();
-        let undo =
-            self.kind.capture(&self.cx(), &self.item(at), self.live(at), change.as_mut().unwrap_or(&mut Change::default()));
+        let undo = self.kind.capture(
+            &self.cx(),
+            &self.item(at),
+            self.live(at),
+            change.as_mut().unwrap_or(&mut Change::default()),
+        );
         self.works[at].change = change;
         let undo = undo?;
         if self.manner.planning {
@@ -63,7 +67,8 @@ impl Batch<'_> {
         let before = work.owned_before.as_ref();
         let first = before.and_then(|owned| owned.original.clone()).map(|first| unseal(vault, first)).transpose()?;
         let original = self.kind.original(item.spec, first.as_ref(), &undo)?;
-        let same = original == first && before.is_some_and(|owned| (owned.digest, owned.sensitive) == (digest, sensitive));
+        let same =
+            original == first && before.is_some_and(|owned| (owned.digest, owned.sensitive) == (digest, sensitive));
         let work = &mut self.works[at];
         if !same {
             let original = original.map(|original| seal(vault, original, sensitive)).transpose()?;

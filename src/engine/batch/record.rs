@@ -15,7 +15,8 @@ use crate::store::{View, Writer, history};
 impl Batch<'_> {
     pub(super) fn journal(&mut self) -> Result<()> {
         let (number, loaded) = (self.engine.next_journal_key(), self.loaded);
-        let (mut transaction, mut repairs) = (JournalBatch { transaction: true, ..JournalBatch::default() }, JournalBatch::default());
+        let (mut transaction, mut repairs) =
+            (JournalBatch { transaction: true, ..JournalBatch::default() }, JournalBatch::default());
         for work in self.works.iter_mut().filter(|work| work.verdict.is_none()) {
             let node = &loaded.nodes[work.task.ix];
             let (Some(undo), Some(change)) = (work.undo.take(), &work.change) else { continue };
@@ -63,12 +64,14 @@ impl Batch<'_> {
             work.trial.take_if(|_| work.verdict != Some(Verdict::Converged));
         }
         let entries: Vec<Record> = self.works.iter().map(|work| self.entry(work)).collect();
-        let owns = self.journalled.is_none() && (!self.stash.is_empty() || self.works.iter().any(|work| work.owned.is_some()));
+        let owns =
+            self.journalled.is_none() && (!self.stash.is_empty() || self.works.iter().any(|work| work.owned.is_some()));
         if self.journalled.is_none() && !owns && entries.iter().all(Record::is_empty) {
             return Ok(());
         }
         // Losing a cache entry or a sighting in a crash costs only a second look.
-        let matters = self.journalled.is_some() || owns || entries.iter().any(|entry| entry.delivered || entry.event.is_some());
+        let matters =
+            self.journalled.is_some() || owns || entries.iter().any(|entry| entry.delivered || entry.event.is_some());
         let engine = self.engine;
         let write = |writer: &mut Writer| self.write(writer, entries);
         let newest = if matters { engine.store.write(write) } else { engine.store.write_lazily(write) }?;
@@ -99,7 +102,13 @@ impl Batch<'_> {
                 let body = work.change.as_ref().and_then(|change| change.after.as_ref()?.bytes.as_ref());
                 after.zip(body).map_or(Ok(()), |(content, bytes)| writer.put_blob(&content, bytes))?;
                 let state = work.after.take();
-                told.changes.extend(state.is_some().then(|| Mirrored { after: observation(state), what, summary, seq, at }));
+                told.changes.extend(state.is_some().then(|| Mirrored {
+                    after: observation(state),
+                    what,
+                    summary,
+                    seq,
+                    at,
+                }));
             }
             match entry.seen {
                 Some(Some(seen)) => writer.put(&SEEN, key(&node.id), &seen)?,
@@ -110,7 +119,8 @@ impl Batch<'_> {
                 writer.put(&GOOD, key(&node.id), &good.stored(vault)?)?;
             }
             if let Some(output) = work.applied.output.take().filter(|_| work.landed.is_some()) {
-                let secret = work.is_sensitive() || str::from_utf8(&output).is_ok_and(|text| vault.redact(text) != text);
+                let secret =
+                    work.is_sensitive() || str::from_utf8(&output).is_ok_and(|text| vault.redact(text) != text);
                 writer.put(&OUTPUTS, key(&node.id), &Sealable::new(vault, output, secret)?)?;
             }
             if entry.delivered && writer.get(&OWED, key(&node.id))?.map(|owed| owed.token) == work.task.owed {

@@ -145,7 +145,8 @@ impl Batch<'_> {
         for ((at, cacheable), object) in cacheable.iter().zip(objects) {
             let (module, work) = (&self.node(*at).module, &mut self.works[*at]);
             let accounts = accounts.as_ref().filter(|_| cacheable.names_accounts);
-            work.entry = work.rendered.as_ref().and_then(|it| cache::entry(module, &it.digest, object.as_ref(), accounts));
+            work.entry =
+                work.rendered.as_ref().and_then(|it| cache::entry(module, &it.digest, object.as_ref(), accounts));
             work.object = object.filter(|_| work.entry.is_some());
         }
     }

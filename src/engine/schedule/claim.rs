@@ -102,7 +102,8 @@ impl Schedule {
         let written_now = slot.reads.iter().any(|subject| loaded.watchers(subject).iter().any(busy));
         let judged_now = self.trials.contains_key(&ix) && loaded.judges.iter().any(busy);
         let undelivered = |trial: &Ix| {
-            busy(trial) || loaded.nodes[*trial].notifies.iter().any(|to| *to < ix && (busy(to) || self.slots[*to].stale))
+            busy(trial)
+                || loaded.nodes[*trial].notifies.iter().any(|to| *to < ix && (busy(to) || self.slots[*to].stale))
         };
         written_now || judged_now || (slot.judging && self.trials.keys().any(undelivered))
     }

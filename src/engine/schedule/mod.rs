@@ -81,7 +81,8 @@ impl Schedule {
         self.slots.reserve_exact(loaded.nodes.len());
         self.board.rows.reserve_exact(loaded.nodes.len());
         for (ix, node) in loaded.nodes.iter().enumerate() {
-            let same = old.as_ref().and_then(|old| old.find(&node.id).filter(|at| old.nodes[*at].declared == node.declared));
+            let same =
+                old.as_ref().and_then(|old| old.find(&node.id).filter(|at| old.nodes[*at].declared == node.declared));
             let (mut slot, trouble) = match same {
                 Some(at) => (std::mem::take(&mut slots[at]), rows[at].trouble.take()),
                 None => {
@@ -159,7 +160,10 @@ impl Schedule {
     /// Those whose inputs a command may have changed or brought, with no event to tell a one-shot run.
     pub fn blind_readers(&self) -> impl Iterator<Item = Ix> {
         self.readers.iter().flat_map(|(subject, readers)| {
-            readers.iter().copied().filter(|ix| matches!(subject, Subject::Path(_)) || self.state(*ix) == State::Waiting)
+            readers
+                .iter()
+                .copied()
+                .filter(|ix| matches!(subject, Subject::Path(_)) || self.state(*ix) == State::Waiting)
         })
     }
 

@@ -162,7 +162,8 @@ impl Schedule {
                 self.slots[ix].noticed = work.task.noticed;
                 return woken.push(ix);
             }
-            work.verdict = Some(Verdict::Failed("something else changes it whenever it is about to be replaced".into()));
+            work.verdict =
+                Some(Verdict::Failed("something else changes it whenever it is about to be replaced".into()));
         }
         let mut trouble = work.verdict.clone().and_then(Verdict::into_trouble);
         let contested = self.pace(loaded, work, now);

@@ -1,0 +1,191 @@
+//! What an operator asks for: plan, apply and rollback.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::follow::Following;
+use super::load::{facts_hold, refused};
+use super::resident::Ring;
+use super::{Error, Node, OnProgress, Request, identity};
+use crate::engine::{Ask, Candidate};
+use crate::host::facts;
+use crate::model::{Id, LineState, Outcome, Report, RevisionNo, RevisionState};
+use crate::source::{Location, Stamps, Unsigned};
+
+const ONE_SHOT_PUSH: Duration = Duration::from_secs(30);
+const PAUSED: &str = "the node is paused, so the new revision is not taken; `holdfast resume` ends the pause";
+
+/// The first few of many ids, for a message.
+pub fn some_of(ids: &[Id]) -> String {
+    let named = ids.iter().take(3).map(Id::as_str).collect::<Vec<_>>().join(", ");
+    if ids.len() > 3 { format!("{named} and {} more", ids.len() - 3) } else { named }
+}
+
+impl Request {
+    fn ask(&self, progress: OnProgress) -> Ask {
+        Ask { all: self.all, diffs: self.diffs, explicit: true, progress: Some(progress) }
+    }
+}
+
+impl Node {
+    /// Runs a request that changes the host. It returns when the mirror has its commits.
+    pub(super) fn on_request(
+        &self,
+        request: impl FnOnce(&mut Following) -> Result<Report, Error>,
+    ) -> Result<Report, Error> {
+        let mut lane = self.lane.lock();
+        identity::remember(&self.engine.store, &self.engine.node)?;
+        let report = request(&mut lane);
+        self.bell.ring(Ring::Look);
+        let mut report = report?;
+        let mirrored = match self.config.resident {
+            Some(_) => self.engine.mirror.flush(),
+            None => self.engine.mirror.flush().and_then(|()| self.engine.mirror.push_within(ONE_SHOT_PUSH)),
+        };
+        report.warnings.extend(mirrored.err().map(|error| format!("the git mirror is behind: {error:#}")));
+        report.warnings.extend(self.reboot_if_due()?);
+        Ok(report)
+    }
+
+    pub(super) fn plan(&self, request: &Request, progress: OnProgress) -> Result<Report, Error> {
+        let ask = request.ask(progress);
+        // A plan runs beside the node loop, so it keeps out of that loop's repository.
+        let is_git = request.site.as_deref().is_some_and(|site| matches!(Location::parse(site), Location::Git(_)));
+        let cache = is_git.then(tempfile::tempdir).transpose().context("cannot make a temporary directory")?;
+        let (candidate, _) =
+            self.candidate(request, cache.as_ref().map_or(Path::new(""), |cache| cache.path()), &ask)?;
+        let mut report = self.engine.plan(&candidate, &ask)?;
+        report.warnings.extend(self.objection(&candidate)?.filter(|_| !request.replace));
+        report.warnings.extend(self.warnings(&candidate));
+        if self.would_reboot(&candidate.graph.settings)? {
+            report
+                .warnings
+                .push("`reboot_after` is later than the last boot, so applying this reboots the node".into());
+        }
+        Ok(report)
+    }
+
+    pub(super) fn apply(&self, lane: &mut Following, request: &Request, progress: OnProgress) -> Result<Report, Error> {
+        let ask = request.ask(progress);
+        if let Some(report) = self.nothing_to_do(request)? {
+            return Ok(report);
+        }
+        if request.site.is_none() {
+            self.engine.recover()?;
+        }
+        let (candidate, stamps) = self.candidate(request, &self.config.state_dir.join("git"), &ask)?;
+        if let Some(objection) = self.objection(&candidate)?.filter(|_| !request.replace && request.site.is_some()) {
+            return Err(Error::Refused(objection));
+        }
+        let mut report = self.take(&candidate, &ask)?;
+        report.warnings.extend(self.warnings(&candidate));
+        if request.site.is_some() && self.engine.head()?.site.as_ref() == Some(&candidate.site) {
+            lane.turn_to(&candidate.site);
+            self.clear_site_notices();
+        }
+        stamps.map_or(Ok(()), |stamps| self.memorise(&candidate, stamps))?;
+        Ok(report)
+    }
+
+    pub(super) fn roll_back(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
+        self.engine.recover()?;
+        let in_force = self.engine.head()?.revision.ok_or_else(|| refused(anyhow::anyhow!(NOTHING_STORED)))?;
+        let earlier = self.engine.revisions(Some(in_force), usize::MAX)?;
+        let previous = earlier.iter().find(|revision| revision.state == RevisionState::Applied).map(|it| it.number);
+        let to = match to.or(previous) {
+            Some(to) if to == in_force => return Err(Error::Refused(format!("revision {to} is in force already"))),
+            Some(to) => to,
+            None => {
+                return Err(Error::Refused(format!(
+                    "no revision before {in_force} was applied, so there is none to return to"
+                )));
+            }
+        };
+        let candidate = Candidate { by_hand: true, ..self.engine.load_stored(to, None).map_err(refused)? };
+        self.take(&candidate, &Request { diffs: true, ..Request::default() }.ask(progress))
+    }
+
+    /// Applies a candidate, unless it is new and the node is paused: it would land later, with no rollback.
+    fn take(&self, candidate: &Candidate, ask: &Ask) -> Result<Report, Error> {
+        let is_new = self.engine.in_force()?.is_none_or(|revision| revision.digest != candidate.graph.digest);
+        if !is_new || self.engine.paused_until().is_none() {
+            return Ok(self.engine.apply(candidate, ask)?);
+        }
+        let mut report = self.engine.plan(candidate, ask)?;
+        report.resources.retain(|line| line.state != LineState::Changed);
+        Ok(Report { outcome: Outcome::Waiting, reason: Some(PAUSED.to_owned()), ..report })
+    }
+
+    /// Answers without loading anything, when neither the site nor the host has changed since the last apply.
+    fn nothing_to_do(&self, request: &Request) -> anyhow::Result<Option<Report>> {
+        if request.all || self.config.resident.is_some() {
+            return Ok(None);
+        }
+        let (Some(memo), Some(revision)) = (self.memo()?, self.engine.in_force()?) else { return Ok(None) };
+        let is_it = |site: &String| Location::parse(site).to_string() == memo.site && revision.site == memo.site;
+        let unchanged = memo.digest == revision.digest
+            && facts_hold(&memo.facts)
+            && request.site.as_ref().is_none_or(|site| is_it(site) && memo.stamps.hold());
+        if unchanged { self.engine.quiet_report() } else { Ok(None) }
+    }
+
+    fn candidate(&self, request: &Request, git_cache: &Path, ask: &Ask) -> Result<(Candidate, Option<Stamps>), Error> {
+        ask.tell(0, 0, "loading the site");
+        match request.site.as_deref().map(Location::parse) {
+            None => Ok((self.stored()?, None)),
+            Some(Location::Local(path)) => {
+                let earlier = self.memo()?.filter(|memo| Path::new(&memo.site) == path).map(|memo| memo.stamps);
+                let (candidate, stamps) = self.load_local(&path, earlier);
+                Ok((candidate?, stamps))
+            }
+            Some(Location::Git(location)) => {
+                let source = self.git_source(&location, git_cache)?;
+                let refused_if_unsigned =
+                    |error: anyhow::Error| if error.is::<Unsigned>() { refused(error) } else { error.into() };
+                let fetched = source.fetch(&self.engine.cancel).map_err(refused_if_unsigned)?;
+                Ok((self.load_fetched(&source, fetched)?, None))
+            }
+        }
+    }
+
+    /// The revision that was interrupted, or else the one in force, as it comes out with this machine's facts.
+    fn stored(&self) -> Result<Candidate, Error> {
+        let head = self.engine.head()?;
+        if let Some(cut) = head.interrupted {
+            return Ok(Candidate { by_hand: cut.by_hand, ..self.engine.load_stored(cut.revision, None)? });
+        }
+        let number = head.revision.ok_or_else(|| Error::Refused(NOTHING_STORED.to_owned()))?;
+        let here = self.engine.load_stored(number, Some(&facts::gather()));
+        Ok(here.or_else(|_| self.engine.load_stored(number, None))?)
+    }
+
+    /// Why a site needs `--replace`: it is empty, or not the one in force, and would drop resources.
+    pub(super) fn objection(&self, candidate: &Candidate) -> anyhow::Result<Option<String>> {
+        let what = match self.engine.head()?.site {
+            _ if candidate.graph.nodes.is_empty() => "declares nothing for this node".to_owned(),
+            Some(site) if site != candidate.site => format!("is not the site in force ({site})"),
+            _ => return Ok(None),
+        };
+        let dropped = self.engine.would_drop(&candidate.graph)?;
+        Ok((!dropped.is_empty()).then(|| {
+            format!(
+                "{} {what}, and would drop {}; if that is meant, apply it with --replace",
+                candidate.site,
+                some_of(&dropped)
+            )
+        }))
+    }
+
+    pub(super) fn warnings(&self, candidate: &Candidate) -> Vec<String> {
+        let alone = candidate.graph.shares_keys && self.engine.world.link().is_none();
+        let alone = alone.then(|| {
+            "the site has several nodes and uses kv_map(), but with no --etcd each node sees only its own value"
+                .to_owned()
+        });
+        candidate.graph.warnings.iter().cloned().chain(alone).collect()
+    }
+}
+
+const NOTHING_STORED: &str = "no revision is stored yet; give a site, as in `holdfast apply SITE`";

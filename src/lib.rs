@@ -23,5 +23,6 @@ mod world;
 
 /// Runs the command line of this process and gives its exit code.
 pub fn main() -> std::process::ExitCode {
+    mirror::git::prepare_environment();
     cli::main()
 }

@@ -1,12 +1,17 @@
-//! Reaching git remotes.
+//! Reaching git remotes, for the mirror's pushes and for the site and the reports that come down.
+//!
+//! Every connection has timeouts, and verifies the host's key or certificate. libgit2 is started on first use.
 
-use std::path::PathBuf;
+mod address;
+mod cache;
+mod credentials;
+mod hosts;
+mod library;
+mod remote;
+mod tips;
 
-/// How to reach remotes. Credentials are only ever named by their files.
-#[derive(Clone, Debug, Default)]
-pub struct GitAccess {
-    pub ssh_key: Option<PathBuf>,
-    pub known_hosts: Option<PathBuf>,
-    pub token_file: Option<PathBuf>,
-    pub ca: Option<PathBuf>,
-}
+pub use address::Address;
+pub use cache::{CONFIG, Cache, remove};
+pub use credentials::GitAccess;
+pub use library::{cause, is_damage, open, prepare_environment};
+pub use remote::{Remote, interruptibly};

@@ -1,69 +1,137 @@
-//! A site in a git repository.
-#![allow(unused_variables)]
+//! A site in a git repository or a bundle.
+//!
+//! A repository on this machine is read in place. Anything else comes into a cache that holds the history of the one
+//! branch or tag, and follows it wherever it is moved.
+
+mod bundle;
+mod location;
+mod signers;
+#[cfg(test)]
+mod tests;
+mod tree;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
+use git2::{Direction, Oid, Repository};
 
 use super::Tree;
 pub use crate::mirror::GitAccess;
+use crate::mirror::git::{Cache, Remote, cause, interruptibly};
 use crate::model::Cancel;
+use bundle::Bundle;
+pub use location::GitLocation;
+pub use signers::Unsigned;
+use tree::GitTree;
 
-/// A repository or a bundle, with a branch or tag and a directory in it: `URL[#REF[:DIRECTORY]]`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GitLocation(String);
-
-impl GitLocation {
-    /// `None` for a plain file or directory. A relative path is made absolute.
-    pub fn parse(text: &str) -> Option<Self> {
-        None
-    }
-    /// Refuses what can never be fetched, such as a URL with credentials in it.
-    pub fn check(&self) -> Result<()> {
-        todo!()
-    }
-    /// The repository alone, which is where reports are unless told otherwise.
-    pub fn url(&self) -> String {
-        todo!()
-    }
-}
-
-/// Parses back to the same location, and never shows credentials.
-impl std::fmt::Display for GitLocation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        todo!()
-    }
-}
+/// Each fetch that brings something adds a pack.
+const MOST_PACKS: usize = 24;
 
 pub struct Fetched {
     pub commit: String,
     pub tree: Arc<dyn Tree>,
 }
 
-/// The newest commit has no good signature from an allowed key. `fetch` gives it inside its `anyhow::Error`.
-#[derive(Debug, thiserror::Error)]
-#[error("commit {commit:.12} is refused: {why}")]
-pub struct Unsigned {
-    pub commit: String,
-    pub why: String,
+#[derive(Clone)]
+pub struct GitSource {
+    location: GitLocation,
+    remote: Remote,
+    allowed_signers: Option<PathBuf>,
+    pub(super) access: GitAccess,
+    pub(super) cache_dir: PathBuf,
 }
-
-pub struct GitSource;
 
 impl GitSource {
     /// `cache_dir` is `STATE_DIR/git` or a temporary directory, and is made when needed.
     pub fn new(cache_dir: &Path, location: GitLocation, access: GitAccess, allowed_signers: Option<PathBuf>) -> Self {
-        todo!()
+        let remote = Remote::new(location.address.clone(), access.clone(), cache_dir.join("site"));
+        Self { location, remote, allowed_signers, access, cache_dir: cache_dir.to_owned() }
     }
+
     pub fn location(&self) -> &GitLocation {
-        todo!()
+        &self.location
     }
+
+    /// The newest commit. It writes nothing if that is the one it gave last.
     pub fn fetch(&self, cancel: &Cancel) -> Result<Fetched> {
-        todo!()
+        self.location.check()?;
+        let (source, stop) = (self.clone(), cancel.clone());
+        interruptibly(cancel, move || source.fetch_here(&stop)).map_err(|error| match error.downcast::<Unsigned>() {
+            Ok(unsigned) => unsigned.into(),
+            Err(error) => anyhow!(cause(&error)),
+        })
     }
+
+    fn fetch_here(&self, cancel: &Cancel) -> Result<Fetched> {
+        if let Some(repo) = self.in_place().transpose()? {
+            let refs = repo.references()?.flatten().chain(repo.find_reference("HEAD"));
+            let heads = refs.filter_map(|found| Some((found.name().ok()?.to_owned(), found.resolve().ok()?.target()?)));
+            let (_, id) = self.location.choose(heads.collect())?;
+            let commit = peel(&repo, id)?;
+            return self.take(repo, commit, false);
+        }
+        let cache = Cache::lock(self.remote.dir())?;
+        cache.with(|repo| {
+            let commit = peel(&repo, self.download(&repo, cancel)?)?;
+            cache.keep([commit].into_iter())?;
+            if cache.size().0 > MOST_PACKS {
+                cache.repack(&repo, commit)?;
+            }
+            self.take(repo, commit, true)
+        })
+    }
+
+    fn in_place(&self) -> Option<Result<Repository>> {
+        if self.location.bundle().is_some() { None } else { self.remote.open_local() }
+    }
+
+    fn download(&self, repo: &Repository, cancel: &Cancel) -> Result<Oid> {
+        let odb = repo.odb()?;
+        if let Some(path) = self.location.bundle() {
+            let unreadable = || format!("cannot read the bundle {}", path.display());
+            let bundle = Bundle::open(path).with_context(unreadable)?;
+            let (_, id) = self.location.choose(bundle.heads.clone())?;
+            if !odb.exists(id) {
+                bundle.unpack(&odb, id).with_context(unreadable)?;
+            }
+            return Ok(id);
+        }
+        self.remote.connect(repo, Direction::Fetch, cancel, |session| {
+            let (name, id) = self.location.choose(session.heads()?)?;
+            if !odb.exists(id) {
+                session.download(&[&name])?;
+            }
+            Ok(id)
+        })
+    }
+
+    fn take(&self, repo: Repository, commit: Oid, is_cached: bool) -> Result<Fetched> {
+        if let Some(allowed) = &self.allowed_signers {
+            signers::verify(&repo, commit, allowed)?;
+        }
+        let tree = GitTree::open(repo, commit, &self.location.directory, is_cached).with_context(|| {
+            format!("cannot read commit {commit:.12} of {}", self.location.address, commit = commit.to_string())
+        })?;
+        Ok(Fetched { commit: commit.to_string(), tree: Arc::new(tree) })
+    }
+
     /// Whether `commit` is `from` or has it among its ancestors, as far as was fetched.
     pub fn descends(&self, commit: &str, from: &str) -> bool {
-        todo!()
+        commit == from || self.ask(|repo| repo.graph_descendant_of(commit.parse()?, from.parse()?)).unwrap_or(false)
     }
+
+    /// When a fetched commit was made, by its committer's clock.
+    pub(super) fn committed_at(&self, commit: &str) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_second(self.ask(|repo| Ok(repo.find_commit(commit.parse()?)?.time().seconds()))?).ok()
+    }
+
+    fn ask<T>(&self, question: impl FnOnce(&Repository) -> Result<T, git2::Error>) -> Option<T> {
+        question(&self.in_place().unwrap_or_else(|| Cache::peek(self.remote.dir())).ok()?).ok()
+    }
+}
+
+fn peel(repo: &Repository, id: Oid) -> Result<Oid> {
+    let commit = repo.find_object(id, None)?.peel_to_commit();
+    Ok(commit.map_err(|_| anyhow!("the tag {id} does not lead to a commit"))?.id())
 }

@@ -1,0 +1,253 @@
+//! One connection to a remote: its refs, a download or a push.
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use git2::{
+    AutotagOption, CertificateCheckStatus, Direction, ErrorCode, FetchOptions, Oid, ProxyOptions, PushOptions,
+    RemoteCallbacks, RemoteRedirect, Repository,
+};
+
+use super::address::{Address, Way};
+use super::credentials::{self, GitAccess, Offer};
+use super::hosts::KnownHost;
+use super::library::{self, cause, is_damage};
+use crate::model::Cancel;
+
+/// Ends a transfer that trickles and so never meets the timeout for a stall.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(60 * 60);
+const MOST_REMOTE_TEXT: usize = 2000;
+
+#[derive(Clone)]
+pub struct Remote {
+    address: Address,
+    access: GitAccess,
+    /// For its cache and other files of its own.
+    dir: PathBuf,
+}
+
+/// A download passed its limit.
+#[derive(Debug, thiserror::Error)]
+#[error("it is too large")]
+pub struct TooLarge;
+
+/// What libgit2's callbacks need, and what they have to tell.
+struct Talk<'a> {
+    way: &'a Way,
+    offers: Vec<Offer>,
+    host: Option<KnownHost>,
+    cancel: &'a Cancel,
+    deadline: Instant,
+    most_bytes: Cell<usize>,
+    /// Why a callback ended the connection. libgit2 would put words of its own in place of it.
+    objection: RefCell<Option<anyhow::Error>>,
+    /// The start of what the remote printed.
+    said: RefCell<Vec<u8>>,
+}
+
+pub struct Session<'a, 'repo> {
+    remote: &'a mut git2::Remote<'repo>,
+    talk: &'a Talk<'a>,
+}
+
+impl Remote {
+    pub fn new(address: Address, access: GitAccess, dir: PathBuf) -> Self {
+        Self { address, access, dir }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Opens a remote that is on this machine. It is read in place, with nothing to fetch or to cache.
+    pub fn open_local(&self) -> Option<Result<Repository>> {
+        let path = self.address.local()?;
+        Some(library::open(path).map_err(|error| anyhow!("cannot open {}: {}", self.address, cause(&error))))
+    }
+
+    /// Objects are fetched into `repo`, or pushed from it.
+    pub fn connect<T>(
+        &self,
+        repo: &Repository,
+        direction: Direction,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        self.address.check()?;
+        let doing = if direction == Direction::Push { "push to" } else { "fetch" };
+        self.converse(repo, direction, cancel, work).with_context(|| format!("cannot {doing} {}", self.address))
+    }
+
+    fn converse<T>(
+        &self,
+        repo: &Repository,
+        direction: Direction,
+        cancel: &Cancel,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let talk = self.prepare(cancel)?;
+        let url = self.address.local().map_or_else(|| self.address.to_string(), |path| path.display().to_string());
+        let mut remote = repo.remote_anonymous(&url)?;
+        let remote = &mut remote;
+        let connect = || { remote }.connect_auth(direction, Some(talk.callbacks()), Some(proxy()));
+        let connected = match &talk.host {
+            Some(host) => {
+                host.write_to(&self.dir)?;
+                library::with_home(&self.dir, connect)?
+            }
+            None => connect(),
+        };
+        let mut connection = connected.map_err(|error| talk.explain(error))?;
+        work(&mut Session { remote: connection.remote(), talk: &talk })
+    }
+
+    fn prepare<'a>(&'a self, cancel: &'a Cancel) -> Result<Talk<'a>> {
+        let way = &self.address.way;
+        let host = match way {
+            Way::Ssh { host, port } => Some(KnownHost::look_up(host, *port, self.access.known_hosts.as_deref())?),
+            _ => None,
+        };
+        if let (Way::Https, Some(ca)) = (way, &self.access.ca) {
+            library::trust(ca)?;
+        }
+        Ok(Talk {
+            way,
+            offers: credentials::offers(&self.access, way)?,
+            host,
+            cancel,
+            deadline: Instant::now() + LONGEST_TRANSFER,
+            most_bytes: Cell::new(usize::MAX),
+            objection: RefCell::default(),
+            said: RefCell::default(),
+        })
+    }
+}
+
+impl Session<'_, '_> {
+    /// Every ref of the remote, by its full name.
+    pub fn heads(&self) -> Result<Vec<(String, Oid)>> {
+        let heads = self.remote.list()?.iter();
+        Ok(heads.filter_map(|head| Some((library::name_of(head)?.to_owned(), head.oid()))).collect())
+    }
+
+    /// Downloads these refs with their history.
+    pub fn download(&mut self, refs: &[&str]) -> Result<()> {
+        self.download_to_depth(refs, 0)
+    }
+
+    /// Downloads only the commits that these refs name. Fails with [`TooLarge`] past `most_bytes`.
+    pub fn download_tips(&mut self, refs: &[&str], most_bytes: usize) -> Result<()> {
+        self.talk.most_bytes.set(most_bytes);
+        self.download_to_depth(refs, 1)
+    }
+
+    fn download_to_depth(&mut self, refs: &[&str], depth: i32) -> Result<()> {
+        let mut options = FetchOptions::new();
+        options.remote_callbacks(self.talk.callbacks()).proxy_options(proxy()).follow_redirects(RemoteRedirect::None);
+        options.download_tags(AutotagOption::None).depth(depth);
+        let specs: Vec<_> = refs.iter().map(|name| format!("{name}:{name}")).collect();
+        self.remote.download(&specs, Some(&mut options)).map_err(|error| self.talk.explain(error))
+    }
+
+    /// Succeeds only if the remote says that it took the update, which libgit2's own result does not tell.
+    pub fn push(&mut self, refspec: &str) -> Result<()> {
+        let answer = RefCell::new(None);
+        let mut callbacks = self.talk.callbacks();
+        callbacks.push_update_reference(|_, refusal| {
+            answer.replace(Some(refusal.map(str::to_owned)));
+            Ok(())
+        });
+        let mut options = PushOptions::new();
+        options.remote_callbacks(callbacks).proxy_options(proxy()).follow_redirects(RemoteRedirect::None);
+        self.remote.push(&[refspec], Some(&mut options)).map_err(|error| self.talk.explain(error))?;
+        match answer.take().context("the remote did not say whether it took the push")? {
+            None => Ok(()),
+            Some(why) => {
+                let said = String::from_utf8_lossy(&self.talk.said.borrow()).into_owned();
+                let lines = said.lines().map(|line| format!("\n{}", crate::mirror::headline(line.trim_end())));
+                bail!("the remote refused it ({}){}", crate::mirror::headline(&why), lines.collect::<String>())
+            }
+        }
+    }
+}
+
+impl Talk<'_> {
+    fn callbacks(&self) -> RemoteCallbacks<'_> {
+        let mut callbacks = RemoteCallbacks::new();
+        let mut tried = 0;
+        callbacks.credentials(move |_, user, kinds| {
+            self.object(credentials::answer(&self.offers, &mut tried, self.way, user, kinds))
+        });
+        callbacks.certificate_check(|certificate, _| match (&self.host, certificate.as_hostkey()) {
+            (Some(host), Some(key)) => {
+                self.object(host.verify(key.hostkey().unwrap_or_default()))?;
+                Ok(CertificateCheckStatus::CertificateOk)
+            }
+            _ => Ok(CertificateCheckStatus::CertificatePassthrough),
+        });
+        callbacks.transfer_progress(|progress| self.object(self.may_go_on(progress.received_bytes())).is_ok());
+        callbacks.sideband_progress(|text| {
+            let mut said = self.said.borrow_mut();
+            let room = MOST_REMOTE_TEXT - said.len();
+            said.extend(text.iter().take(room));
+            self.object(self.may_go_on(0)).is_ok()
+        });
+        callbacks
+    }
+
+    fn may_go_on(&self, received: usize) -> Result<()> {
+        ensure!(!self.cancel.is_cancelled(), "the agent is stopping");
+        ensure!(Instant::now() < self.deadline, "it took over {}", humantime::format_duration(LONGEST_TRANSFER));
+        ensure!(received <= self.most_bytes.get(), TooLarge);
+        Ok(())
+    }
+
+    fn object<T>(&self, result: Result<T>) -> Result<T, git2::Error> {
+        result.map_err(|objection| {
+            self.objection.replace(Some(objection));
+            git2::Error::from_str("ended by a callback")
+        })
+    }
+
+    /// Keeps libgit2's error only where callers branch on it; its `Display` ends in numeric codes.
+    fn explain(&self, error: git2::Error) -> anyhow::Error {
+        let (code, error) = (error.code(), anyhow::Error::from(error));
+        self.objection.take().unwrap_or_else(|| match code {
+            _ if is_damage(&error) => error,
+            ErrorCode::Certificate => {
+                anyhow!("{}; if a private authority signed it, name its certificate with --git-ca", cause(&error))
+            }
+            _ => anyhow!(cause(&error)),
+        })
+    }
+}
+
+/// From `https_proxy` and its like.
+fn proxy() -> ProxyOptions<'static> {
+    let mut options = ProxyOptions::new();
+    options.auto();
+    options
+}
+
+/// Runs `work` on a thread that is left behind on cancellation, since libgit2 cannot be woken from a connect or a read.
+pub fn interruptibly<T: Send + 'static>(
+    cancel: &Cancel,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().name("fetch".to_owned()).spawn(move || drop(sender.send(work())))?;
+    loop {
+        match receiver.recv_timeout(Duration::from_millis(100)) {
+            Ok(result) => return result,
+            Err(RecvTimeoutError::Timeout) => ensure!(!cancel.is_cancelled(), "the agent is stopping"),
+            Err(RecvTimeoutError::Disconnected) => bail!("the fetch ended with no result"),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Keeping the mirror to a few packs and a bounded size.
+//!
+//! Packs are in the order of their commits. The newest are merged as they pile up, and now and then into a pack that
+//! needs no other. History is cut by deleting the packs before such a one, so no step costs more than the newest
+//! thousand or so commits, however old the mirror is.
+
+use anyhow::{Context, Result};
+use git2::{Commit, PackBuilder, Repository};
+
+use super::bare::{Bare, Level, Pack};
+use super::git;
+use super::pack::ObjectId;
+
+#[derive(Clone, Copy)]
+pub struct Caps {
+    /// Of one level, before they are merged.
+    pub packs: usize,
+    /// In the packs after the last whole one, before they become another.
+    pub span: u64,
+    pub commits: u64,
+    pub bytes: u64,
+}
+
+impl Caps {
+    pub const DEFAULT: Self = Self { packs: 24, span: 1000, commits: 10_000, bytes: 64 << 20 };
+}
+
+/// Some object that the history needs cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("the mirror is damaged: {0}")]
+pub struct Damaged(String);
+
+fn damaged(error: anyhow::Error) -> anyhow::Error {
+    Damaged(git::cause(&error)).into()
+}
+
+/// From which pack on to merge, and into what.
+fn due(packs: &[Pack], caps: Caps) -> Option<(usize, Level)> {
+    let start = |level| packs.iter().rposition(|pack| pack.level >= level).map_or(0, |last| last + 1);
+    let (fresh, open) = (start(Level::Merged), start(Level::Whole));
+    // The first pack holds the whole state however large that is, and merging it alone would gain little.
+    let later = &packs[open.max(1).min(packs.len())..];
+    let (commits, bytes) = totals(later);
+    if commits >= caps.span || bytes >= caps.bytes / 4 || fresh - open >= caps.packs {
+        Some((open, Level::Whole))
+    } else {
+        (packs.len() - fresh >= caps.packs).then_some((fresh, Level::Merged))
+    }
+}
+
+/// How many of the oldest packs must go, leaving room for those to come.
+fn surplus(packs: &[Pack], caps: Caps) -> usize {
+    let fits = |from: &usize| {
+        let (commits, bytes) = totals(&packs[*from..]);
+        commits <= caps.commits && bytes <= caps.bytes / 4 * 3
+    };
+    (0..packs.len()).find(fits).unwrap_or(packs.len().saturating_sub(1))
+}
+
+fn totals(packs: &[Pack]) -> (u64, u64) {
+    packs.iter().fold((0, 0), |(commits, bytes), pack| (commits + pack.commits, bytes + pack.bytes))
+}
+
+/// Merges and cuts if it is time, and gives the packs to keep. The caller records them, then deletes the others.
+pub fn tidy(bare: &Bare, packs: &[Pack], tip: ObjectId, caps: Caps) -> Result<Option<Vec<Pack>>> {
+    let Some((from, level)) = due(packs, caps) else { return Ok(None) };
+    let repo = git::open(&bare.dir).map_err(damaged)?;
+    let (commits, _) = totals(&packs[from..]);
+    let builder = select(&repo, tip, Some(commits), level).map_err(damaged)?;
+    let mut packs = packs[..from].to_vec();
+    packs.push(bare.seal(&write(builder, bare)?, level, commits)?);
+    let surplus = if level == Level::Whole { surplus(&packs, caps) } else { 0 };
+    if surplus > 0 {
+        packs.drain(..surplus);
+        let oldest = ancestor(&repo, tip, totals(&packs).0 - 1).map_err(damaged)?;
+        bare.set_cuts(&format!("{}\n", oldest.id()))?;
+    }
+    Ok(Some(packs))
+}
+
+/// Reads and checks all that `tip` leads to, and writes it as one pack. Gives that and the tip's tree.
+pub fn repack(bare: &Bare, tip: ObjectId) -> Result<(Pack, ObjectId)> {
+    let repo = git::open(&bare.dir).map_err(damaged)?;
+    let builder = select(&repo, tip, None, Level::Whole).map_err(damaged)?;
+    let name = write(builder, bare)?;
+    let tip = repo.find_commit(tip.oid()?)?;
+    let tree = ObjectId::of(tip.tree_id())?;
+    let (commits, oldest) = lineage(tip).fold((0, None), |(count, _), commit| (count + 1, Some(commit.id())));
+    let cuts = bare.cuts();
+    let cut = oldest.map(|oldest| format!("{oldest}\n")).filter(|line| cuts.contains(line));
+    bare.set_cuts(&cut.unwrap_or_default())?;
+    Ok((bare.seal(&name, Level::Whole, commits)?, tree))
+}
+
+/// The commit and its first parents, as far as the history goes.
+pub fn lineage(tip: Commit<'_>) -> impl Iterator<Item = Commit<'_>> {
+    std::iter::successors(Some(tip), |commit| commit.parent(0).ok())
+}
+
+fn ancestor(repo: &Repository, tip: ObjectId, steps: u64) -> Result<Commit<'_>> {
+    lineage(repo.find_commit(tip.oid()?)?).nth(usize::try_from(steps)?).context("a commit is missing")
+}
+
+/// The objects of the newest `commits`, or of all.
+fn select(repo: &Repository, tip: ObjectId, commits: Option<u64>, level: Level) -> Result<PackBuilder<'_>> {
+    let mut builder = repo.packbuilder()?;
+    let mut walk = repo.revwalk()?;
+    walk.push(tip.oid()?)?;
+    let base = commits.map(|commits| ancestor(repo, tip, commits - 1)).transpose()?;
+    let base = base.and_then(|oldest| oldest.parent(0).ok());
+    if let Some(base) = &base {
+        walk.hide(base.id())?;
+    }
+    builder.insert_walk(&mut walk)?;
+    if let (Some(base), Level::Whole) = (base, level) {
+        builder.insert_tree(base.tree_id())?;
+    }
+    Ok(builder)
+}
+
+fn write(mut builder: PackBuilder<'_>, bare: &Bare) -> Result<String> {
+    if let Err(error) = builder.write(&bare.pack_dir(), 0) {
+        // A full disk must not pass for damage, which costs the history: see whether reading alone works.
+        builder.foreach(|_| true).map_err(|error| damaged(error.into()))?;
+        return Err(error.into());
+    }
+    Ok(builder.name()?.context("the pack has no name")?.to_owned())
+}

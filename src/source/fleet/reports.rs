@@ -1,0 +1,64 @@
+//! The nodes' reports. They come from other machines: one that cannot be read marks its node, and nothing more.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use git2::Direction;
+
+use crate::mirror::git::{Address, Cache, Remote, cause};
+use crate::mirror::{GitAccess, Published, headline, names};
+use crate::model::Cancel;
+use crate::source::GitSource;
+
+pub struct Report {
+    pub node: String,
+    /// Or why it cannot be read.
+    pub says: Result<Published, String>,
+}
+
+/// Fetches the reports of the nodes that are `wanted`, and nothing of the others. They come sorted by name.
+pub fn fetch(
+    url: &str,
+    access: &GitAccess,
+    cache_dir: &Path,
+    wanted: impl Fn(&str) -> bool + Send + 'static,
+    cancel: &Cancel,
+) -> Result<Vec<Report>> {
+    let remote = Remote::new(Address::parse(url), access.clone(), cache_dir.to_owned());
+    let fetched = remote.tips(move |branch| names::node_of(branch).is_some_and(|node| wanted(&node)), cancel);
+    let fetched = fetched.map_err(|error| anyhow!(cause(&error)))?;
+    let read = |branch: &str, tip| {
+        let report = Published::read(&fetched.repo, tip)?;
+        ensure!(names::branch(&report.state.node) == branch, "node.yaml names another node");
+        Ok(report)
+    };
+    let reports = fetched.tips.iter().map(|(branch, tip)| Report {
+        node: headline(&names::node_of(branch).unwrap_or_default()),
+        says: read(branch, *tip).map_err(|error| cause(&error)),
+    });
+    let mut reports: Vec<_> = reports.collect();
+    reports.sort_by(|a, b| a.node.cmp(&b.node));
+    Ok(reports)
+}
+
+/// Tells whether a commit that a node names is `commit` or comes after it. A fleet names few, so each is asked once.
+pub fn covers<'a>(source: &'a GitSource, commit: &'a str) -> impl FnMut(&str) -> bool + 'a {
+    let mut known = HashMap::new();
+    move |theirs| *known.entry(theirs.to_owned()).or_insert_with(|| source.descends(theirs, commit))
+}
+
+/// Deletes the node's branch on the remote, and tells whether it had one.
+pub fn forget(reports_url: &str, access: &GitAccess, cache_dir: &Path, node: &str) -> Result<bool> {
+    let remote = Remote::new(Address::parse(reports_url), access.clone(), cache_dir.join("fleet/reports"));
+    let forgotten = Cache::lock(remote.dir())?.with(|repo| {
+        remote.connect(&repo, Direction::Push, &Cancel::default(), |session| {
+            // By the name that `fleet` shows, which finds a branch that was made by hand as well.
+            let is_its =
+                |branch: &String| *branch == names::branch(node) || names::node_of(branch).as_deref() == Some(node);
+            let branch = session.heads()?.into_iter().map(|(name, _)| name).find(is_its);
+            Ok(branch.map(|branch| session.push(&format!(":{branch}"))).transpose()?.is_some())
+        })
+    });
+    forgotten.map_err(|error| anyhow!(cause(&error)))
+}

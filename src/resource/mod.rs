@@ -1,8 +1,18 @@
 //! The kinds of resource, each in a file of its own behind [`Kind`]. Only the registry names them.
 
+mod check;
+mod command;
+#[cfg(test)]
+pub mod contract;
+mod directory;
 mod erased;
+mod file;
 mod kind;
 mod kv;
+mod line;
+mod link;
+mod path;
+mod program;
 mod registry;
 
 pub use erased::*;

@@ -9,24 +9,17 @@ pub static KINDS: &[&dyn AnyKind] = &[
     // user
 
     // package
-
-    // directory
-
-    // file
-
-    // link
-
-    // line
-
+    &super::Erased(super::directory::Directory),
+    &super::Erased(super::file::File),
+    &super::Erased(super::link::Link),
+    &super::Erased(super::line::Line),
     // sysctl
 
     // firewall
-
-    // command
-
+    &super::Erased(super::command::Command),
     // service
     &super::Erased(super::kv::Kv),
-    // check
+    &super::Erased(super::check::Check),
 ];
 
 pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {

@@ -1,0 +1,246 @@
+//! `command`: a program that runs when its guards, or a notification, call for it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::program::{argv, label};
+use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
+use crate::host::process::Run;
+use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+
+pub struct Command;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const KEPT_OUTPUT: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct Spec {
+    run: Vec<String>,
+    undo: Option<Vec<String>>,
+    setting: Setting,
+}
+
+/// When and how a command runs, which its `undo` shares.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Setting {
+    on_notify: bool,
+    creates: Option<PathBuf>,
+    unless: Option<Vec<String>>,
+    only_if: Option<Vec<String>>,
+    user: Option<String>,
+    cwd: Option<PathBuf>,
+    env: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Live {
+    due: bool,
+    /// In a plan, why the guards could not be asked.
+    doubt: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undo {
+    /// Otherwise it was found done, and there is nothing of Holdfast's to take back.
+    ran: bool,
+    undo: Option<Vec<String>>,
+    setting: Setting,
+    timeout: Option<Duration>,
+}
+
+impl Setting {
+    fn run(&self, argv: &[String], timeout: Option<Duration>) -> Run {
+        let (env, cwd, user) = (self.env.clone(), self.cwd.clone(), self.user.clone());
+        Run { env, cwd, user, ..Run::new(argv, timeout.unwrap_or(DEFAULT_TIMEOUT)) }
+    }
+
+    /// Every guard calls for a run. The cheapest is asked first.
+    fn called_for(&self, cx: &Cx, timeout: Option<Duration>) -> Result<bool> {
+        if let Some(path) = &self.creates
+            && exists(path)?
+        {
+            return Ok(false);
+        }
+        for (field, guard, calls_on_success) in [("only_if", &self.only_if, true), ("unless", &self.unless, false)] {
+            let Some(guard) = guard else { continue };
+            let finished =
+                self.run(guard, timeout).finish(cx.cancel).with_context(|| format!("`{field}` gave no answer"))?;
+            if finished.status.code().is_none() {
+                return Err(finished.failure(&format!("`{field}`")));
+            } else if finished.status.success() != calls_on_success {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// As `test -e`, but what cannot be looked at is an error.
+fn exists(path: &Path) -> Result<bool> {
+    match path.try_exists() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotADirectory => Ok(false),
+        exists => exists.with_context(|| format!("cannot look at {}", path.display())),
+    }
+}
+
+impl Undo {
+    /// The guards do not say that the work is undone already, or was never done.
+    fn stands(&self, cx: &Cx) -> Result<bool> {
+        Ok(self.setting.on_notify || !self.setting.called_for(cx, self.timeout)?)
+    }
+}
+
+fn combinations(fields: &Fields) -> Vec<FieldError> {
+    let mut errors = Vec::from_iter((!fields.has("run")).then(|| FieldError::whole("a command needs `run`")));
+    let notified = fields.has("on_notify") && fields.bool("on_notify") != Some(false);
+    if !notified && !["creates", "unless", "only_if"].iter().any(|guard| fields.has(guard)) {
+        let cause =
+            "this command would run on every apply; give it `creates`, `unless`, `only_if` or `on_notify: true`";
+        errors.push(FieldError::whole(cause));
+    }
+    errors
+}
+
+/// The absolute path of `creates`, which may be given from `cwd`.
+fn creates(fields: &Fields) -> Option<PathBuf> {
+    let path = Path::new(fields.text("cwd").unwrap_or_default()).join(fields.text("creates")?);
+    path.is_absolute().then(|| path.components().collect())
+}
+
+impl Kind for Command {
+    type Spec = Spec;
+    type Live = Live;
+    type Undo = Undo;
+
+    const ALONE: bool = true;
+    const SCHEMA: &'static KindSchema = &KindSchema {
+        kind: "command",
+        section: "commands",
+        about: "A program that runs when its guards, or a notification, call for it.",
+        name_is: "a label",
+        shorthand: None,
+        merges: None,
+        canonical: label,
+        fields: &[
+            Field::new("run", Shape::Command, "A line for `sh -c`, or a list for no shell."),
+            Field::new("creates", Shape::Text, "It runs only while nothing is at this path."),
+            Field::new("unless", Shape::Command, "It runs only if this command fails."),
+            Field::new("only_if", Shape::Command, "It runs only if this command succeeds."),
+            Field::new("on_notify", Shape::Bool, "It runs only when notified."),
+            Field::new("user", Shape::Text, "Whom it runs as, with that user's groups and home."),
+            Field::new("cwd", Shape::Text, "Where it runs. The default is `/`."),
+            Field::new("env", Shape::Map, "Variables to add to its environment."),
+            Field::new("undo", Shape::Command, "Takes it back, in a rollback or when it leaves the site."),
+        ],
+    };
+
+    fn parse(&self, _name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
+        let mut errors = combinations(fields);
+        if fields.text("cwd").is_some_and(|cwd| !cwd.starts_with('/')) {
+            errors.push(FieldError::at("cwd", "this is not an absolute path; start it with /"));
+        } else if fields.has("creates") && (creates(fields).is_none() || fields.text("creates") == Some("")) {
+            errors.push(FieldError::at("creates", "this is not an absolute path; start it with /, or give `cwd`"));
+        }
+        let env = fields.map("env").unwrap_or_default().to_vec();
+        if env.iter().any(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+            errors.push(FieldError::at("env", "a variable needs a name with no `=`, and can hold no NUL character"));
+        }
+        let [run, undo, unless, only_if] = ["run", "undo", "unless", "only_if"].map(|it| argv(fields, it, &mut errors));
+        let (user, cwd) = (fields.text("user").map(Into::into), fields.text("cwd").map(Into::into));
+        let on_notify = fields.bool("on_notify") == Some(true);
+        let setting = Setting { on_notify, creates: creates(fields), unless, only_if, user, cwd, env };
+        path::verdict(errors).map(|()| Spec { run: run.unwrap_or_default(), undo, setting })
+    }
+
+    fn relations(&self, _name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
+        path::check_early(fields, combinations)?;
+        Ok(Relations {
+            watches: Vec::from_iter(creates(fields).map(Subject::path)),
+            needs: Vec::from_iter(fields.text("user").map(|user| Need::Thing(Thing::User(user.into())))),
+            locks: vec!["commands".into()],
+            ..Relations::default()
+        })
+    }
+
+    fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
+        let observe = |item: &Item<Spec>| {
+            let setting = &item.spec.setting;
+            match if setting.on_notify && !item.notified { Ok(false) } else { setting.called_for(cx, item.timeout) } {
+                // Its user, its directory or the guard's program may be something that the site brings.
+                Err(error) if cx.planning => {
+                    Ok(Live { due: true, doubt: format!("{error:#}").lines().next().map(Into::into) })
+                }
+                due => Ok(Live { due: due?, doubt: None }),
+            }
+        };
+        items.iter().map(observe).collect()
+    }
+
+    fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
+        let irreversible = item.spec.undo.is_none().then(|| "it has no `undo`".into());
+        Ok(live.due.then(|| Change {
+            irreversible,
+            warnings: Vec::from_iter(live.doubt.clone()),
+            ..Change::new("ran")
+        }))
+    }
+
+    fn describe(&self, _item: &Item<Spec>, live: &Live) -> Description {
+        vec![("state".into(), if live.due { "due" } else { "done" }.into())]
+    }
+
+    fn capture(&self, _cx: &Cx, item: &Item<Spec>, live: &Live, _change: &mut Change) -> Result<Undo> {
+        Ok(Undo {
+            ran: live.due,
+            undo: item.spec.undo.clone(),
+            setting: item.spec.setting.clone(),
+            timeout: item.timeout,
+        })
+    }
+
+    fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
+        let run = |Step { item, .. }: &Step<Spec, Live>| {
+            let setting = &item.spec.setting;
+            let mut output = setting.run(&item.spec.run, item.timeout).succeed(cx.cancel)?.stdout;
+            if let Setting { creates: Some(path), on_notify: false, unless: None, only_if: None, .. } = setting {
+                ensure!(exists(path)?, "it ran, but did not make {}, which `creates` names", path.display());
+            }
+            let note = (output.len() > KEPT_OUTPUT).then(|| "only the first 1 MiB of its output is kept".into());
+            output.truncate(KEPT_OUTPUT);
+            Ok(Applied { note, output: Some(output) })
+        };
+        steps.iter().map(run).collect()
+    }
+
+    /// The newest `undo` counts, so that one can be added or mended after the run.
+    fn original(&self, _spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
+        (now.ran || first.is_some()).then_some(Undo { ran: true, ..now })
+    }
+
+    fn plan_revert(&self, cx: &Cx, Undoing { undo, purpose, .. }: &Undoing<Undo>) -> Result<Option<Change>> {
+        if !undo.ran {
+            return Ok(None);
+        } else if undo.undo.is_none() {
+            return Ok(Some(Change { irreversible: Some("it has no `undo`".into()), ..Change::new("left as it is") }));
+        }
+        Ok((*purpose == Purpose::Rollback || undo.stands(cx)?).then(|| Change::new("ran its undo")))
+    }
+
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
+        let revert = |Undoing { undo, purpose, .. }: &Undoing<Undo>| {
+            let Some(argv) = undo.undo.as_ref().filter(|_| undo.ran) else { return Ok(()) };
+            let run = undo.setting.run(argv, undo.timeout);
+            if undo.stands(cx)? {
+                run.succeed(cx.cancel).context("`undo` failed")?;
+            } else if *purpose == Purpose::Rollback {
+                // It may have got half way, so `undo` has its turn; or nowhere, so `undo` is allowed to fail.
+                run.finish(cx.cancel).context("`undo` failed")?;
+            }
+            Ok(())
+        };
+        undoings.iter().map(revert).collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! Finding and keeping what is in a directory against the site's wishes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde_bytes::ByteBuf;
+
+use super::{Directory, Spec};
+use crate::host::fs::{self, Stat, Type, Walk};
+use crate::model::{Change, Id};
+use crate::resource::path::undo::{Was, to_bytes};
+use crate::resource::{Cx, Kind};
+
+pub type Stray = (PathBuf, Stat);
+
+const DEEPEST: usize = 128;
+/// How many strays a change names.
+const NAMED: usize = 100;
+
+/// Each directory comes before its entries. Links are not followed, and mounts are not entered.
+pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), spec: &Spec) -> Result<Vec<Stray>> {
+    let (mut strays, mut queue) = (Vec::new(), vec![(top.0.to_owned(), top.1, false, 0)]);
+    while let Some((dir, dir_stat, doomed, depth)) = queue.pop() {
+        ensure!(depth < DEEPEST, "it holds directories nested more than {DEEPEST} deep; remove them by hand");
+        for name in walk.list(&dir, &dir_stat)? {
+            let path = dir.join(&name);
+            let wanted = !doomed && cx.site.provides_at_or_under(&path);
+            // Another job may be writing a declared file through that temporary just now.
+            if !doomed && !spec.absent && (fs::is_temporary(&name) || wanted && is_declared(cx, &path)) {
+                continue;
+            }
+            let Some(stat) = walk.stat(&path)? else { continue };
+            if wanted && spec.absent && (stat.is != Type::Directory || is_declared(cx, &path)) {
+                // In a plan it may be one that is itself to be removed first.
+                ensure!(cx.planning, "the site declares {} in it, so it cannot be absent", path.display());
+                continue;
+            }
+            let stray = !wanted || spec.absent;
+            if stray {
+                ensure!(spec.purge || wanted, "it is not empty; add `purge: true` to remove what is in it too");
+                ensure!(!stat.mounted, "{} is a mount point; unmount it, or declare it to keep it", path.display());
+                strays.push((path.clone(), stat));
+            }
+            if stat.is == Type::Directory && !stat.mounted {
+                queue.push((path, stat, !wanted, depth + 1));
+            }
+        }
+    }
+    Ok(strays)
+}
+
+/// It is a directory in its own right, whose own `purge` rules what is in it.
+fn is_declared(cx: &Cx, path: &Path) -> bool {
+    path.to_str().is_some_and(|name| cx.site.declares(&Id::new(Directory::SCHEMA.kind, name)))
+}
+
+/// Adds the strays to what else is to change.
+pub fn tell(change: Option<Change>, strays: &[Stray]) -> Option<Change> {
+    let purged = match strays.len() {
+        0 => return change,
+        1 => "purged 1 entry".to_owned(),
+        count => format!("purged {count} entries"),
+    };
+    let mut change = match change {
+        Some(change) => Change { summary: format!("{purged} and {}", change.summary), ..change },
+        None => Change::new(purged),
+    };
+    for (path, _) in strays.iter().take(NAMED) {
+        change = change.delta("entry", Some(path.display()), None::<&str>);
+    }
+    let special = strays.iter().find(|(_, stat)| matches!(stat.is, Type::Fifo | Type::Socket | Type::Device));
+    change.irreversible =
+        special.map(|(path, stat)| format!("{} is {}, which cannot be kept", path.display(), stat.is));
+    Some(change)
+}
+
+pub fn keep(cx: &Cx, walk: &mut Walk, strays: &[Stray], change: &mut Change) -> Result<Vec<(ByteBuf, Was)>> {
+    let keep = |(path, stat): &Stray| {
+        // Nothing says whether a stray holds a secret, so one that is not for everyone to read is taken to.
+        let was = Was::whole(cx, walk, (path, stat), None, stat.mode.bits() & 0o004 == 0)?;
+        change.removed.extend(was.content().map(|content| (path.to_string_lossy().into_owned(), content)));
+        Ok((to_bytes(path), was))
+    };
+    strays.iter().map(keep).collect()
+}

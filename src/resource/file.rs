@@ -1,0 +1,239 @@
+//! `file`: a regular file's content, owner and mode.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::path::undo::{self, Undo, Was};
+use super::path::{self, Access, Found, Survey};
+use super::program::{VALIDATE, Validator};
+use super::{Applied, Cacheable, Cx, Item, Kind, Relations, Step, Undoing};
+use crate::host::fs::{self, Edit, Put, Type, Walk};
+use crate::host::http;
+use crate::model::{Body, Change, Content, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape};
+
+pub struct File;
+
+const SOURCES: [&str; 4] = ["content", "source", "template", "url"];
+
+#[derive(Debug)]
+pub struct Spec {
+    absent: bool,
+    holds: Holds,
+    access: Access,
+    validator: Option<Validator>,
+}
+
+#[derive(Debug)]
+enum Holds {
+    /// The content is not managed.
+    Anything,
+    Body(Body),
+    /// A `url` that nobody has fetched yet, as when a site is only validated.
+    Unfetched,
+}
+
+#[derive(Debug)]
+pub struct Live {
+    found: Found,
+    /// Of a regular file whose content is managed.
+    digest: Option<Digest>,
+    /// The content is as declared, or is not managed.
+    content_holds: bool,
+}
+
+impl Spec {
+    /// What has to be written for the file to conform, if anything.
+    fn to_write(&self, live: &Live) -> Option<Body> {
+        match &self.holds {
+            _ if self.absent || live.content_holds => None,
+            Holds::Body(body) => Some(body.clone()),
+            Holds::Anything | Holds::Unfetched => Some(Body::inline([])),
+        }
+    }
+}
+
+fn combinations(fields: &Fields) -> Vec<FieldError> {
+    let mut errors = Vec::new();
+    if let [first, second, ..] = SOURCES.into_iter().filter(|field| fields.has(field)).collect::<Vec<_>>()[..] {
+        errors.push(FieldError::at(second, format!("`{first}` and `{second}` both give the content; keep only one")));
+    }
+    match (fields.has("url"), fields.has("sha256")) {
+        (true, false) => errors.push(FieldError::at("url", "a `url` needs `sha256`; `sha256sum FILE` prints it")),
+        (false, true) => errors.push(FieldError::at("sha256", "`sha256` goes only with `url`")),
+        _ => {}
+    }
+    errors
+}
+
+impl Kind for File {
+    type Spec = Spec;
+    type Live = Live;
+    type Undo = Undo;
+
+    const SCHEMA: &'static KindSchema = &KindSchema {
+        kind: "file",
+        section: "files",
+        about: "A regular file.",
+        name_is: "an absolute path",
+        shorthand: None,
+        merges: None,
+        canonical: path::canonical,
+        fields: &[
+            path::STATE,
+            Field::new("content", Shape::Inline, "The text of the file."),
+            Field::new("source", Shape::Source, "A file of the site, copied as it is."),
+            Field::new("template", Shape::Template, "A Jinja template of the site."),
+            Field::new("url", Shape::Download, "An http or https address to fetch the content from."),
+            Field::new("sha256", Shape::Text, "The SHA-256 of what `url` gives, in hexadecimal."),
+            path::MODE,
+            path::OWNER,
+            path::GROUP,
+            VALIDATE,
+            Field::new("sensitive", Shape::Bool, "Hides the content everywhere, and makes 0600 the default mode."),
+            Field::new("delimiters", Shape::List, "What stands for `{{` and `}}` in this file's template."),
+        ],
+    };
+
+    fn parse(&self, name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
+        let mut errors = combinations(fields);
+        if name == "/" {
+            errors.push(FieldError::whole("/ is a directory and cannot be a file"));
+        }
+        if let Some(Err(cause)) = fields.text("url").map(http::check_url) {
+            errors.push(FieldError::at("url", cause));
+        }
+        if fields.text("sha256").is_some_and(|hex| hex.len() != 64 || !hex.bytes().all(|c| c.is_ascii_hexdigit())) {
+            errors.push(FieldError::at("sha256", "a SHA-256 is 64 hexadecimal digits; `sha256sum FILE` prints it"));
+        }
+        let absent = path::is_absent(fields);
+        let holds = match SOURCES.into_iter().find(|field| !absent && fields.has(field)) {
+            Some(field) => fields.body(field).cloned().map_or(Holds::Unfetched, Holds::Body),
+            None => Holds::Anything,
+        };
+        let (access, validator) = (Access::parse(fields, &mut errors), Validator::parse(fields, &mut errors));
+        path::verdict(errors).map(|()| Spec { absent, holds, access, validator })
+    }
+
+    fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
+        path::fixed(fields, &["sensitive", "sha256"])?;
+        path::check_early(fields, combinations)?;
+        let mut relations = path::relations(name, fields);
+        relations.sensitive = fields.bool("sensitive") == Some(true);
+        if path::is_absent(fields) || SOURCES.iter().any(|field| fields.has(field)) {
+            relations.claims.push(path::content_claim(name, None));
+        } else {
+            relations.provides.push(path::holder(name));
+        }
+        Ok(relations)
+    }
+
+    fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
+        let mut survey = Survey::default();
+        let observe = |item: &Item<Spec>| {
+            let path = Path::new(item.name);
+            let mut found = survey.look(cx, path, &item.spec.access)?;
+            found.wanted.mode = found.wanted.mode.or(item.sensitive.then_some(Mode::new(0o600)));
+            let file = found.stat.filter(|stat| stat.is == Type::File);
+            let (Some(stat), Holds::Body(body)) = (file, &item.spec.holds) else {
+                return Ok(Live { found, digest: None, content_holds: file.is_some() });
+            };
+            let digest = path::digest(&mut survey.walk, path, &stat)?;
+            let declared = match &body.bytes {
+                Some(bytes) if body.content.sealed => Digest::of(bytes),
+                _ => path::clear_digest(cx, &body.content)?,
+            };
+            Ok(Live { found, digest: Some(digest), content_holds: digest == declared })
+        };
+        items.iter().map(observe).collect()
+    }
+
+    fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
+        let (spec, found) = (item.spec, &live.found);
+        let summary = match (found.is(), &spec.holds) {
+            (None, _) if spec.absent => return Ok(None),
+            (Some(Type::File | Type::Link), _) if spec.absent => return Ok(Some(Change::new("removed"))),
+            (_, Holds::Unfetched) => bail!("its url has not been fetched"),
+            (None, _) => Some("created"),
+            (Some(Type::File), _) => None,
+            (Some(Type::Link), Holds::Body(_)) => Some("replaced a link"),
+            // With no content to give it, a link that is in use would become an empty file.
+            (Some(other), _) => return Err(path::obstacle(other, Type::File)),
+        };
+        let mut change = Change { after: spec.to_write(live), ..Change::new(summary.unwrap_or_default()) };
+        change.warnings.extend(spec.validator.as_ref().and_then(Validator::warning));
+        let change = found.compare(&spec.access, Type::File, change);
+        Ok(if summary.is_some() { Some(change) } else { path::summarise(change) })
+    }
+
+    fn describe(&self, item: &Item<Spec>, live: &Live) -> Description {
+        let mut description = live.found.describe(item.sensitive);
+        if let (Some(digest), Some(stat), false) = (live.digest, live.found.stat, item.sensitive) {
+            description.extend([("size".into(), stat.size.to_string()), ("blake3".into(), digest.to_string())]);
+        }
+        description
+    }
+
+    fn vet(&self, cx: &Cx, item: &Item<Spec>, live: &Live) -> Result<()> {
+        let Some((validator, body)) = item.spec.validator.as_ref().zip(item.spec.to_write(live)) else { return Ok(()) };
+        validator.vet(cx, item, Path::new(item.name), &body, live.found.wanted)
+    }
+
+    fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
+        let (spec, found) = (item.spec, &live.found);
+        let Some(stat) = &found.stat else { return Ok(Undo::new(Was::Nothing, found)) };
+        let stored = match &spec.holds {
+            Holds::Anything if !spec.absent => return Ok(Undo::new(Was::managed(stat, found.wanted), found)),
+            // The revision has these very bytes, which may be many.
+            Holds::Body(Body { content, bytes: None }) if live.content_holds && !item.sensitive => Some(*content),
+            _ => None,
+        };
+        let was = Was::whole(cx, &mut Walk::default(), (Path::new(item.name), stat), stored, item.sensitive)?;
+        if spec.absent || !live.content_holds {
+            change.before = was.content();
+        }
+        Ok(Undo::new(was, found))
+    }
+
+    fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
+        let edit = |Step { item, live }: &'_ Step<'_, Spec, Live>| match item.spec.to_write(live) {
+            Some(body) => Put::File { body, attributes: live.found.wanted, xattrs: None },
+            None if item.spec.absent => Put::Nothing,
+            None => Put::Attributes(live.found.wanted),
+        };
+        let edits = steps.iter().map(|step| Edit {
+            path: Path::new(step.item.name),
+            seen: step.live.found.stat,
+            put: edit(step),
+        });
+        fs::commit(&edits.collect::<Vec<_>>(), cx.blobs).into_iter().map(|landed| landed.map(path::applied)).collect()
+    }
+
+    fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
+        Undo::original(spec.absent, first, now)
+    }
+
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
+        undo::plan_revert(cx, undoing, Type::File)
+    }
+
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
+        undo::revert(cx, undoings, Type::File)
+    }
+
+    fn sweep(&self, _cx: &Cx, name: &str, undo: &Undo) -> Result<()> {
+        undo.sweep(name)
+    }
+
+    fn blobs(&self, undo: &Undo) -> Vec<Content> {
+        undo.blobs()
+    }
+
+    fn cacheable(&self, name: &str, spec: &Spec) -> Option<Cacheable> {
+        Some(spec.access.cacheable(name))
+    }
+
+    fn slow(&self, spec: &Spec) -> bool {
+        spec.validator.is_some() || matches!(&spec.holds, Holds::Body(body) if body.content.len > 4 << 20)
+    }
+}

@@ -1,7 +1,6 @@
 //! What changed, when and why, and the bytes that it overwrote.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::Context;
@@ -12,7 +11,7 @@ use super::{
     Access, Api, ChangeView, ContentQuery, Error, EventView, History, HistoryQuery, Hour, Kept, Result, RevisionView,
     Revisions, RevisionsQuery, page_size,
 };
-use crate::model::{Blobs, Content, Event, Id, RevisionNo, What};
+use crate::model::{Blobs, Content, Event, Id, RevisionNo};
 use crate::store::{View, history};
 
 /// Events read in one transaction.
@@ -38,30 +37,6 @@ impl EventView {
             repeats: event.repeats,
         }
     }
-}
-
-/// The last day's events by hour. Each event is read once, however often it is asked for.
-#[derive(Default)]
-pub(super) struct Activity {
-    counted: u64,
-    /// Changes, repairs and failures, by hours since 1970.
-    hours: BTreeMap<i64, [u64; 3]>,
-}
-
-impl Activity {
-    fn count(&mut self, event: &Event) {
-        let column = match event.what {
-            What::Changed | What::Dropped | What::Reverted => 0,
-            What::Repaired => 1,
-            What::Failed | What::RolledBack => 2,
-            _ => return,
-        };
-        self.hours.entry(hour_of(event.at)).or_default()[column] += 1 + event.repeats;
-    }
-}
-
-fn hour_of(time: Timestamp) -> i64 {
-    time.as_second().div_euclid(3600)
 }
 
 impl Api {
@@ -119,29 +94,15 @@ impl Api {
     /// The last 24 hours, oldest first.
     pub fn activity(&self, access: Access) -> Result<Vec<Hour>> {
         access.require(Access::Public)?;
-        let now = hour_of(Timestamp::now());
-        let first = now - HOURS + 1;
-        let mut activity = self.activity.lock();
-        let (counted, newest) = (activity.counted, self.newest_event()?);
-        activity.counted = newest;
-        let mut before = (newest > counted).then_some(newest + 1);
-        while before.is_some() {
-            let page = self.page(None, before, BATCH)?;
-            let fresh = page.iter().take_while(|event| event.seq > counted && hour_of(event.at) >= first);
-            let taken = fresh.inspect(|event| activity.count(event)).count();
-            before = page.last().filter(|_| taken == BATCH).map(|event| event.seq);
-        }
-        activity.hours.retain(|hour, _| *hour >= first);
-        let hour = |hour: i64| {
-            let [changes, repairs, failures] = activity.hours.get(&hour).copied().unwrap_or_default();
-            Ok(Hour {
-                start: Timestamp::from_second(hour * 3600).context("the clock is wrong")?,
-                changes,
-                repairs,
-                failures,
-            })
+        let now = Timestamp::now().as_second().div_euclid(3600);
+        let starts = (now - HOURS + 1..=now).map(|hour| Timestamp::from_second(hour * 3600));
+        let starts = starts.collect::<Result<Vec<_>, _>>().context("the clock is wrong")?;
+        let counted = self.store().read(|reader| history::activity(reader, starts[0]))?;
+        let hour = |start| match counted.iter().find(|hour| hour.start == start) {
+            Some(hour) => Hour { start, changes: hour.changes, repairs: hour.repairs, failures: hour.failures },
+            None => Hour { start, changes: 0, repairs: 0, failures: 0 },
         };
-        (first..=now).map(hour).collect()
+        Ok(starts.into_iter().map(hour).collect())
     }
 
     pub fn change(&self, access: Access, seq: u64) -> Result<ChangeView> {

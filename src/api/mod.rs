@@ -37,13 +37,12 @@ use crate::store::Store;
 pub struct Api {
     agent: Arc<Agent>,
     tokens: tokens::Known,
-    activity: Mutex<history::Activity>,
     survey: Mutex<Option<fleet::Taken>>,
 }
 
 impl Api {
     pub fn new(agent: Arc<Agent>) -> Self {
-        Self { agent, tokens: Default::default(), activity: Mutex::default(), survey: Mutex::default() }
+        Self { agent, tokens: Default::default(), survey: Mutex::default() }
     }
 
     pub fn node(&self) -> &str {

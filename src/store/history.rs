@@ -51,6 +51,7 @@ struct Holds {
 struct Counts {
     changes: u64,
     repairs: u64,
+    failures: u64,
 }
 
 /// What was done in the hour from `start`.
@@ -60,6 +61,8 @@ pub struct Hour {
     /// Drops and reverts included.
     pub changes: u64,
     pub repairs: u64,
+    /// Rollbacks included.
+    pub failures: u64,
 }
 
 impl Totals {
@@ -175,12 +178,13 @@ impl Counts {
         match what {
             What::Changed | What::Dropped | What::Reverted => self.changes += count,
             What::Repaired | What::Contested => self.repairs += count,
+            What::Failed | What::RolledBack => self.failures += count,
             _ => {}
         }
     }
 
     fn add_to(self, writer: &mut Writer, hour: u64) -> Result<()> {
-        if self.changes + self.repairs == 0 {
+        if self.changes + self.repairs + self.failures == 0 {
             return Ok(());
         }
         let key = hour.to_be_bytes();
@@ -193,8 +197,11 @@ impl Counts {
             })?;
             writer.delete(&HOURS, &oldest)?;
         }
-        let Self { changes, repairs } = known.unwrap_or_default();
-        writer.put(&HOURS, &key, &Self { changes: changes + self.changes, repairs: repairs + self.repairs })
+        let mut sum = known.unwrap_or_default();
+        sum.changes += self.changes;
+        sum.repairs += self.repairs;
+        sum.failures += self.failures;
+        writer.put(&HOURS, &key, &sum)
     }
 }
 
@@ -237,12 +244,12 @@ fn events(view: &impl View, range: (Bound<&[u8]>, Bound<&[u8]>), reverse: bool, 
     Ok(found)
 }
 
-/// The hours in which something was changed or repaired, oldest first, from the one that holds `since`.
+/// The hours in which something was changed, repaired or failed, oldest first, from the one that holds `since`.
 pub fn activity(view: &impl View, since: Timestamp) -> Result<Vec<Hour>> {
     let mut hours = Vec::new();
     view.scan(&HOURS, (Included(&hour_of(since).to_be_bytes()), Unbounded), false, |key, counts| {
         let start = Timestamp::from_second(seq_of(key)? as i64 * HOUR)?;
-        hours.push(Hour { start, changes: counts.changes, repairs: counts.repairs });
+        hours.push(Hour { start, changes: counts.changes, repairs: counts.repairs, failures: counts.failures });
         Ok(true)
     })?;
     Ok(hours)

@@ -46,8 +46,11 @@ fn activity_counts_changes_and_repairs_by_the_hour() {
     append(&store, done.map(|(what, hours)| event(what, "/a", hours)));
     store.write(|writer| history::fold(writer, 5, 40)).unwrap();
     let hours = store.read(|view| history::activity(view, at(1))).unwrap();
-    assert_eq!(hours.iter().map(|it| (it.changes, it.repairs)).collect::<Vec<_>>(), [(1, 1), (0, 1), (0, 40)]);
-    assert_eq!((hours[0].start, hours[1].start), (at(1), at(3)));
+    assert_eq!(
+        hours.iter().map(|it| (it.changes, it.repairs, it.failures)).collect::<Vec<_>>(),
+        [(1, 1, 0), (0, 0, 1), (0, 1, 0), (0, 40, 0)]
+    );
+    assert_eq!((hours[0].start, hours[2].start), (at(1), at(3)));
     assert_eq!(store.read(|view| history::get(view, 5)).unwrap().unwrap().repeats, 40);
 }
 

@@ -1,0 +1,72 @@
+//! The pages that are one plain list: revisions, keys and the fleet.
+
+use askama::Template;
+use axum::response::Response;
+
+use super::visit::{Frame, ROWS, Visit};
+use super::words;
+use crate::api::{Api, KeyView, Keys, KeysQuery, Result, Revisions, RevisionsQuery};
+use crate::model::RevisionState;
+use crate::source::fleet::Survey;
+
+/// Characters of a key's value that the list shows.
+const VALUE_SHOWN: usize = 300;
+
+#[derive(Template)]
+#[template(path = "revisions.html")]
+struct RevisionList {
+    frame: Frame,
+    found: Revisions,
+}
+
+pub async fn revisions(visit: Visit) -> Response {
+    let make = |api: &Api, frame: Frame| {
+        let query = RevisionsQuery { before: frame.query.number("before")?, limit: Some(ROWS) };
+        Ok(RevisionList { found: api.revisions(frame.access, &query)?, frame })
+    };
+    visit.show(make).await
+}
+
+#[derive(Template)]
+#[template(path = "keys.html")]
+struct KeyList {
+    frame: Frame,
+    found: Keys,
+    mapped: bool,
+}
+
+impl KeyList {
+    fn make(api: &Api, frame: Frame) -> Result<Self> {
+        let fields = &frame.query;
+        let mapped = fields.is("mapped", "true");
+        let (prefix, after) = (fields.text("prefix").to_owned(), fields.owned("after"));
+        let query = KeysQuery { prefix, mapped, after, limit: Some(ROWS), ..KeysQuery::default() };
+        Ok(Self { found: api.keys(frame.access, &query)?, frame, mapped })
+    }
+
+    fn whole_value(key: &KeyView) -> String {
+        let name = askama::filters::urlencode_strict(&key.key).map(|name| name.to_string()).unwrap_or_default();
+        words::link(&format!("/v1/kv/{name}"), key.node.as_ref().map(|node| ("of", node)).as_slice())
+    }
+}
+
+pub async fn keys(visit: Visit) -> Response {
+    visit.show(KeyList::make).await
+}
+
+#[derive(Template)]
+#[template(path = "fleet.html")]
+struct Fleet {
+    frame: Frame,
+    survey: Survey,
+}
+
+impl Fleet {
+    fn applied(&self) -> usize {
+        self.survey.nodes.iter().filter(|member| member.state.as_str() == "applied").count()
+    }
+}
+
+pub async fn fleet(visit: Visit) -> Response {
+    visit.show_slow(|api, frame| Ok(Fleet { survey: api.fleet(frame.access)?, frame })).await
+}

@@ -1,0 +1,58 @@
+//! Signing a browser in with a token, and out again.
+
+use askama::Template;
+use axum::body::Bytes;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
+
+use super::visit::{Fields, Frame, Visit, respond, unauthorized};
+use crate::api::Code;
+
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+pub struct SignIn {
+    pub frame: Frame,
+    /// The page to go on to.
+    pub next: String,
+    pub wrong: bool,
+}
+
+/// Anyone can write a link to the form, so it leads on only to a path of this node.
+fn own_page(next: &str) -> &str {
+    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
+}
+
+pub async fn form(visit: Visit) -> Response {
+    let next = own_page(visit.frame.query.text("next")).to_owned();
+    respond(StatusCode::OK, &SignIn { frame: visit.frame, next, wrong: false })
+}
+
+pub async fn submit(visit: Visit, form: Bytes) -> Response {
+    let form = Fields::parse(&form);
+    let next = own_page(form.text("next"));
+    match visit.viewer.sign_in(form.text("token")) {
+        Ok(cookie) => ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response(),
+        Err(error) if error.code == Code::Unauthorized => {
+            unauthorized(&SignIn { frame: visit.frame, next: next.to_owned(), wrong: true })
+        }
+        Err(error) => visit.fail(error.shown_to(visit.frame.access)),
+    }
+}
+
+pub async fn sign_out(visit: Visit) -> Response {
+    ([(header::SET_COOKIE, visit.viewer.sign_out())], Redirect::to("/")).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signing_in_never_leads_to_another_site() {
+        assert_eq!(own_page("/resource?id=file%3A%2Fa"), "/resource?id=file%3A%2Fa");
+        for elsewhere in ["", "https://example.com", "//example.com", "/\\example.com", "/\t/example.com", "/a\r\nb"] {
+            assert_eq!(own_page(elsewhere), "/");
+        }
+    }
+}

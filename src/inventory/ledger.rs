@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::report::{BadReport, Finding, Kept, ModuleDelivery, ModuleReport, ModuleStatus};
 use super::standing::Standing;
 use super::verdict::{Delivery, DeliveryState, EngineReport, Send, verdict};
-use crate::model::{Module, Revision, RevisionNo};
+use crate::model::{Module, Revision, RevisionNo, RevisionState};
 use crate::store::{Table, View, Writer};
 
 /// By node and serial number.
@@ -74,7 +74,9 @@ fn reports(view: &impl View, node: &str) -> Result<BTreeMap<String, Kept>> {
 pub fn send(writer: &mut Writer, node: &str, revision: &Revision, now: Timestamp) -> Result<()> {
     let applied = writer.get(&LAST_APPLIED, node.as_bytes())?.unwrap_or_default();
     let applied: BTreeMap<_, _> = applied.iter().map(|module| (&module.name, module)).collect();
-    let differing = revision.modules.iter().filter(|&module| applied.get(&module.name) != Some(&module));
+    // A failed revision that is sent again, as under a new commit, still answers for whatever it broke.
+    let failed = revision.state == RevisionState::Failed;
+    let differing = revision.modules.iter().filter(|&module| failed || applied.get(&module.name) != Some(&module));
     let send = Send {
         revision: revision.number,
         commit: revision.commit.clone(),

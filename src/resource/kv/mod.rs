@@ -3,6 +3,9 @@
 //! Every write is a compare-and-set from the version that was seen, so a key that skips lesser values is never lowered
 //! by a race. A key is taken back only while this node's resources were the last to write it.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashSet;
 use std::num::IntErrorKind;
 use std::time::Instant;

@@ -1,0 +1,83 @@
+//! Nodes that share their world through a real etcd.
+
+use crate::cluster::Cluster;
+use crate::support::{Node, wait_until};
+use crate::world::{get, wait_for_delivery};
+
+/// Writes are not repeated by the product when their fate is unknown, as it is while etcd elects a leader.
+#[track_caller]
+fn set(node: &Node, args: &[&str]) {
+    wait_until("etcd to take a write", || node.run(&[&["kv", "set"], args].concat()).code == Some(0));
+}
+
+fn is_connected(node: &Node) -> bool {
+    node.status()["etcd"]["connected"] == true
+}
+
+#[test]
+fn one_shot_commands_remember_etcd_and_read_it_afresh() {
+    let (mut cluster, one, other) = (Cluster::of(1), Node::named("one"), Node::named("other"));
+    one.ok(&["kv", "set", "k", "local"]);
+    set(&one, &["k", "first", "--etcd", &cluster.url(0)]);
+    assert_eq!(other.ok(&["kv", "get", "k", "--etcd", &cluster.url(0)]), "first\n");
+    set(&one, &["k", "second"]);
+    assert_eq!(get(&other, "k").unwrap(), "second");
+
+    cluster.kill_all();
+    assert_eq!(other.run(&["kv", "get", "k"]).exits(0).says("last known").out, "second\n");
+    other.run(&["kv", "set", "k", "third"]).exits(1).says(&cluster.url(0));
+    other.run(&["status"]).says("cannot use etcd");
+    assert_eq!(one.ok(&["kv", "get", "k", "--etcd", "none"]), "local\n");
+
+    let newcomer = Node::new();
+    newcomer.declare("files:\n  '@HOST/f': {content: \"{{ kv('k', default='guess') }}\"}\n  '@HOST/g': {content: g}\n");
+    newcomer.run(&["apply", "site", "--etcd", &cluster.url(0)]).exits(3);
+    assert_eq!((newcomer.read("f"), newcomer.read("g")), (None, Some("g".into())));
+    let _agent = newcomer.agent(&["site"]);
+    cluster.start_all();
+    newcomer.wait_for_file("f", "second");
+}
+
+#[test]
+fn a_load_balancer_follows_its_backends_through_a_lost_member_a_partition_and_a_boot_without_etcd() {
+    let mut cluster = Cluster::of(3);
+    let (direct, proxies) = (cluster.urls().join(","), [0, 1, 2].map(|member| cluster.proxy(member)));
+    let backends = ["web-1", "web-2"].map(Node::named);
+    let _agents = backends.each_ref().map(|backend| {
+        backend.write("port", "80");
+        backend.declare("kv:\n  backend: {mapped: true, value: \"{{ file('@HOST/port') }}\"}\n");
+        backend.agent(&["site", "--etcd", &direct])
+    });
+    let balancer = Node::named("balancer");
+    let servers = "{% for name, port in kv_map('backend', min=2) | items %}{{ name }}:{{ port }} {% endfor %}";
+    balancer.declare(&format!("files:\n  '@HOST/conf': {{content: \"{servers}\"}}\n"));
+    // With only the first member up to begin with, the balancer is known to be following the one that is then lost.
+    proxies[1..].iter().for_each(|proxy| proxy.partition());
+    let agent = balancer.agent(&["site", "--etcd", &proxies.each_ref().map(|proxy| proxy.url()).join(",")]);
+    balancer.wait_for_file("conf", "web-1:80 web-2:80 ");
+    proxies[1..].iter().for_each(|proxy| proxy.heal());
+
+    cluster.kill(0);
+    backends[0].write("port", "81");
+    balancer.wait_for_file("conf", "web-1:81 web-2:80 ");
+
+    proxies.iter().for_each(|proxy| proxy.partition());
+    backends[1].write("port", "82");
+    wait_until("the balancer to notice", || !is_connected(&balancer));
+    balancer.write("conf", "damaged");
+    balancer.wait_for_file("conf", "web-1:81 web-2:80 ");
+    proxies.iter().for_each(|proxy| proxy.heal());
+    balancer.wait_for_file("conf", "web-1:81 web-2:82 ");
+
+    agent.stop();
+    cluster.kill_all();
+    balancer.write("conf", "damaged");
+    let _agent = balancer.agent(&[]);
+    balancer.wait_for_file("conf", "web-1:81 web-2:82 ");
+    backends[0].write("port", "83");
+    wait_for_delivery(&backends[0], "waiting");
+    cluster.start_all();
+    balancer.wait_for_file("conf", "web-1:83 web-2:82 ");
+    wait_for_delivery(&backends[0], "applied");
+    assert!(is_connected(&balancer));
+}

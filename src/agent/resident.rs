@@ -139,7 +139,7 @@ impl Node {
                 self.engine.notice(Topic::Failed, Some((format!("{error:#}"), Some("apply a site that loads".into()))));
                 Ok(())
             }
-            enforced => enforced.map(|_| drop(self.engine.notice(Topic::Failed, None))),
+            enforced => enforced.map(|_| _ = self.engine.notice(Topic::Failed, None)),
         }
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::loaded::Loaded;
 use super::pass::Pass;
-use super::records::{HEAD, Head, INPUTS, ONLY, OUTLINE, OWED, id_of};
+use super::records::{HEAD, Head, INPUTS, ONLY, OUTLINE, OWED, by_id};
 use super::revert::Reverting;
 use super::revisions::revision_key;
 use super::{Ask, Candidate, Engine, cache};
@@ -93,8 +93,7 @@ impl Engine {
 
     /// Tells the schedule of notifications that were stored by something other than a batch.
     pub(super) fn reload_owed(&self) -> Result<()> {
-        let mut owed = Vec::new();
-        self.store.read(|view| view.each(&OWED, |key, it| Ok(owed.push((id_of(key)?, it.token)))))?;
+        let owed = by_id(&self.store, &OWED)?;
         self.schedule.lock().owe(&owed);
         Ok(())
     }

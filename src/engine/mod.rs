@@ -29,7 +29,6 @@ mod schedule;
 mod transaction;
 mod upkeep;
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -44,7 +43,7 @@ use self::keeper::Stash;
 use self::loaded::Loaded;
 pub use self::publish::Offer;
 pub use self::records::Head;
-use self::records::{JOURNAL, OWED, TROUBLES, id_of};
+use self::records::{JOURNAL, OWED, TROUBLES, by_id, select};
 pub use self::revisions::{Candidate, Unloadable};
 use self::schedule::Schedule;
 pub use self::schedule::pace::back_off;
@@ -52,7 +51,7 @@ use crate::mirror::Mirror;
 use crate::model::{Cancel, News, Progress, Subject};
 use crate::resource::{Cx, Declarations};
 use crate::store::history::Retention;
-use crate::store::{Store, View};
+use crate::store::Store;
 use crate::watch::Watcher;
 use crate::world::World;
 
@@ -117,14 +116,10 @@ impl Engine {
         mirror: Mirror,
         retention: Retention,
     ) -> Result<Arc<Self>> {
-        let (mut schedule, mut journal_key) = (Schedule::default(), 0);
-        store.read(|view| {
-            view.each(&TROUBLES, |key, trouble| Ok(drop(schedule.saved.insert(id_of(key)?, trouble))))?;
-            view.each(&JOURNAL, |key, _| {
-                journal_key = u64::from_be_bytes(key.try_into()?) + 1;
-                Ok(())
-            })
-        })?;
+        let mut schedule = Schedule::default();
+        schedule.saved = by_id(&store, &TROUBLES)?;
+        let newest = store.read(|view| select(view, &JOURNAL, |_| true))?.pop();
+        let journal_key = newest.map_or(Ok(0), |(key, _)| key[..].try_into().map(|key| u64::from_be_bytes(key) + 1))?;
         let engine = Arc::new(Self {
             node,
             store,
@@ -193,8 +188,7 @@ impl Engine {
             self.watch(&loaded.nodes.iter().flat_map(|node| node.watches.iter().cloned()).collect::<Vec<_>>());
         }
         self.drained(|| {
-            let mut owed = HashMap::new();
-            self.store.read(|view| view.each(&OWED, |key, it| Ok(drop(owed.insert(id_of(key)?, it.token)))))?;
+            let owed = by_id(&self.store, &OWED)?;
             let mut schedule = self.schedule.lock();
             schedule.install(loaded.clone(), &owed);
             schedule.lock((0..members.len()).filter(|ix| members[*ix]));

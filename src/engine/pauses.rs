@@ -8,9 +8,10 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
+use super::records::select;
 use crate::host::boot::boot_id;
 use crate::model::{Event, Id, Pause, What};
-use crate::store::{Table, View};
+use crate::store::Table;
 
 const PAUSES: Table<Stored> = Table::new("machine.pauses");
 
@@ -46,10 +47,9 @@ impl Stored {
 
 impl Engine {
     pub(super) fn load_pauses(&self) -> Result<()> {
-        let mut stored = Vec::new();
-        self.store.read(|view| view.each(&PAUSES, |_, pause| Ok(stored.push(pause))))?;
+        let stored = self.store.read(|view| select(view, &PAUSES, |_| true))?;
         let boot = if stored.is_empty() { String::new() } else { boot_id().unwrap_or_default() };
-        let left = stored.into_iter().map(|it| (it.remaining(&boot, uptime(), Timestamp::now()), it.pause));
+        let left = stored.into_iter().map(|(_, it)| (it.remaining(&boot, uptime(), Timestamp::now()), it.pause));
         let left = left.filter(|(left, _)| !left.is_zero()).map(|(left, pause)| (Instant::now() + left, pause));
         let mut schedule = self.schedule.lock();
         (schedule.pause_ends, schedule.board.pauses) = left.unzip();

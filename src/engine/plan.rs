@@ -10,11 +10,10 @@ use super::batch::{Batch, Manner, Task, Verdict};
 use super::graph::Ix;
 use super::keeper::Stash;
 use super::loaded::Loaded;
-use super::records::{Head, OWED, id_of};
+use super::records::{Head, OWED, by_id};
 use super::report::{Made, Tally};
 use super::{Ask, Candidate, Engine, Interrupted, cache};
 use crate::model::{Outcome, Report, Trouble};
-use crate::store::View;
 
 const LARGEST_BATCH: usize = 1_000;
 
@@ -22,8 +21,7 @@ impl Engine {
     pub fn plan(self: &Arc<Self>, candidate: &Candidate, ask: &Ask) -> Result<Report> {
         let head = self.head()?;
         let loaded = Loaded::new(self.number_for(candidate, &head)?, candidate.graph.clone());
-        let mut notified = HashSet::new();
-        self.store.read(|view| view.each(&OWED, |key, _| Ok(drop(notified.extend(loaded.find(&id_of(key)?))))))?;
+        let mut notified: HashSet<Ix> = by_id(&self.store, &OWED)?.keys().filter_map(|id| loaded.find(id)).collect();
         let drops = self.plan_drops(candidate, &loaded, &head, ask, &mut notified)?;
 
         let manner =

@@ -167,7 +167,7 @@ impl Engine {
     /// Stores how things stand, if that has changed. A failure is shown, and made up for by the next call.
     pub fn publish(&self) {
         match self.try_publish() {
-            Ok(true) if !self.needs_recovery() => drop(self.notice(Topic::Store, None)),
+            Ok(true) if !self.needs_recovery() => _ = self.notice(Topic::Store, None),
             Ok(_) => {}
             Err(error) => self.store_failed(&error),
         }

@@ -1,15 +1,16 @@
 //! What the engine keeps in the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Content, Description, Digest, Id, Inputs, ModuleName, Origin, Revision, RevisionNo, Trouble, UndoData,
 };
 use crate::render::Reading;
-use crate::store::{Table, Vault, View};
+use crate::store::{Store, Table, Vault, View};
 
 /// The key of a table that holds one record.
 pub const ONLY: &[u8] = b"";
@@ -32,8 +33,20 @@ pub fn key(id: &Id) -> &[u8] {
     id.as_str().as_bytes()
 }
 
-pub fn id_of(key: &[u8]) -> Result<Id> {
-    Ok(str::from_utf8(key)?.parse()?)
+/// The records of a table that `wanted` picks, with their keys.
+pub fn select<V: DeserializeOwned>(view: &impl View, table: &Table<V>, wanted: fn(&V) -> bool) -> Result<Vec<(Vec<u8>, V)>> {
+    let mut found = Vec::new();
+    view.each(table, |key, record| {
+        found.extend(wanted(&record).then(|| (key.to_vec(), record)));
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// All of a table that is keyed by resource.
+pub fn by_id<V: DeserializeOwned>(store: &Store, table: &Table<V>) -> Result<HashMap<Id, V>> {
+    let records = store.read(|view| select(view, table, |_| true))?;
+    records.into_iter().map(|(key, record)| Ok((String::from_utf8(key)?.parse()?, record))).collect()
 }
 
 fn is_false(flag: &bool) -> bool {

@@ -15,7 +15,7 @@ use super::keeper::Stash;
 use super::notes::{note, owe};
 use super::records::{
     Declared, HEAD, Head, Interrupted, JOURNAL, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, Rejected,
-    TRANSACTION, Transaction, key, unseal,
+    TRANSACTION, Transaction, key, select, unseal,
 };
 use super::revert::{Reverted, Reverting, kind_of};
 use super::revisions::set_state;
@@ -84,11 +84,7 @@ impl Engine {
 
     /// Closes the repairs and reverts that were cut. Whether they landed is not known, so their notifications are owed.
     fn sweep(&self) -> Result<()> {
-        let mut cut = Vec::new();
-        self.store.read(|view| {
-            view.each(&JOURNAL, |key, batch| Ok(cut.extend((!batch.transaction).then(|| (key.to_vec(), batch)))))
-        })?;
-        for (number, batch) in cut {
+        for (number, batch) in self.store.read(|view| select(view, &JOURNAL, |batch| !batch.transaction))? {
             self.sweep_host(&batch.entries);
             self.store.write(|writer| {
                 for entry in &batch.entries {

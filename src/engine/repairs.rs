@@ -29,7 +29,7 @@ impl Engine {
     /// Starts watching and repairing, until [`Engine::stop`].
     pub fn reside(self: &Arc<Self>) -> Result<()> {
         let weak = Arc::downgrade(self);
-        let watcher = Watcher::start(Arc::new(move |signal| drop(weak.upgrade().map(|engine| engine.hear(signal)))))?;
+        let watcher = Watcher::start(Arc::new(move |signal| { if let Some(engine) = weak.upgrade() { engine.hear(signal); } }))?;
         let _ = self.watcher.set(watcher);
         let (weak, updates) = (Arc::downgrade(self), self.world.subscribe());
         thread::Builder::new().name("keys".into()).spawn(move || follow_keys(&weak, updates))?;
@@ -51,7 +51,7 @@ impl Engine {
                 tracing::warn!("{why}");
                 self.schedule.lock().touch_all(|_| true);
             }
-            Signal::Degraded(why) => drop(self.notice(Topic::Watch, why.map(|why| (why, None)))),
+            Signal::Degraded(why) => _ = self.notice(Topic::Watch, why.map(|why| (why, None))),
         }
         self.stirred.notify_all();
     }

@@ -137,12 +137,9 @@ impl Engine {
 
     /// Copies in the site's files that the store does not have, and gives their size.
     fn import(&self, candidate: &Candidate) -> Result<u64> {
-        let mut missing = HashSet::new();
-        self.store.read(|view| {
-            candidate
-                .inputs
-                .blobs()
-                .try_for_each(|content| Ok(missing.extend((!view.has_blob(content)?).then_some(*content))))
+        let missing: HashSet<Content> = self.store.read(|view| {
+            let lacking = |content: &Content| view.has_blob(content).map(|has| (!has).then_some(*content)).transpose();
+            candidate.inputs.blobs().filter_map(lacking).collect()
         })?;
         let changed = "a file of the site changed while it was being read; try again";
         let (small, large): (Vec<&Content>, Vec<&Content>) = missing.iter().partition(|it| it.len <= LARGEST_GROUPED);

@@ -13,7 +13,7 @@ use super::graph::Ix;
 use super::loaded::Loaded;
 use super::notes::{headline, note};
 use super::pass::Pass;
-use super::records::{Declared, HEAD, Head, JOURNAL, ONLY, OUTLINE, OWED, Owed, Rejected, TRANSACTION, Transaction};
+use super::records::{Declared, HEAD, Head, JOURNAL, ONLY, OUTLINE, OWED, Owed, Rejected, TRANSACTION, Transaction, select};
 use super::revert::Reverting;
 use super::revisions::set_state;
 use super::{Ask, Candidate, Engine, Interrupted, cache, explain, report};
@@ -264,11 +264,10 @@ pub fn about_revision(what: What, number: RevisionNo, how: &str, reason: Option<
 
 /// Ends the open transaction. The notifications that it alone sent are kept or cancelled with it.
 pub fn close(writer: &mut Writer, committed: bool) -> Result<()> {
-    let (mut batches, mut provisional) = (Vec::new(), Vec::new());
-    writer.each(&JOURNAL, |key, batch| Ok(batches.extend(batch.transaction.then(|| key.to_vec()))))?;
-    writer.each(&OWED, |key, owed| Ok(provisional.extend(owed.provisional.then(|| (key.to_vec(), owed)))))?;
-    batches.iter().try_for_each(|key| writer.delete(&JOURNAL, key))?;
-    for (key, owed) in provisional {
+    for (key, _) in select(writer, &JOURNAL, |batch| batch.transaction)? {
+        writer.delete(&JOURNAL, &key)?;
+    }
+    for (key, owed) in select(writer, &OWED, |owed| owed.provisional)? {
         if committed {
             writer.put(&OWED, &key, &Owed { provisional: false, ..owed })
         } else {

@@ -69,17 +69,20 @@ impl Engine {
     /// What revisions, originals and the journal need. The history speaks for itself.
     fn live_blobs(&self) -> Result<HashSet<Digest>> {
         let mut live = HashSet::new();
-        let mut keep = |blobs: &mut dyn Iterator<Item = &Content>| live.extend(blobs.map(|content| content.digest));
+        let mut keep = |blobs: &mut dyn Iterator<Item = &Content>| {
+live.extend(blobs.map(|content| content.digest));
+Ok(())
+};
         fn original(owned: &Owned) -> impl Iterator<Item = &Content> {
             owned.original.iter().flat_map(|undo| &undo.blobs)
         }
         self.store.read(|view| {
-            view.each(&INPUTS, |_, inputs| Ok(keep(&mut inputs.blobs())))?;
-            view.each(&OWNED, |_, owned| Ok(keep(&mut original(&owned))))?;
+            view.each(&INPUTS, |_, inputs| keep(&mut inputs.blobs()))?;
+            view.each(&OWNED, |_, owned| keep(&mut original(&owned)))?;
             view.each(&JOURNAL, |_, batch| {
-                keep(&mut batch.owned.iter().filter_map(|(_, _, owned)| owned.as_ref()).flat_map(original));
+                keep(&mut batch.owned.iter().filter_map(|(_, _, owned)| owned.as_ref()).flat_map(original))?;
                 for entry in &batch.entries {
-                    keep(&mut entry.undo.blobs.iter().chain(&entry.before).chain(entry.removed.iter().map(|it| &it.1)));
+                    keep(&mut entry.undo.blobs.iter().chain(&entry.before).chain(entry.removed.iter().map(|it| &it.1)))?;
                 }
                 Ok(())
             })

@@ -143,7 +143,9 @@ impl<'a> Batch<'a> {
     pub fn plan(&mut self) -> Result<()> {
         self.survey()?;
         self.capture()?;
-        self.works.iter_mut().for_each(|work| drop(work.verdict.get_or_insert(Verdict::Converged)));
+        for at in self.open() {
+self.works[at].verdict = Some(Verdict::Converged);
+}
         Ok(())
     }
 

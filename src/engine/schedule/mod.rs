@@ -15,7 +15,7 @@ pub use self::claim::Claim;
 use self::pace::Pace;
 use super::graph::Ix;
 use super::loaded::Loaded;
-use super::records::Good;
+use super::records::{Good, Owed};
 use crate::model::{Board, Digest, Id, Row, State, Subject, Trouble};
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ struct Slot {
 impl Schedule {
     /// Makes `loaded` the graph that is enforced. What is known of resources that did not change carries over, and the
     /// rest are pending. No batch may be running.
-    pub fn install(&mut self, loaded: Arc<Loaded>, owed: &HashMap<Id, u64>) {
+    pub fn install(&mut self, loaded: Arc<Loaded>, owed: &HashMap<Id, Owed>) {
         let old = self.loaded.replace(loaded.clone());
         let (mut slots, mut rows) = (std::mem::take(&mut self.slots), std::mem::take(&mut self.board.rows));
         let (trials, pending) = (std::mem::take(&mut self.trials), Trouble::pending());
@@ -90,7 +90,7 @@ impl Schedule {
                     (Slot { slow, ..Slot::default() }, Some(Box::new(pending.clone())))
                 }
             };
-            (slot.locked, slot.owed) = (false, owed.get(&node.id).copied());
+            (slot.locked, slot.owed) = (false, owed.get(&node.id).map(|owed| owed.token));
             self.dirty.extend(slot.stale.then_some(ix));
             self.timers.extend(slot.due.map(|due| (due, ix)));
             self.trials.extend(same.and_then(|at| trials.get(&at)).map(|good| (ix, good.clone())));
@@ -182,9 +182,9 @@ impl Schedule {
         new
     }
 
-    pub fn owe(&mut self, owed: &[(Id, u64)]) {
+    pub fn owe(&mut self, owed: &HashMap<Id, Owed>) {
         let Some(loaded) = self.loaded.clone() else { return };
-        for (ix, token) in owed.iter().filter_map(|(id, token)| Some((loaded.find(id)?, *token))) {
+        for (ix, token) in owed.iter().filter_map(|(id, owed)| Some((loaded.find(id)?, owed.token))) {
             if !self.slots[ix].busy && self.slots[ix].owed.replace(token) != Some(token) {
                 self.wake(ix);
             }
@@ -221,7 +221,8 @@ impl Schedule {
 
     /// One of its inputs changed, so a failure is worth trying again at once.
     fn wake(&mut self, ix: Ix) {
-        if !self.slots[ix].looping && !(self.slots[ix].resting && self.state(ix) == State::Contested) {
+        let backing_off = self.slots[ix].resting && self.state(ix) == State::Contested;
+        if !self.slots[ix].looping && !backing_off {
             self.mark(ix);
         }
     }

@@ -9,6 +9,8 @@ mod load;
 mod reboot;
 mod requests;
 mod resident;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::sync::Arc;
@@ -90,7 +92,10 @@ impl Agent {
         if duration > LONGEST_PAUSE {
             return Err(Error::Refused("a pause lasts at most 30 days; for longer, set `enforce: false`".into()));
         }
-        Ok(self.node.engine.pause(id, duration)?)
+        let pause = self.node.engine.pause(id, duration)?;
+        // The node loop may be waiting for the end of a pause that this one replaces.
+        self.fetch();
+        Ok(pause)
     }
 
     /// Ends one pause, or all, and gives those that it ended.

@@ -6,4 +6,7 @@ mod api;
 mod http;
 mod openapi;
 mod secrets;
+mod agent;
+mod drops;
 mod support;
+mod transactions;

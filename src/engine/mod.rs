@@ -50,8 +50,8 @@ pub use self::schedule::pace::back_off;
 use crate::mirror::Mirror;
 use crate::model::{Cancel, News, Progress, Subject};
 use crate::resource::{Cx, Declarations};
-use crate::store::history::Retention;
 use crate::store::Store;
+use crate::store::history::Retention;
 use crate::watch::Watcher;
 use crate::world::World;
 

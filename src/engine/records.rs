@@ -34,7 +34,11 @@ pub fn key(id: &Id) -> &[u8] {
 }
 
 /// The records of a table that `wanted` picks, with their keys.
-pub fn select<V: DeserializeOwned>(view: &impl View, table: &Table<V>, wanted: fn(&V) -> bool) -> Result<Vec<(Vec<u8>, V)>> {
+pub fn select<V: DeserializeOwned>(
+    view: &impl View,
+    table: &Table<V>,
+    wanted: fn(&V) -> bool,
+) -> Result<Vec<(Vec<u8>, V)>> {
     let mut found = Vec::new();
     view.each(table, |key, record| {
         found.extend(wanted(&record).then(|| (key.to_vec(), record)));

@@ -29,7 +29,11 @@ impl Engine {
     /// Starts watching and repairing, until [`Engine::stop`].
     pub fn reside(self: &Arc<Self>) -> Result<()> {
         let weak = Arc::downgrade(self);
-        let watcher = Watcher::start(Arc::new(move |signal| { if let Some(engine) = weak.upgrade() { engine.hear(signal); } }))?;
+        let watcher = Watcher::start(Arc::new(move |signal| {
+            if let Some(engine) = weak.upgrade() {
+                engine.hear(signal);
+            }
+        }))?;
         let _ = self.watcher.set(watcher);
         let (weak, updates) = (Arc::downgrade(self), self.world.subscribe());
         thread::Builder::new().name("keys".into()).spawn(move || follow_keys(&weak, updates))?;

@@ -13,7 +13,9 @@ use super::graph::Ix;
 use super::loaded::Loaded;
 use super::notes::{headline, note};
 use super::pass::Pass;
-use super::records::{Declared, HEAD, Head, JOURNAL, ONLY, OUTLINE, OWED, Owed, Rejected, TRANSACTION, Transaction, select};
+use super::records::{
+    Declared, HEAD, Head, JOURNAL, ONLY, OUTLINE, OWED, Owed, Rejected, TRANSACTION, Transaction, select,
+};
 use super::revert::Reverting;
 use super::revisions::set_state;
 use super::{Ask, Candidate, Engine, Interrupted, cache, explain, report};

@@ -70,9 +70,9 @@ impl Engine {
     fn live_blobs(&self) -> Result<HashSet<Digest>> {
         let mut live = HashSet::new();
         let mut keep = |blobs: &mut dyn Iterator<Item = &Content>| {
-live.extend(blobs.map(|content| content.digest));
-Ok(())
-};
+            live.extend(blobs.map(|content| content.digest));
+            Ok(())
+        };
         fn original(owned: &Owned) -> impl Iterator<Item = &Content> {
             owned.original.iter().flat_map(|undo| &undo.blobs)
         }
@@ -82,7 +82,9 @@ Ok(())
             view.each(&JOURNAL, |_, batch| {
                 keep(&mut batch.owned.iter().filter_map(|(_, _, owned)| owned.as_ref()).flat_map(original))?;
                 for entry in &batch.entries {
-                    keep(&mut entry.undo.blobs.iter().chain(&entry.before).chain(entry.removed.iter().map(|it| &it.1)))?;
+                    keep(
+                        &mut entry.undo.blobs.iter().chain(&entry.before).chain(entry.removed.iter().map(|it| &it.1)),
+                    )?;
                 }
                 Ok(())
             })

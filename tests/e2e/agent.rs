@@ -64,7 +64,9 @@ fn a_slow_command_holds_up_neither_repairs_nor_the_api_nor_a_stop() {
     node.declare(ONE_FILE);
     let agent = node.agent(&["site"]);
     node.wait_ready();
-    node.declare(&format!("{ONE_FILE}commands:\n  slow: {{run: 'touch @HOST/began; sleep 600', creates: @HOST/never}}\n"));
+    node.declare(&format!(
+        "{ONE_FILE}commands:\n  slow: {{run: 'touch @HOST/began; sleep 600', creates: @HOST/never}}\n"
+    ));
     node.wait_for_file("began", "");
     node.write("a", "drift");
     node.wait_for_file("a", "right");

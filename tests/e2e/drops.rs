@@ -21,7 +21,10 @@ fn originals_return_creations_go_and_a_hand_edit_is_kept() {
     assert!(line(&plan, "/old")["diff"].as_str().unwrap().contains("+original"), "{plan}");
     assert_eq!((&line(&plan, "/new")["dropped"], &line(&plan, "/d")["dropped"]), (&true.into(), &true.into()));
     assert_eq!(node.apply(0)["summary"]["changed"], plan["summary"]["changed"]);
-    assert_eq!([node.read("old"), node.read("kept"), node.read("unwanted")], [Some("original".into()), Some("k".into()), None]);
+    assert_eq!(
+        [node.read("old"), node.read("kept"), node.read("unwanted")],
+        [Some("original".into()), Some("k".into()), None]
+    );
     assert!(!node.host("d").exists());
     let dropped = events(&node, "dropped").into_iter().find(|event| event["id"].as_str().unwrap().ends_with("/old"));
     assert!(node.ok(&["show", &dropped.unwrap()["seq"].to_string()]).contains("-a hand edit"));

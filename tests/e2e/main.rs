@@ -2,11 +2,11 @@
 #![allow(dead_code)]
 
 mod access;
+mod agent;
 mod api;
+mod drops;
 mod http;
 mod openapi;
 mod secrets;
-mod agent;
-mod drops;
 mod support;
 mod transactions;

@@ -39,7 +39,10 @@ fn a_failed_check_takes_back_changes_creations_and_drops() {
     assert_eq!((&report["outcome"], &report["rolled_back_to"]), (&"rolled-back".into(), &1.into()));
     assert!(report["reason"].as_str().unwrap().starts_with("check:sane"), "{report}");
     assert_eq!(line(&report, "/config")["reverted"], true);
-    assert_eq!([node.read("config"), node.read("good-only"), node.read("bad-only")], [Some("good".into()), Some("x".into()), None]);
+    assert_eq!(
+        [node.read("config"), node.read("good-only"), node.read("bad-only")],
+        [Some("good".into()), Some("x".into()), None]
+    );
     let status = node.status();
     assert_eq!((&status["revision"], &status["delivery"]["state"]), (&1.into(), &"failed".into()));
     node.declare(&guarded("good"));
@@ -64,7 +67,10 @@ fn a_first_revision_and_on_failure_keep_leave_what_landed() {
 #[test]
 fn what_was_broken_already_in_another_module_does_not_block_a_revision() {
     let node = Node::new();
-    node.site_file("modules/old/module.yaml", "commands:\n  broken: {run: 'false', creates: @HOST/never}\nchecks:\n  down: {run: 'false', within: 0s}\n");
+    node.site_file(
+        "modules/old/module.yaml",
+        "commands:\n  broken: {run: 'false', creates: @HOST/never}\nchecks:\n  down: {run: 'false', within: 0s}\n",
+    );
     node.declare("modules: [old]\nfiles:\n  @HOST/a: {content: one}\n");
     node.apply(1);
     node.declare("modules: [old]\nfiles:\n  @HOST/a: {content: two}\n");
@@ -89,7 +95,10 @@ fn a_rollback_runs_undo_names_what_has_none_and_notifies_no_command() {
     assert!(line(&node.json(&["plan", "site"], 0), "command:load")["irreversible"].is_string());
     let report = node.apply(1);
     assert!(line(&report, "command:load")["irreversible"].is_string(), "{report}");
-    assert_eq!([node.read("made"), node.read("config"), node.read("loads")], [None, Some("1".into()), Some("12".into())]);
+    assert_eq!(
+        [node.read("made"), node.read("config"), node.read("loads")],
+        [None, Some("1".into()), Some("12".into())]
+    );
     node.json(&["apply"], 0);
     assert_eq!(node.read("loads").as_deref(), Some("12"));
 }
@@ -125,7 +134,11 @@ fn before_runs_once_per_attempt_and_its_failure_touches_nothing() {
 
 #[test]
 fn the_agent_leaves_a_rolled_back_revision_alone_until_the_site_changes() {
-    let site = |text: &str| format!("before: 'printf x >> @HOST/attempts'\nfiles:\n  @HOST/config: {{content: {text}}}\nchecks:\n  sane: {{run: '! grep -q bad @HOST/config', within: 0s}}\n");
+    let site = |text: &str| {
+        format!(
+            "before: 'printf x >> @HOST/attempts'\nfiles:\n  @HOST/config: {{content: {text}}}\nchecks:\n  sane: {{run: '! grep -q bad @HOST/config', within: 0s}}\n"
+        )
+    };
     let node = Node::new();
     node.declare(&site("good"));
     let agent = node.agent(&["site", "--poll", "50ms"]);

@@ -76,12 +76,15 @@ impl Scenario {
         let was_cut = power.is_cut();
         power.cut_after(0);
         drop(agent);
-        disk.lose_power();
+        disk.reboot(steps % 3 * steps);
         let whole = |name: &String, object: &Object| {
             let text = |object: &Object| if let Object::File { text, .. } = object { Some(text.clone()) } else { None };
-            [&self.originals, &self.first, &self.second].iter().any(|host| host.get(name).map(text) == Some(text(object)))
+            [&self.originals, &self.first, &self.second]
+                .iter()
+                .any(|host| host.get(name).map(text) == Some(text(object)))
         };
-        let torn = read_host(&node.path("host")).into_iter().find(|(name, it)| !name.contains("holdfast") && !whole(name, it));
+        let torn =
+            read_host(&node.path("host")).into_iter().find(|(name, it)| !name.contains("holdfast") && !whole(name, it));
         assert_eq!(torn, None, "half written after a cut at step {steps}");
         was_cut
     }
@@ -93,7 +96,11 @@ impl Scenario {
         assert_eq!(read_host(&node.path("host")), self.model(revision), "cut at {cuts:?}");
         assert!(!self.second_fails || revision == RevisionNo(1), "a bad revision stayed, cut at {cuts:?}");
         if revision != RevisionNo(1) {
-            assert_eq!(fs::read_to_string(node.path("loaded")).unwrap(), "second", "a lost notification, cut at {cuts:?}");
+            assert_eq!(
+                fs::read_to_string(node.path("loaded")).unwrap(),
+                "second",
+                "a lost notification, cut at {cuts:?}"
+            );
         }
         // Originals have come through too: dropping everything brings back the host as it was found.
         node.declare(&serde_json::json!({}));

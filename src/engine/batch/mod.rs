@@ -144,8 +144,8 @@ impl<'a> Batch<'a> {
         self.survey()?;
         self.capture()?;
         for at in self.open() {
-self.works[at].verdict = Some(Verdict::Converged);
-}
+            self.works[at].verdict = Some(Verdict::Converged);
+        }
         Ok(())
     }
 

@@ -25,7 +25,7 @@ type Host = BTreeMap<String, Object>;
 
 fn read_host(root: &Path) -> Host {
     let object = |entry: walkdir::DirEntry| {
-        let (path, mode) = (entry.path(), entry.metadata().unwrap().permissions().mode() & 0o7777);
+        let (path, mode) = (entry.path(), fs::symlink_metadata(entry.path()).unwrap().permissions().mode() & 0o7777);
         let object = match entry.file_type() {
             kind if kind.is_symlink() => Object::Link(fs::read_link(path).unwrap().display().to_string()),
             kind if kind.is_dir() => Object::Directory { mode },

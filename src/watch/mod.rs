@@ -1,6 +1,24 @@
 //! Events that say where to look again.
-#![allow(unused_variables)]
+//!
+//! A signal may come when nothing has changed, and says nothing about what has. While nothing happens, the one thread
+//! here is blocked and no timer runs.
 
+mod paths;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+use self::paths::Paths;
 use crate::model::Subject;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,19 +30,75 @@ pub enum Signal {
     Degraded(Option<String>),
 }
 
+/// Called on the watcher's own thread, with no lock held.
+pub type Sink = Arc<dyn Fn(Signal) + Send + Sync>;
+
 /// Watches paths, directories' entries, units and the ruleset. Other subjects are ignored.
-pub struct Watcher;
+pub struct Watcher {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    paths: Mutex<Paths>,
+    /// Rung to make the thread work out again what it waits for.
+    bell: OwnedFd,
+    stopping: AtomicBool,
+}
 
 impl Watcher {
-    pub fn start(sink: std::sync::Arc<dyn Fn(Signal) + Send + Sync>) -> anyhow::Result<Self> {
-        todo!()
+    pub fn start(sink: Sink) -> Result<Self> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context("cannot start watching")?;
+        let shared = Arc::new(Shared { paths: Mutex::default(), bell, stopping: AtomicBool::new(false) });
+        // Without /proc, a filesystem that is mounted over a watched directory is found by the resync.
+        let (theirs, mounts) = (shared.clone(), File::open("/proc/self/mountinfo").ok());
+        let thread = std::thread::Builder::new().name("watch".into());
+        thread.spawn(move || theirs.serve(mounts.as_ref(), &sink)).context("cannot start watching")?;
+        Ok(Self { shared })
     }
+
     /// Every change after this returns is signalled, whether or not the subject exists yet.
     pub fn add(&self, subjects: &[Subject]) {
-        todo!()
+        self.shared.paths.lock().tree.add(subjects);
+        self.shared.ring();
     }
+
     /// Stops watching all for which `wanted` is false.
     pub fn retain(&self, wanted: &dyn Fn(&Subject) -> bool) {
-        todo!()
+        self.shared.paths.lock().tree.retain(wanted);
+        self.shared.ring();
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, Ordering::Release);
+        self.shared.ring();
+    }
+}
+
+impl Shared {
+    fn ring(&self) {
+        // It fails only when it is ringing already.
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn serve(&self, mounts: Option<&File>, sink: &Sink) {
+        let mut remounted = false;
+        while !self.stopping.load(Ordering::Acquire) {
+            let mut paths = self.paths.lock();
+            let signals = paths.turn(Instant::now(), remounted);
+            let (events, deadline) = (paths.tree.inotify(), paths.deadline());
+            drop(paths);
+            signals.into_iter().for_each(|signal| sink(signal));
+
+            let mut waits = Vec::from_iter(mounts.map(|mounts| PollFd::new(mounts, PollFlags::PRI)));
+            let readable = events.as_deref().into_iter().chain([&self.bell]);
+            waits.extend(readable.map(|fd| PollFd::from_borrowed_fd(fd.as_fd(), PollFlags::IN)));
+            let left = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+            // A signal may interrupt it, and a turn that finds nothing does no harm.
+            let _ = poll(&mut waits, left.as_ref());
+            remounted = mounts.is_some() && waits[0].revents().contains(PollFlags::PRI);
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        }
     }
 }

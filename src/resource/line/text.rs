@@ -94,7 +94,7 @@ impl Text {
         bytes
     }
 
-    fn holds_at(&self, at: usize, block: &Block) -> bool {
+    fn holds_at(&self, at: usize, block: &[ByteBuf]) -> bool {
         let lines = self.lines.get(at..at + block.len()).filter(|_| !block.is_empty());
         lines.is_some_and(|lines| lines.iter().zip(block).all(|((line, _), wanted)| line[..] == wanted[..]))
     }
@@ -172,33 +172,39 @@ impl Text {
             let Some(floor) = floor.or((patch.placed.is_empty() && patch.kept.is_none()).then_some(0)) else {
                 continue;
             };
-            returning.extend(removed.map(|(at, block)| (*at, floor, block, *patch)));
+            returning.extend(removed.map(|(at, block)| (*at, floor, block)));
         }
-        self.put_back(returning);
+        self.put_back(returning, patches);
         if self.lines != before && patches.iter().any(|patch| patch.unended == Some(self.lines.len())) {
             self.ended = false;
         }
     }
 
     /// Inserts each block at its old line number, unless the text has it as often as it did.
-    fn put_back(&mut self, mut returning: Vec<(usize, usize, &Block, &Patch)>) {
+    fn put_back(&mut self, mut returning: Vec<(usize, usize, &Block)>, patches: &[&Patch]) {
         returning.sort_by_key(|(at, ..)| *at);
         returning.dedup_by_key(|(at, ..)| *at);
-        let mut owed = HashMap::<&Block, usize>::new();
+        // By block, and by each line of a longer block, since such a line may also have stood alone.
+        let mut owed = HashMap::<&[ByteBuf], usize>::new();
+        let found: BTreeMap<usize, &Block> =
+            patches.iter().flat_map(|it| &it.found).map(|(at, it)| (*at, it)).collect();
+        for block in found.values() {
+            let lines = block.chunks(1).filter(|_| block.len() > 1);
+            lines.chain([&block[..]]).for_each(|part| *owed.entry(part).or_default() += 1);
+        }
         let mut present = HashMap::<&[u8], usize>::new();
         self.lines.iter().for_each(|(line, _)| *present.entry(line).or_default() += 1);
-        returning.retain(|(_, _, block, patch)| {
-            let left = owed.entry(block).or_insert_with(|| {
-                let now = match &block[..] {
-                    [line] => present.get(&line[..]).copied().unwrap_or(0),
-                    _ => (0..self.lines.len()).filter(|at| self.holds_at(*at, block)).count(),
-                };
-                patch.found.iter().filter(|(_, found)| found == *block).count().saturating_sub(now)
+        for (block, count) in &mut owed {
+            *count = count.saturating_sub(match block {
+                [line] => present.get(&line[..]).copied().unwrap_or(0),
+                _ => (0..self.lines.len()).filter(|at| self.holds_at(*at, block)).count(),
             });
-            left.checked_sub(1).map(|less| *left = less).is_some()
+        }
+        returning.retain(|(_, _, block)| {
+            owed.get_mut(&block[..]).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
         });
         let mut rest = std::mem::take(&mut self.lines).into_iter();
-        for (at, floor, block, _) in returning {
+        for (at, floor, block) in returning {
             self.lines.extend(rest.by_ref().take(at.max(floor).saturating_sub(self.lines.len())));
             self.replace(self.lines.len(), 0, block);
         }
@@ -269,7 +275,7 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::with_cases(1000)
+            rng_seed: prop::test_runner::RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::with_cases(5000)
         })]
 
         #[test]

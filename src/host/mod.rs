@@ -1,13 +1,23 @@
 //! The only code that changes the managed system.
 
 pub mod accounts;
+mod apt;
+pub mod authorized_keys;
+pub mod batch;
 pub mod boot;
 pub mod download;
+mod dpkg;
 pub mod facts;
+pub mod firewall;
 pub mod fs;
 pub mod http;
 pub mod memory;
+pub mod own_unit;
+pub mod packages;
 pub mod process;
 mod session;
+pub mod sysctl;
+pub mod systemd;
 #[cfg(test)]
 pub mod testing;
+pub mod users;

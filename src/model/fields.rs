@@ -48,6 +48,12 @@ impl Fields {
         self
     }
 
+    /// A uid or a gid. The largest number means "no change" to the kernel.
+    pub fn account_id(&self, field: &'static str) -> Result<Option<u32>, FieldError> {
+        let id = self.int(field).map(|id| u32::try_from(id).ok().filter(|id| *id != u32::MAX).ok_or(()));
+        id.transpose().map_err(|()| FieldError::at(field, format!("`{field}` must be from 0 to {}", u32::MAX - 1)))
+    }
+
     getter!(text, Text, &str, |value| value);
     getter!(bool, Bool, bool, |value| *value);
     getter!(int, Int, i64, |value| *value);

@@ -140,6 +140,17 @@ pub enum Thing {
     Named(String),
 }
 
+impl Thing {
+    pub fn package(name: &str) -> Self {
+        Self::Named(format!("the package {name}"))
+    }
+
+    /// A group cannot go while it is some user's own.
+    pub fn removed_users() -> Self {
+        Self::Named("the removal of users".into())
+    }
+}
+
 /// Each is met by whichever resources provide it, and by the host if none does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {

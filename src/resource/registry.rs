@@ -4,20 +4,17 @@ use super::AnyKind;
 
 /// In the default order of application.
 pub static KINDS: &[&dyn AnyKind] = &[
-    // group
-
-    // user
-
-    // package
+    &super::Erased(super::group::Group),
+    &super::Erased(super::user::User),
+    &super::Erased(super::package::Package),
     &super::Erased(super::directory::Directory),
     &super::Erased(super::file::File),
     &super::Erased(super::link::Link),
     &super::Erased(super::line::Line),
-    // sysctl
-
-    // firewall
+    &super::Erased(super::sysctl::Sysctl),
+    &super::Erased(super::firewall::Firewall),
     &super::Erased(super::command::Command),
-    // service
+    &super::Erased(super::service::Service),
     &super::Erased(super::kv::Kv),
     &super::Erased(super::check::Check),
 ];

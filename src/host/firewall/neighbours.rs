@@ -1,0 +1,35 @@
+//! What else on the host a firewall bears on. It only feeds warnings, so what cannot be read counts as not there.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const LISTENING: &str = "0A";
+/// 127.0.0.1 and ::1 as /proc prints them, in either byte order.
+const LOOPBACK: [&str; 4] =
+    ["0100007F", "7F000001", "00000000000000000000000001000000", "00000000000000000000000000000001"];
+
+/// The TCP ports on which sshd can be reached from other hosts.
+pub fn sshd_ports() -> BTreeSet<u16> {
+    let is_sshd = |process: &PathBuf| fs::read(process.join("comm")).is_ok_and(|name| name == b"sshd\n");
+    let descriptors = entries(Path::new("/proc")).filter(is_sshd).flat_map(|process| entries(&process.join("fd")));
+    let sockets: HashSet<_> = descriptors.filter_map(|descriptor| fs::read_link(descriptor).ok()).collect();
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| fs::read_to_string(table).unwrap_or_default());
+    let port = |row: &str| {
+        let columns: Vec<_> = row.split_whitespace().collect();
+        let (address, port) = columns.get(1)?.split_once(':')?;
+        let socket = PathBuf::from(format!("socket:[{}]", columns.get(9)?));
+        let reachable = columns[3] == LISTENING && !LOOPBACK.contains(&address) && sockets.contains(&socket);
+        u16::from_str_radix(port, 16).ok().filter(|_| reachable)
+    };
+    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn has_docker() -> bool {
+    let signs = ["/run/docker.sock", "/sys/class/net/docker0", "/usr/bin/dockerd", "/usr/sbin/dockerd"];
+    signs.iter().any(|sign| Path::new(sign).exists())
+}

@@ -1,0 +1,255 @@
+//! systemd, over the system bus. One connection is made on first use, and again whenever it has been lost.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_lite::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use serde::Serialize;
+use zbus::blocking::{Connection, MessageIterator, connection};
+use zbus::zvariant::{DynamicType, OwnedObjectPath, OwnedValue};
+use zbus::{MatchRule, Message};
+
+use super::process::Run;
+use crate::model::Cancel;
+
+pub const BUS_NAME: &str = "org.freedesktop.systemd1";
+pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+pub const UNIT: &str = "org.freedesktop.systemd1.Unit";
+const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+/// A reload holds up every answer, and takes long on a small machine with many units.
+const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// How soon a wait for a job notices shutdown.
+const CANCEL_POLL: Duration = Duration::from_millis(100);
+
+pub fn is_running() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+/// A name with no unit type at its end is a service's.
+pub fn full_name(name: &str) -> String {
+    let types =
+        ["service", "socket", "timer", "path", "mount", "automount", "swap", "target", "slice", "scope", "device"];
+    let typed = name.rsplit_once('.').is_some_and(|(_, ending)| types.contains(&ending));
+    if typed { name.to_owned() } else { format!("{name}.service") }
+}
+
+/// A unit as systemd has it loaded. The states are systemd's own words.
+#[derive(Clone, Debug, Default)]
+pub struct Unit {
+    /// Its main name, which is not the one asked for if that is an alias.
+    pub id: String,
+    pub load: String,
+    pub active: String,
+    pub sub: String,
+    /// Changes each time it is started.
+    pub invocation: Vec<u8>,
+    pub has_job: bool,
+    pub can_reload: bool,
+    /// Its files have changed since systemd read them.
+    pub stale: bool,
+    pub drop_ins: Vec<PathBuf>,
+}
+
+impl Unit {
+    pub fn is_active(&self) -> bool {
+        matches!(self.active.as_str(), "active" | "reloading" | "refreshing")
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(self.active.as_str(), "" | "inactive" | "failed")
+    }
+
+    /// It is on its way up or down, and not merely waiting to be tried again after a crash.
+    pub fn is_moving(&self) -> bool {
+        self.has_job || !(self.is_active() || self.is_down() || self.sub.starts_with("auto-restart"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Start,
+    Stop,
+    Restart,
+    Reload,
+}
+
+#[derive(Clone)]
+pub struct Systemd(Connection);
+
+impl Systemd {
+    /// The shared connection.
+    pub fn connect() -> Result<Self> {
+        static SHARED: Mutex<Option<Systemd>> = Mutex::new(None);
+        let mut shared = SHARED.lock();
+        match shared.as_ref().filter(|systemd| !systemd.0.is_closed()) {
+            Some(systemd) => Ok(systemd.clone()),
+            None => Ok(shared.insert(Self::connect_anew()?).clone()),
+        }
+    }
+
+    pub fn connect_anew() -> Result<Self> {
+        let connection = connection::Builder::system().and_then(|bus| bus.method_timeout(CALL_TIMEOUT).build());
+        connection.map(Self).map_err(|error| anyhow!("cannot reach systemd over D-Bus ({error}); is dbus installed?"))
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.0
+    }
+
+    fn call(&self, method: &str, body: &(impl Serialize + DynamicType)) -> zbus::Result<Message> {
+        self.0.call_method(Some(BUS_NAME), MANAGER_PATH, Some(MANAGER), method, body)
+    }
+
+    fn order(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
+        self.call(method, body).map_err(explained)
+    }
+
+    /// Has systemd send the signals about units to this connection.
+    pub fn subscribe(&self) -> Result<()> {
+        self.order("Subscribe", &()).map(drop)
+    }
+
+    pub fn unit(&self, name: &str) -> Result<Unit> {
+        let reply = self.0.call_method(Some(BUS_NAME), unit_path(name), Some(PROPERTIES), "GetAll", &UNIT);
+        let mut all: HashMap<String, OwnedValue> = reply.map_err(explained)?.body().deserialize()?;
+        let mut take = |property| all.remove(property).with_context(|| format!("systemd does not tell {property}"));
+        Ok(Unit {
+            id: take("Id")?.try_into()?,
+            load: take("LoadState")?.try_into()?,
+            active: take("ActiveState")?.try_into()?,
+            sub: take("SubState")?.try_into()?,
+            invocation: take("InvocationID")?.try_into()?,
+            has_job: <(u32, OwnedObjectPath)>::try_from(take("Job")?)?.0 != 0,
+            can_reload: take("CanReload")?.try_into()?,
+            stale: take("NeedDaemonReload")?.try_into()?,
+            drop_ins: Vec::<String>::try_from(take("DropInPaths")?)?.into_iter().map(PathBuf::from).collect(),
+        })
+    }
+
+    /// All the names of the unit at an object path.
+    pub fn names_at(&self, path: &str) -> Result<Vec<String>> {
+        let reply = self.0.call_method(Some(BUS_NAME), path, Some(PROPERTIES), "Get", &(UNIT, "Names"));
+        Ok(reply.map_err(explained)?.body().deserialize::<OwnedValue>()?.try_into()?)
+    }
+
+    /// What `systemctl is-enabled` prints, from the disk as it is now; `None` if the unit has no file.
+    pub fn file_state(&self, name: &str) -> Result<Option<String>> {
+        match self.call("GetUnitFileState", &name) {
+            Ok(reply) => Ok(Some(reply.body().deserialize()?)),
+            Err(zbus::Error::MethodError(error, ..))
+                if error.ends_with(".FileNotFound") || error.ends_with(".NoSuchUnit") =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(explained(error)),
+        }
+    }
+
+    pub fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
+        let names = &[name][..];
+        match enabled {
+            true => self.order("EnableUnitFiles", &(names, false, false)).map(drop),
+            false => self.order("DisableUnitFiles", &(names, false)).map(drop),
+        }
+    }
+
+    pub fn set_masked(&self, name: &str, masked: bool) -> Result<()> {
+        let names = &[name][..];
+        match masked {
+            true => self.order("MaskUnitFiles", &(names, false, false)).map(drop),
+            false => {
+                [false, true].iter().try_for_each(|runtime| self.order("UnmaskUnitFiles", &(names, runtime)).map(drop))
+            }
+        }
+    }
+
+    /// Returns when systemd has read all unit files again.
+    pub fn reload(&self) -> Result<()> {
+        self.order("Reload", &()).map(drop).context("cannot reload systemd")
+    }
+
+    pub fn queue_restart(&self, name: &str) -> Result<()> {
+        self.order("TryRestartUnit", &(name, "replace")).map(drop)
+    }
+
+    /// Runs the jobs side by side, and gives the result of each once it has ended or its time is up.
+    pub fn run(&self, jobs: &[(&str, Job, Duration)], cancel: &Cancel) -> Result<Vec<Result<()>>> {
+        let rule = MatchRule::builder().msg_type(zbus::message::Type::Signal).sender(BUS_NAME)?.member("JobRemoved")?;
+        // A full queue would hold up the replies to the calls below, so there is room for a whole boot's jobs.
+        let room = Some(4096 + 2 * jobs.len());
+        let mut ended = MessageIterator::for_match_rule(rule.build(), &self.0, room)?.into_inner();
+        let started = Instant::now();
+        let queued: Vec<_> = jobs.iter().map(|(name, job, _)| self.queue(name, *job)).collect();
+        let mut open: HashMap<_, _> =
+            queued.iter().zip(jobs).filter_map(|(path, job)| Some((path.as_ref().ok()?.clone(), job.2))).collect();
+        let mut outcomes = HashMap::new();
+        while open.values().any(|timeout| started.elapsed() < *timeout) && !cancel.is_cancelled() {
+            let tick = async {
+                async_io::Timer::after(CANCEL_POLL).await;
+                None
+            };
+            let Some(next) = async_io::block_on(async { Some(ended.next().await) }.or(tick)) else { continue };
+            let Some(Ok(signal)) = next else {
+                // Restarting dbus is such a job. The caller looks at the units afterwards in any case.
+                return Ok(queued.into_iter().map(|path| path.map(drop)).collect());
+            };
+            let (_, path, _, outcome): (u32, OwnedObjectPath, String, String) = signal.body().deserialize()?;
+            if open.remove(&path).is_some() {
+                outcomes.insert(path, outcome);
+            }
+        }
+        let judge = |path: Result<OwnedObjectPath>| match outcomes.get(&path?).map(String::as_str) {
+            Some("done" | "skipped") => Ok(()),
+            Some("dependency") => bail!("a unit that it depends on failed"),
+            Some(outcome) => bail!("systemd's job ended as \"{outcome}\""),
+            None if cancel.is_cancelled() => bail!("Holdfast is stopping"),
+            None => bail!("systemd's job did not end in time; raise `timeout` if it needs longer"),
+        };
+        Ok(queued.into_iter().map(judge).collect())
+    }
+
+    fn queue(&self, name: &str, job: Job) -> Result<OwnedObjectPath> {
+        if matches!(job, Job::Start | Job::Restart) {
+            // This clears the start limit, which earlier crashes or repairs may have used up. It is refused for a
+            // unit that is not loaded, which has nothing to clear.
+            let _ = self.call("ResetFailedUnit", &name);
+        }
+        let method = match job {
+            Job::Start => "StartUnit",
+            Job::Stop => "StopUnit",
+            Job::Restart => "RestartUnit",
+            Job::Reload => "ReloadUnit",
+        };
+        Ok(self.order(method, &(name, "replace"))?.body().deserialize()?)
+    }
+}
+
+/// The last lines that a unit and systemd logged about it, or none if the journal cannot be read.
+pub fn journal(name: &str, cancel: &Cancel) -> String {
+    let timeout = Duration::from_secs(10);
+    // Without this, the lines that tell why may still be on their way to the journal.
+    let _ = Run::new(["journalctl", "--sync"], timeout).finish(cancel);
+    let argv =
+        ["journalctl", "--boot", "--quiet", "--no-pager", "--output=cat", "--lines=15", &format!("--unit={name}")];
+    let lines = Run::new(argv, timeout).finish(cancel).map(|finished| finished.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&lines).trim_end().to_owned()
+}
+
+fn explained(error: zbus::Error) -> anyhow::Error {
+    match error {
+        zbus::Error::MethodError(_, Some(reason), _) => anyhow!("systemd refused: {reason}"),
+        other => anyhow!("cannot talk to systemd: {other}"),
+    }
+}
+
+fn unit_path(name: &str) -> String {
+    let escaped = name.bytes().enumerate().map(|(index, byte)| match byte {
+        _ if byte.is_ascii_alphabetic() || (byte.is_ascii_digit() && index > 0) => char::from(byte).to_string(),
+        _ => format!("_{byte:02x}"),
+    });
+    format!("{MANAGER_PATH}/unit/{}", escaped.collect::<String>())
+}

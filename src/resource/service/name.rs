@@ -1,0 +1,73 @@
+//! Units' names, and the files that go by them.
+
+use std::path::{Path, PathBuf};
+
+use crate::host::systemd::full_name;
+
+const DIRECTORIES: [&str; 5] = [
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+];
+
+/// A service goes without its ending, unless what is left would name another type of unit.
+pub fn canonical(name: &str) -> Result<String, String> {
+    let unit = full_name(name);
+    let plain = unit.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c));
+    let starts_well = !unit.starts_with(['@', '.', '-']) || unit == "-.mount";
+    if !plain || !starts_well || unit.len() > 255 {
+        return Err(format!("{name:?} is not a unit's name; use letters, digits and :-_.@, as `systemd-escape` gives"));
+    }
+    Ok(unit.strip_suffix(".service").filter(|short| full_name(short) == unit).unwrap_or(&unit).to_owned())
+}
+
+/// As `getty@.service`, with no instance.
+pub fn is_template(name: &str) -> bool {
+    full_name(name)
+        .rsplit_once('.')
+        .is_some_and(|(stem, _)| stem.split_once('@').is_some_and(|(_, rest)| rest.is_empty()))
+}
+
+/// Where the unit's file and its drop-ins may be, those of its template included.
+pub fn files(unit: &str) -> Vec<PathBuf> {
+    let Some((stem, ending)) = unit.rsplit_once('.') else { return Vec::new() };
+    let prefix = stem.split('@').next().unwrap_or(stem);
+    let mut names = vec![unit.to_owned(), format!("{unit}.d")];
+    if stem.len() > prefix.len() + 1 {
+        names.extend([format!("{prefix}@.{ending}"), format!("{prefix}@.{ending}.d")]);
+    }
+    names.extend(prefix.match_indices('-').map(|(at, _)| format!("{}.{ending}.d", &prefix[..=at])));
+    DIRECTORIES.iter().flat_map(|directory| names.iter().map(|name| Path::new(directory).join(name))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_service_has_one_spelling() {
+        for (name, one) in [
+            ("nginx.service", "nginx"),
+            ("php8.2-fpm", "php8.2-fpm"),
+            ("ssh.socket", "ssh.socket"),
+            ("a.timer.service", "a.timer.service"),
+            ("getty@tty1.service", "getty@tty1"),
+        ] {
+            assert_eq!((canonical(name).unwrap(), canonical(one).unwrap()), (one.into(), one.into()));
+        }
+        for name in ["", "--now", "a b", "a\nb", "a/b", "a*", "a'", "@a", ".service"] {
+            assert!(canonical(name).is_err(), "{name:?}");
+        }
+    }
+
+    #[test]
+    fn an_instance_is_made_of_its_own_files_and_its_templates() {
+        let files = files("wg-quick@wg0.service");
+        for name in ["wg-quick@wg0.service.d", "wg-quick@.service", "wg-quick@.service.d", "wg-.service.d"] {
+            assert!(files.contains(&Path::new("/etc/systemd/system").join(name)), "{name}");
+        }
+        assert!(is_template("getty@") && is_template("a@.timer") && !is_template("getty@tty1"));
+    }
+}

@@ -1,0 +1,188 @@
+//! What is to be done to a unit. Pure.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::host::systemd::{Job, Unit};
+use crate::model::Change;
+
+#[derive(Debug)]
+pub struct Spec {
+    pub wanted: Switches,
+    pub reloads: bool,
+    pub validate: Option<Vec<String>>,
+}
+
+/// What is `None` is not managed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Switches {
+    pub running: Option<bool>,
+    pub enabled: Option<bool>,
+    pub masked: Option<bool>,
+}
+
+#[derive(Debug)]
+pub struct Live {
+    pub unit: Unit,
+    /// As `systemctl is-enabled` prints it; `None` if there is no file, or it does not matter.
+    pub file_state: Option<String>,
+    /// It runs with a drop-in that is no longer there.
+    pub lost_drop_in: bool,
+}
+
+impl Live {
+    pub fn is_missing(&self) -> bool {
+        self.file_state.is_none() && matches!(self.unit.load.as_str(), "not-found" | "")
+    }
+
+    pub fn is_masked(&self) -> bool {
+        self.file_state.as_ref().is_some_and(|state| state.starts_with("masked"))
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.file_state.as_deref() == Some("enabled")
+    }
+
+    /// It has no switch: other units, or a generator, decide whether it starts at boot.
+    fn is_fixed(&self) -> bool {
+        matches!(self.file_state.as_deref(), Some("static" | "indirect" | "generated" | "transient" | "alias"))
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.unit.active == "failed" || self.unit.sub.starts_with("auto-restart")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// The unit's main name, which is the only one that can be enabled.
+    pub id: String,
+    pub mask: Option<bool>,
+    pub enable: Option<bool>,
+    /// systemd reads its unit files again first.
+    pub reload: bool,
+    pub job: Option<Job>,
+}
+
+pub fn forward(spec: &Spec, live: &Live, notified: bool, judging: bool) -> Result<Plan> {
+    let Switches { running, enabled, masked } = spec.wanted;
+    let to_be_used = running == Some(true) && !live.unit.is_active() || enabled == Some(true);
+    ensure!(
+        !(to_be_used && live.is_masked() && masked.is_none()),
+        "it is masked; declare `masked: false` to undo that"
+    );
+    let mut plan = switch(&spec.wanted, live);
+    // A drop-in that has left the site is no longer there to send its notification.
+    let notified = notified || (judging && live.lost_drop_in);
+    if notified && plan.job.is_none() && running != Some(false) && !masked.unwrap_or(live.is_masked()) {
+        plan.job = match live.unit.is_active() {
+            true if spec.reloads && live.unit.can_reload => Some(Job::Reload),
+            true => Some(Job::Restart),
+            false => live.has_crashed().then_some(Job::Restart),
+        };
+    }
+    plan.reload = (live.unit.stale || live.is_missing()) && plan.is_something() || live.unit.stale && notified;
+    Ok(plan)
+}
+
+/// A unit that has gone or been masked since is not brought back.
+pub fn back(before: &Switches, live: &Live) -> Plan {
+    let mut plan = switch(before, live);
+    if live.is_missing() || before.masked.unwrap_or(live.is_masked()) {
+        plan.enable = plan.enable.filter(|enable| !enable);
+        plan.job = plan.job.filter(|job| *job == Job::Stop);
+    }
+    plan.reload = live.unit.stale && plan.is_something();
+    plan
+}
+
+fn switch(wanted: &Switches, live: &Live) -> Plan {
+    let job = match wanted.running {
+        Some(true) if !live.unit.is_active() => Some(Job::Start),
+        Some(false) if !live.unit.is_down() => Some(Job::Stop),
+        _ => None,
+    };
+    let mask = wanted.masked.filter(|masked| *masked != live.is_masked());
+    // A mask hides whether the unit is enabled.
+    let enable =
+        wanted.enabled.filter(|enabled| mask == Some(false) || *enabled != live.is_enabled() && !live.is_fixed());
+    Plan { id: live.unit.id.clone(), mask, enable, reload: false, job }
+}
+
+impl Plan {
+    fn is_something(&self) -> bool {
+        self.mask.is_some() || self.enable.is_some() || self.job.is_some()
+    }
+
+    pub fn change(&self, live: &Live) -> Option<Change> {
+        let mut change = Change::default();
+        let mut words = Vec::new();
+        if let Some(masked) = self.mask {
+            words.push(if masked { "masked" } else { "unmasked" });
+            change = change.delta("masked", Some(!masked), Some(masked));
+        }
+        if let Some(enabled) = self.enable {
+            words.push(if enabled { "enabled" } else { "disabled" });
+            change = change.delta("enabled", Some(live.is_enabled()), Some(enabled));
+        }
+        let (word, states) = match self.job {
+            Some(Job::Start) => (Some("started"), Some(("stopped", "running"))),
+            Some(Job::Stop) => (Some("stopped"), Some(("running", "stopped"))),
+            Some(Job::Restart) => (Some("restarted"), None),
+            Some(Job::Reload) => (Some("reloaded"), None),
+            None => ((self.reload && words.is_empty()).then_some("had systemd read its files again"), None),
+        };
+        words.extend(word);
+        if let Some((from, to)) = states {
+            change = change.delta("state", Some(from), Some(to));
+        }
+        (!words.is_empty()).then(|| Change { summary: words.join(" and "), ..change })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn live(active: &str, file_state: &str) -> Live {
+        let unit = Unit { load: "loaded".into(), active: active.into(), can_reload: true, ..Unit::default() };
+        Live { unit, file_state: Some(file_state.into()), lost_drop_in: false }
+    }
+
+    fn spec(running: Option<bool>, enabled: Option<bool>) -> Spec {
+        Spec { wanted: Switches { running, enabled, masked: None }, reloads: false, validate: None }
+    }
+
+    #[test]
+    fn a_notification_restarts_only_what_runs_or_has_crashed() {
+        for (running, active, job) in [
+            (Some(true), "active", Some(Job::Restart)),
+            (Some(true), "inactive", Some(Job::Start)),
+            (Some(false), "active", Some(Job::Stop)),
+            (Some(false), "inactive", None),
+            (Some(false), "failed", None),
+            (None, "active", Some(Job::Restart)),
+            (None, "inactive", None),
+            (None, "failed", Some(Job::Restart)),
+        ] {
+            let plan = forward(&spec(running, None), &live(active, "enabled"), true, true).unwrap();
+            assert_eq!(plan.job, job, "{running:?} {active}");
+        }
+    }
+
+    #[test]
+    fn a_unit_with_no_switch_is_as_enabled_as_it_can_be() {
+        for state in ["static", "indirect", "generated"] {
+            for enabled in [true, false] {
+                let live = live("active", state);
+                assert_eq!(forward(&spec(None, Some(enabled)), &live, false, true).unwrap().change(&live), None);
+            }
+        }
+    }
+
+    #[test]
+    fn a_mask_that_the_site_does_not_mention_is_not_lifted() {
+        let error = forward(&spec(Some(true), None), &live("inactive", "masked"), false, true).unwrap_err();
+        assert!(error.to_string().contains("masked: false"));
+    }
+}

@@ -1,0 +1,236 @@
+//! An account as it is and as it is wanted, and the way from one to the other, whether forward or back.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::host::authorized_keys::{self, KeyFile, keys_in};
+use crate::host::users::{self, Database, Tools};
+use crate::model::{Change, Description};
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Hash(pub String);
+
+/// The bytes of the key file, or no file.
+pub struct Keys(pub Option<Vec<u8>>);
+
+impl fmt::Debug for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a hash")
+    }
+}
+
+impl fmt::Debug for Keys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("keys")
+    }
+}
+
+impl Keys {
+    fn set(&self) -> BTreeSet<String> {
+        keys_in(&String::from_utf8_lossy(self.0.as_deref().unwrap_or_default()))
+    }
+}
+
+/// What is `None` is not managed.
+#[derive(Debug, Default)]
+pub struct Wanted {
+    pub uid: Option<u32>,
+    pub group: Option<String>,
+    pub groups: Option<BTreeSet<String>>,
+    pub home: Option<PathBuf>,
+    pub shell: Option<String>,
+    /// Only for a user that is made again.
+    pub comment: Option<String>,
+    pub system: bool,
+    pub hash: Option<Hash>,
+    pub keys: Option<Keys>,
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub user: users::User,
+    pub group: String,
+    /// The primary group is the wanted one, or none is wanted.
+    in_wanted_group: bool,
+    pub groups: BTreeSet<String>,
+    /// Read only if it is managed, as is `key_file`.
+    pub hash: Option<Hash>,
+    pub key_file: Option<KeyFile>,
+    /// Where `key_file` is from: the home that the user is to have.
+    pub key_home: PathBuf,
+}
+
+impl Account {
+    /// `hashes` is filled on first need, so that a batch reads them once or not at all.
+    pub fn read(
+        database: &Database,
+        hashes: &mut Option<HashMap<String, String>>,
+        name: &str,
+        wanted: Option<&Wanted>,
+    ) -> Result<Option<Self>> {
+        let Some(user) = database.user(name).cloned() else { return Ok(None) };
+        let nothing = Wanted::default();
+        let wanted = wanted.unwrap_or(&nothing);
+        if wanted.hash.is_some() && hashes.is_none() {
+            *hashes = Some(users::password_hashes()?);
+        }
+        let key_home = wanted.home.clone().unwrap_or_else(|| user.home.clone());
+        let at_key_home = users::User { home: key_home.clone(), ..user.clone() };
+        let wanted_gid = wanted.group.as_deref().map(|group| database.gid(group)).transpose()?;
+        Ok(Some(Self {
+            group: database.group_name(user.gid),
+            in_wanted_group: wanted_gid.is_none_or(|gid| gid == Some(user.gid)),
+            groups: database.groups_of(name),
+            hash: wanted.hash.as_ref().and(hashes.as_ref()).and_then(|hashes| hashes.get(name)).cloned().map(Hash),
+            key_file: wanted.keys.as_ref().map(|_| KeyFile::read(&at_key_home)).transpose()?,
+            key_home,
+            user,
+        }))
+    }
+
+    pub fn keys_differ(&self, wanted: &Wanted) -> bool {
+        wanted
+            .keys
+            .as_ref()
+            .zip(self.key_file.as_ref())
+            .is_some_and(|(keys, file)| file.exposed || keys.set() != file.keys())
+    }
+
+    pub fn describe(&self) -> Description {
+        let mut description: Description = vec![
+            ("state".into(), "present".into()),
+            ("uid".into(), self.user.uid.to_string()),
+            ("group".into(), self.group.clone()),
+            ("groups".into(), list(&self.groups)),
+            ("home".into(), self.user.home.display().to_string()),
+            ("shell".into(), self.user.shell.clone()),
+        ];
+        description.extend(self.key_file.as_ref().map(|file| ("ssh_keys".into(), count(file.keys().len()))));
+        description
+    }
+}
+
+fn list(groups: &BTreeSet<String>) -> String {
+    groups.iter().map(String::as_str).collect::<Vec<_>>().join(",")
+}
+
+fn count(keys: usize) -> String {
+    format!("{keys} {}", if keys == 1 { "key" } else { "keys" })
+}
+
+/// An attribute that `useradd` and `usermod` set.
+struct Edit {
+    field: &'static str,
+    from: Option<String>,
+    to: String,
+}
+
+impl Edit {
+    fn option(&self, creating: bool) -> String {
+        let option = match self.field {
+            "group" => "gid",
+            "home" if creating => "home-dir",
+            field => field,
+        };
+        format!("--{option}={}", self.to)
+    }
+}
+
+fn edits(wanted: &Wanted, live: Option<&Account>) -> Vec<Edit> {
+    let home = |home: &PathBuf| home.components().collect::<PathBuf>().display().to_string();
+    let group = wanted.group.clone().filter(|_| live.is_none_or(|live| !live.in_wanted_group));
+    let all = [
+        ("uid", live.map(|live| live.user.uid.to_string()), wanted.uid.map(|uid| uid.to_string())),
+        ("group", live.map(|live| live.group.clone()), group),
+        ("groups", live.map(|live| list(&live.groups)), wanted.groups.as_ref().map(list)),
+        ("home", live.map(|live| home(&live.user.home)), wanted.home.as_ref().map(home)),
+        ("shell", live.map(|live| live.user.shell.clone()), wanted.shell.clone()),
+    ];
+    let edits = all.into_iter().filter_map(|(field, from, to)| Some(Edit { field, from, to: to? }));
+    edits.filter(|edit| edit.from.as_ref() != Some(&edit.to)).collect()
+}
+
+fn hash_differs(wanted: &Wanted, live: Option<&Account>) -> bool {
+    wanted.hash.is_some() && wanted.hash.as_ref() != live.and_then(|live| live.hash.as_ref())
+}
+
+pub fn difference(wanted: Option<&Wanted>, live: Option<&Account>) -> Option<Change> {
+    let Some(wanted) = wanted else { return live.map(|_| Change::new("removed")) };
+    let mut change = Change::default();
+    for Edit { field, from, to } in edits(wanted, live) {
+        change = change.delta(field, from, Some(to));
+    }
+    if hash_differs(wanted, live) {
+        change = change.delta("password_hash", live.map(|_| "(hidden)"), Some("(another, hidden)"));
+    }
+    if let Some(keys) = wanted.keys.as_ref().filter(|_| live.is_none_or(|live| live.keys_differ(wanted))) {
+        let (old, new) = (live.and_then(|live| live.key_file.as_ref()).map(KeyFile::keys), keys.set());
+        let to = match &old {
+            Some(old) if *old == new => format!("{}, in a file that is the user's alone", count(new.len())),
+            Some(old) => format!("{}, {} of them new", count(new.len()), new.difference(old).count()),
+            None => count(new.len()),
+        };
+        change = change.delta("ssh_keys", old.map(|old| count(old.len())), Some(to));
+    }
+    let fields: Vec<_> = change.deltas.iter().map(|delta| delta.field.as_str()).collect();
+    change.summary = match live {
+        None => "created".to_owned(),
+        Some(_) if fields.is_empty() => return None,
+        Some(_) => format!("changed {}", fields.join(" and ")),
+    };
+    Some(change)
+}
+
+pub fn converge(tools: &Tools, name: &str, wanted: &Wanted, live: Option<&Account>) -> Result<()> {
+    let mut options: Vec<_> = edits(wanted, live).iter().map(|edit| edit.option(live.is_none())).collect();
+    if live.is_none() {
+        options.extend(creation_options(name, wanted)?);
+        tools.run("useradd", &options, name)?;
+    } else if !options.is_empty() {
+        tools.run("usermod", &options, name)?;
+    }
+    if let Some(hash) = wanted.hash.as_ref().filter(|_| hash_differs(wanted, live)) {
+        tools.set_password(name, &hash.0)?;
+    }
+    let Some(keys) = &wanted.keys else { return Ok(()) };
+    let database = Database::read()?;
+    let user = database.user(name).context("the user is not in /etc/passwd")?;
+    let file = KeyFile::read(user)?;
+    if file.exposed || file.keys() != keys.set() { authorized_keys::write(user, keys.0.as_deref()) } else { Ok(()) }
+}
+
+fn creation_options(name: &str, wanted: &Wanted) -> Result<Vec<String>> {
+    let homeless = match &wanted.home {
+        Some(home) => home.starts_with("/nonexistent") || home.starts_with("/dev"),
+        None => wanted.system && wanted.keys.is_none(),
+    };
+    let mut options = vec![if homeless { "--no-create-home" } else { "--create-home" }.to_owned()];
+    options.extend(wanted.system.then(|| "--system".to_owned()));
+    options.extend(wanted.comment.as_ref().map(|comment| format!("--comment={comment}")));
+    if wanted.system && wanted.shell.is_none() {
+        options.push(format!("--shell={}", users::admin_tool("nologin")));
+    }
+    if wanted.group.is_none() {
+        let has_namesake = Database::read()?.group(name).is_some();
+        options.push(if has_namesake { format!("--gid={name}") } else { "--user-group".to_owned() });
+    }
+    Ok(options)
+}
+
+/// `userdel` also removes the group of the same name, so that is made again if it is to stay.
+pub fn remove(tools: &Tools, name: &str, keep_namesake: bool) -> Result<()> {
+    let namesake = Database::read()?.group(name).map(|group| group.gid);
+    tools.run("userdel", &[], name)?;
+    namesake.filter(|_| keep_namesake).map_or(Ok(()), |gid| restore_group(tools, name, gid))
+}
+
+pub fn restore_group(tools: &Tools, name: &str, gid: u32) -> Result<()> {
+    if Database::read()?.group(name).is_some() {
+        Ok(())
+    } else {
+        tools.run("groupadd", &[format!("--gid={gid}")], name)
+    }
+}

@@ -1,22 +1,26 @@
 //! Templates, which read through an injected trait.
+//!
+//! A [`Term`] is a value as the site writes it. A [`Scope`] binds it to the vars, facts, includes and secrets that it
+//! names, which gives an [`Expr`]. That needs nothing more from the site, and knows without being run whether it can
+//! read the world.
 
-use crate::model::Id;
+mod analysis;
+mod bind;
+mod estimate;
+mod explain;
+mod expr;
+mod functions;
+mod loader;
+mod reads;
+mod run;
+mod scope;
+mod template;
+pub mod value;
 
-/// Text that a template has read.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Reading {
-    pub text: String,
-    pub sensitive: bool,
-}
-
-/// What templates read at run time. `None` means that it is not there yet.
-pub trait Reads: Send + Sync {
-    fn kv(&self, key: &str) -> anyhow::Result<Option<String>>;
-    /// Node and value, sorted by node.
-    fn kv_map(&self, key: &str) -> anyhow::Result<Vec<(String, String)>>;
-    fn file(&self, path: &std::path::Path) -> anyhow::Result<Option<Reading>>;
-    /// The whole output; the renderer takes off the final newline.
-    fn output(&self, command: &Id) -> anyhow::Result<Option<Reading>>;
-    /// Opens the bytes of an age file. `None` while the node's key is missing or does not fit.
-    fn decrypt(&self, file: &[u8]) -> anyhow::Result<Option<Vec<u8>>>;
-}
+pub use expr::{Expr, Inputs, Term, Uses};
+pub use loader::Loader;
+pub use minijinja::Value as Datum;
+pub use reads::*;
+pub use run::{Run, Stop};
+pub use scope::{Given, Scope};
+pub use template::{Delimiters, Template};

@@ -1,0 +1,143 @@
+//! The values that a simple expression may have, as far as vars and facts tell before anything is rendered.
+//!
+//! This is how a load learns which command `output("command:" ~ item)` follows, which file an `include` names, and
+//! whether a branch can be reached.
+
+use minijinja::Value;
+
+use super::analysis::Analysis;
+use super::value;
+
+/// More possible values than this count as unknown.
+const MAX_VALUES: usize = 100_000;
+/// The steps of one estimate, which also ends a name that is set from itself.
+const MAX_STEPS: usize = 200;
+
+/// An expression, reduced to the operations that can be followed.
+#[derive(Clone, Debug)]
+pub(super) enum Guess {
+    Const(Value),
+    Var(Box<str>),
+    /// A macro or an imported template.
+    Macro,
+    Get(Box<[Guess; 2]>),
+    Concat(Box<[Guess; 2]>),
+    Add(Box<[Guess; 2]>),
+    Equal(Box<[Guess; 2]>),
+    Not(Box<Guess>),
+    Defined(Box<Guess>),
+    /// Each item of a list.
+    Each(Box<Guess>),
+    List(Vec<Guess>),
+    Any(Vec<Guess>),
+    /// Some other operation on these.
+    Opaque(Vec<Guess>),
+}
+
+impl Guess {
+    pub fn unknown() -> Self {
+        Self::Opaque(Vec::new())
+    }
+
+    pub fn not(self) -> Self {
+        Self::Not(self.into())
+    }
+
+    pub fn get(self, key: Self) -> Self {
+        Self::Get([self, key].into())
+    }
+}
+
+/// Why the values are not known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Open {
+    Unknown,
+    /// They depend on what is read from the world.
+    World,
+}
+
+pub(super) type Estimate = Result<Vec<Value>, Open>;
+
+/// Whether a part of a template runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    Never,
+    /// It may be that it never does.
+    Unknown,
+    /// For some state of the world, or some turn of a loop.
+    Sometimes,
+    Always,
+}
+
+pub(super) struct Estimator<'a> {
+    /// The value of a name from outside the templates; `None` if there is no such name.
+    pub outer: &'a dyn Fn(&str) -> Option<Result<Value, Open>>,
+    pub templates: &'a [&'a Analysis],
+}
+
+impl Estimator<'_> {
+    pub fn values(&self, guess: &Guess) -> Estimate {
+        self.estimate(guess, &mut { MAX_STEPS })
+    }
+
+    pub fn reach(&self, template: &Analysis, under: Option<usize>) -> Reach {
+        let branches = std::iter::successors(under, |index| template.branches[*index].under);
+        let reach = |index: usize| match self.values(&template.branches[index].test) {
+            Ok(values) if !values.iter().any(Value::is_true) => Reach::Never,
+            Ok(values) if values.iter().all(Value::is_true) => Reach::Always,
+            Ok(_) | Err(Open::Unknown) => Reach::Unknown,
+            Err(Open::World) => Reach::Sometimes,
+        };
+        branches.map(reach).min().unwrap_or(Reach::Always)
+    }
+
+    fn estimate(&self, guess: &Guess, steps: &mut usize) -> Estimate {
+        *steps = steps.checked_sub(1).ok_or(Open::Unknown)?;
+        let concat = |a: &Value, b: &Value| (!a.is_undefined() && !b.is_undefined()).then(|| format!("{a}{b}").into());
+        let values = match guess {
+            Guess::Const(value) => vec![value.clone()],
+            Guess::Var(name) => self.name(name, steps)?,
+            Guess::Macro => return Err(Open::Unknown),
+            Guess::Get(both) => self.cross(both, steps, |from, key| Some(from.get_item(key).unwrap_or_default()))?,
+            Guess::Concat(both) => self.cross(both, steps, |a, b| Some(concat(a, b).unwrap_or_default()))?,
+            Guess::Add(both) => self.cross(both, steps, |a, b| a.as_str().and(b.as_str()).and(concat(a, b)))?,
+            Guess::Equal(both) => {
+                self.cross(both, steps, |a, b| Some((value::with_booleans(a) == value::with_booleans(b)).into()))?
+            }
+            Guess::Not(of) => self.estimate(of, steps)?.iter().map(|value| (!value.is_true()).into()).collect(),
+            Guess::Defined(of) => self.estimate(of, steps)?.iter().map(|value| (!value.is_undefined()).into()).collect(),
+            Guess::Each(of) => self.estimate(of, steps)?.iter().flat_map(value::items).take(MAX_VALUES + 1).collect(),
+            Guess::List(items) => vec![Value::from(self.union(items, steps)?)],
+            Guess::Any(choices) => self.union(choices, steps)?,
+            Guess::Opaque(operands) => return Err(self.union(operands, steps).err().unwrap_or(Open::Unknown)),
+        };
+        if values.len() > MAX_VALUES { Err(Open::Unknown) } else { Ok(values) }
+    }
+
+    fn name(&self, name: &str, steps: &mut usize) -> Estimate {
+        let mut set = self.templates.iter().filter_map(|template| template.locals.get(name)).flatten().peekable();
+        match (set.peek().is_some(), (self.outer)(name)) {
+            (false, None) if matches!(name, "loop" | "range" | "dict" | "namespace") => Err(Open::Unknown),
+            (false, outer) => Ok(vec![outer.transpose()?.unwrap_or_default()]),
+            (true, outer) => Ok(self.union(set, steps)?.into_iter().chain(outer.and_then(Result::ok)).collect()),
+        }
+    }
+
+    fn union<'g>(&self, guesses: impl IntoIterator<Item = &'g Guess>, steps: &mut usize) -> Estimate {
+        let each = guesses.into_iter().map(|guess| self.estimate(guess, steps));
+        each.fold(Ok(Vec::new()), |all, one| match (all, one) {
+            (Ok(all), Ok(one)) => Ok([all, one].concat()),
+            (all, one) => Err(all.err().max(one.err()).unwrap_or(Open::Unknown)),
+        })
+    }
+
+    fn cross(&self, both: &[Guess; 2], steps: &mut usize, join: impl Fn(&Value, &Value) -> Option<Value>) -> Estimate {
+        match (self.estimate(&both[0], steps), self.estimate(&both[1], steps)) {
+            (Ok(left), Ok(right)) if left.len() * right.len() <= MAX_VALUES => {
+                let pairs = left.iter().flat_map(|a| right.iter().map(move |b| (a, b)));
+                pairs.map(|(a, b)| join(a, b).ok_or(Open::Unknown)).collect()
+            }
+            (left, right) => Err(left.err().max(right.err()).unwrap_or(Open::Unknown)),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A value of the site, as written and once bound, with what it depends on.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use minijinja::Value;
+
+use super::functions::Function;
+use super::{Template, value};
+use crate::model::{Digest, Id, Subject};
+use crate::source::{Fault, Place};
+
+#[derive(Clone, Debug)]
+pub enum Term {
+    Value(Value),
+    Template(Arc<str>, Place),
+    List(Vec<Term>),
+    Map(Vec<(Term, Term)>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Expr {
+    Value(Value),
+    Template(Arc<Bound>),
+    List(Vec<Expr>),
+    Map(Vec<(Expr, Expr)>),
+}
+
+/// A template with all that it names.
+#[derive(Debug)]
+pub struct Bound {
+    pub(super) template: Arc<Template>,
+    pub(super) place: Place,
+    /// Sorted by name.
+    pub(super) names: Vec<(Arc<str>, Binding)>,
+    pub(super) includes: Vec<Arc<Template>>,
+    /// What it is sure to read, and to wait for.
+    pub(super) needs: Vec<Subject>,
+    /// Of the secrets that it may open.
+    pub(super) secrets: Vec<Digest>,
+    /// The facts that it names.
+    pub(super) facts: Vec<String>,
+    pub(super) wants_booleans: bool,
+    pub(super) uses: Uses,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Binding {
+    /// `node`, `facts` or `item`.
+    Given(Value),
+    Var(Arc<Var>),
+    Function(Function),
+}
+
+#[derive(Debug)]
+pub(super) struct Var {
+    pub value: VarValue,
+    pub uses: Uses,
+    digest: OnceLock<Digest>,
+}
+
+#[derive(Debug)]
+pub(super) enum VarValue {
+    Fixed(Value),
+    Live(Expr),
+    /// It is an error only to look it up, since the var may be meant for other nodes.
+    Broken(Fault),
+}
+
+/// What an expression can do, in any of its branches and through its vars.
+#[derive(Clone, Debug, Default)]
+pub struct Uses {
+    pub world: bool,
+    pub secret: bool,
+    pub mapped_keys: bool,
+    /// Commands whose output it reads, with the place to blame if one is not declared and must be.
+    pub outputs: BTreeMap<Id, Option<Place>>,
+}
+
+impl Uses {
+    pub fn add(&mut self, other: &Self) {
+        self.world |= other.world;
+        self.secret |= other.secret;
+        self.mapped_keys |= other.mapped_keys;
+        for (id, place) in &other.outputs {
+            let known = self.outputs.entry(id.clone()).or_default();
+            *known = known.take().or_else(|| place.clone());
+        }
+    }
+}
+
+/// All that another program needs, besides the templates themselves, in order to render some expressions.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    pub vars: BTreeMap<Arc<str>, serde_json::Value>,
+    pub includes: BTreeMap<Arc<str>, Arc<str>>,
+}
+
+impl Var {
+    pub fn new(value: VarValue, uses: Uses) -> Self {
+        Self { value, uses, digest: OnceLock::new() }
+    }
+
+    fn digest(&self) -> &Digest {
+        self.digest.get_or_init(|| {
+            let mut hasher = blake3::Hasher::new();
+            match &self.value {
+                VarValue::Fixed(value) => value::feed(&mut hasher, value),
+                VarValue::Live(expr) => expr.feed(&mut hasher),
+                VarValue::Broken(_) => {}
+            }
+            hasher.finalize().into()
+        })
+    }
+}
+
+impl Bound {
+    pub(super) fn binding(&self, name: &str) -> Option<&Binding> {
+        let index = self.names.binary_search_by(|(known, _)| (**known).cmp(name)).ok()?;
+        Some(&self.names[index].1)
+    }
+
+    fn named_facts(&self, facts: &Value) -> impl Iterator<Item = (&String, Value)> {
+        self.facts.iter().filter_map(|name| Some((name, facts.get_attr(name).ok().filter(|fact| !fact.is_undefined())?)))
+    }
+
+    fn feed(&self, hasher: &mut blake3::Hasher) {
+        let templates = std::iter::once(&self.template).chain(&self.includes).map(|template| &template.digest);
+        for digest in templates.chain(&self.secrets) {
+            hasher.update(&digest.0);
+        }
+        for (name, binding) in &self.names {
+            hasher.update(name.as_bytes()).update(b"=");
+            match binding {
+                Binding::Given(facts) if &**name == "facts" => {
+                    value::feed(hasher, &Value::from_pairs(self.named_facts(facts)));
+                }
+                Binding::Given(value) => value::feed(hasher, value),
+                Binding::Var(var) => drop(hasher.update(&var.digest().0)),
+                Binding::Function(_) => {}
+            }
+        }
+    }
+
+    fn gather(&self, inputs: &mut Inputs) {
+        inputs.includes.extend(self.includes.iter().map(|template| (template.name.clone(), template.text.clone())));
+        for (name, binding) in &self.names {
+            let json = match binding {
+                Binding::Given(facts) if &**name == "facts" => {
+                    let known = inputs.vars.entry(name.clone()).or_insert_with(|| serde_json::json!({}));
+                    self.named_facts(facts).for_each(|(name, fact)| known[name] = value::json(&fact));
+                    continue;
+                }
+                _ if inputs.vars.contains_key(name) => continue,
+                Binding::Given(value) if &**name != "item" => value::json(value),
+                Binding::Var(var) => match &var.value {
+                    VarValue::Fixed(value) => value::json(value),
+                    VarValue::Live(expr) => {
+                        expr.gather(inputs);
+                        value::json(&expr.unrendered())
+                    }
+                    VarValue::Broken(_) => continue,
+                },
+                _ => continue,
+            };
+            inputs.vars.insert(name.clone(), json);
+        }
+    }
+}
+
+impl Expr {
+    fn each_template<'a>(&'a self, visit: &mut dyn FnMut(&'a Bound)) {
+        match self {
+            Self::Value(_) => {}
+            Self::Template(bound) => visit(bound),
+            Self::List(items) => items.iter().for_each(|item| item.each_template(visit)),
+            Self::Map(pairs) => pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|part| part.each_template(visit)),
+        }
+    }
+
+    pub fn uses(&self) -> Uses {
+        let mut uses = Uses::default();
+        self.each_template(&mut |bound| uses.add(&bound.uses));
+        uses
+    }
+
+    /// The template that it is, if it is one.
+    pub fn template(&self) -> Option<&Arc<Template>> {
+        match self {
+            Self::Template(bound) => Some(&bound.template),
+            _ => None,
+        }
+    }
+
+    /// Hashes its unrendered templates, and the vars, facts and secrets that they use.
+    pub fn feed(&self, hasher: &mut blake3::Hasher) {
+        match self {
+            Self::Template(bound) => bound.feed(hasher),
+            _ => {
+                value::feed(hasher, &self.unrendered());
+                self.each_template(&mut |bound| bound.feed(hasher));
+            }
+        }
+        hasher.update(b";");
+    }
+
+    pub fn gather(&self, inputs: &mut Inputs) {
+        self.each_template(&mut |bound| bound.gather(inputs));
+    }
+
+    fn unrendered(&self) -> Value {
+        match self {
+            Self::Value(value) => value.clone(),
+            Self::Template(bound) => Value::from(bound.template.text.clone()),
+            Self::List(items) => items.iter().map(Self::unrendered).collect(),
+            Self::Map(pairs) => Value::from_pairs(pairs.iter().map(|(key, value)| (key.unrendered(), value.unrendered()))),
+        }
+    }
+}

@@ -231,7 +231,9 @@ impl Walker {
                 let otherwise = self.branch(test.not(), |this| otherwise.map(|value| this.expression(value)));
                 Guess::Any([then].into_iter().chain(otherwise).collect())
             }
-            Expr::Filter(filter) => self.helper("filter", filter.name, filter.expr.as_ref(), &filter.args, filter.span()),
+            Expr::Filter(filter) => {
+                self.helper("filter", filter.name, filter.expr.as_ref(), &filter.args, filter.span())
+            }
             Expr::Test(test) => self.helper("test", test.name, Some(&test.expr), &test.args, test.span()),
             Expr::List(list) => Guess::List(list.items.iter().map(|item| self.expression(item)).collect()),
             Expr::Tuple(tuple) => Guess::List(tuple.items.iter().map(|item| self.expression(item)).collect()),

@@ -37,7 +37,12 @@ pub(super) struct Binder<'b, 's, 'a> {
 }
 
 impl<'b, 's, 'a> Binder<'b, 's, 'a> {
-    pub fn bind(scope: &'b mut Scope<'s, 'a>, parsed: Rc<Parsed>, place: &'b Place, given: &'b Given) -> Result<Expr, Fault> {
+    pub fn bind(
+        scope: &'b mut Scope<'s, 'a>,
+        parsed: Rc<Parsed>,
+        place: &'b Place,
+        given: &'b Given,
+    ) -> Result<Expr, Fault> {
         let mut binder = Self {
             scope,
             place,
@@ -153,7 +158,8 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             let message = "the name of an included template must be known when the site is loaded";
             return Err(self.fault(parsed, &include.at, message).help(FIXED_NAME.to_owned()));
         };
-        let choices = |value: &Value| if value::is_list(value) { value::items(value).collect() } else { vec![value.clone()] };
+        let choices =
+            |value: &Value| if value::is_list(value) { value::items(value).collect() } else { vec![value.clone()] };
         let names: Vec<Value> = values.iter().flat_map(choices).collect();
         let reach = if names.len() > 1 { reach.min(Reach::Unknown) } else { reach };
         for name in names.iter().filter_map(Value::as_str) {

@@ -105,7 +105,9 @@ impl Estimator<'_> {
                 self.cross(both, steps, |a, b| Some((value::with_booleans(a) == value::with_booleans(b)).into()))?
             }
             Guess::Not(of) => self.estimate(of, steps)?.iter().map(|value| (!value.is_true()).into()).collect(),
-            Guess::Defined(of) => self.estimate(of, steps)?.iter().map(|value| (!value.is_undefined()).into()).collect(),
+            Guess::Defined(of) => {
+                self.estimate(of, steps)?.iter().map(|value| (!value.is_undefined()).into()).collect()
+            }
             Guess::Each(of) => self.estimate(of, steps)?.iter().flat_map(value::items).take(MAX_VALUES + 1).collect(),
             Guess::List(items) => vec![Value::from(self.union(items, steps)?)],
             Guess::Any(choices) => self.union(choices, steps)?,

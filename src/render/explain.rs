@@ -18,7 +18,8 @@ pub(super) fn fault_at(template: &Template, place: &Place, range: Range<usize>, 
     let part = text.get(range).and_then(|part| part.lines().next()).unwrap_or_default();
     if template.is_inline() {
         let mut fault = Fault::new(place.clone(), message);
-        let within = || Within { text: part.into(), earlier: before.matches(part).count(), lines: text.lines().count() };
+        let within =
+            || Within { text: part.into(), earlier: before.matches(part).count(), lines: text.lines().count() };
         fault.within = (!part.is_empty()).then(within);
         return fault;
     }
@@ -64,7 +65,8 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[Arc<str>]) -> Fault
         (ErrorKind::OutOfFuel, _) => fault(range, format!("the template takes more than the limit of {FUEL} steps")),
         (kind, _) => {
             let help = (kind == ErrorKind::UnknownMethod).then(|| "use a filter, such as `map | items`".to_owned());
-            fault(range, error.detail().map_or_else(|| kind.to_string(), |detail| format!("{kind}: {detail}"))).help(help)
+            fault(range, error.detail().map_or_else(|| kind.to_string(), |detail| format!("{kind}: {detail}")))
+                .help(help)
         }
     }
 }
@@ -75,7 +77,8 @@ pub(super) fn suggest(bound: &Bound, path: &str, names: &[Arc<str>]) -> Option<S
         let known = names.iter().map(|name| &**name).chain(["node", "facts", "item"]);
         return Some(match path {
             "item" => "`item` is only there in a resource with `for_each`".to_owned(),
-            _ => did_you_mean(path, known).unwrap_or_else(|| format!("set it under `vars`, or write `{path} | default(...)`")),
+            _ => did_you_mean(path, known)
+                .unwrap_or_else(|| format!("set it under `vars`, or write `{path} | default(...)`")),
         });
     };
     let mut parents = parents.split('.');

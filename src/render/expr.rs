@@ -121,7 +121,9 @@ impl Bound {
     }
 
     fn named_facts(&self, facts: &Value) -> impl Iterator<Item = (&String, Value)> {
-        self.facts.iter().filter_map(|name| Some((name, facts.get_attr(name).ok().filter(|fact| !fact.is_undefined())?)))
+        self.facts
+            .iter()
+            .filter_map(|name| Some((name, facts.get_attr(name).ok().filter(|fact| !fact.is_undefined())?)))
     }
 
     fn feed(&self, hasher: &mut blake3::Hasher) {
@@ -174,7 +176,9 @@ impl Expr {
             Self::Value(_) => {}
             Self::Template(bound) => visit(bound),
             Self::List(items) => items.iter().for_each(|item| item.each_template(visit)),
-            Self::Map(pairs) => pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|part| part.each_template(visit)),
+            Self::Map(pairs) => {
+                pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|part| part.each_template(visit))
+            }
         }
     }
 
@@ -213,7 +217,9 @@ impl Expr {
             Self::Value(value) => value.clone(),
             Self::Template(bound) => Value::from(bound.template.text.clone()),
             Self::List(items) => items.iter().map(Self::unrendered).collect(),
-            Self::Map(pairs) => Value::from_pairs(pairs.iter().map(|(key, value)| (key.unrendered(), value.unrendered()))),
+            Self::Map(pairs) => {
+                Value::from_pairs(pairs.iter().map(|(key, value)| (key.unrendered(), value.unrendered())))
+            }
         }
     }
 }

@@ -60,7 +60,12 @@ impl<'a> Loader<'a> {
         self.named_facts.iter().filter_map(|name| Some((name.clone(), self.all_facts.get(name)?.clone()))).collect()
     }
 
-    pub(super) fn inline(&mut self, text: &Arc<str>, place: &Place, delimiters: &Delimiters) -> Result<Rc<Parsed>, Fault> {
+    pub(super) fn inline(
+        &mut self,
+        text: &Arc<str>,
+        place: &Place,
+        delimiters: &Delimiters,
+    ) -> Result<Rc<Parsed>, Fault> {
         self.parse((place.file.clone(), Some(text.clone()), delimiters.clone()), place)
     }
 
@@ -75,7 +80,8 @@ impl<'a> Loader<'a> {
         }
         let (file, inline, delimiters) = &key;
         let read = || paths::read_text(self.tree, file, MAX_TEMPLATE).map(Arc::from);
-        let text = inline.clone().map_or_else(read, Ok).map_err(|error| Fault::path(place.clone(), &error, self.tree))?;
+        let text =
+            inline.clone().map_or_else(read, Ok).map_err(|error| Fault::path(place.clone(), &error, self.tree))?;
         let dialect = self.dialect(delimiters, place)?;
         let tree = machinery::parse(&text, file, dialect.env.syntax().clone());
         let name = match inline {

@@ -87,7 +87,8 @@ impl Run {
             (Some(Stop::Waiting(mut subjects)), Some(reads)) => {
                 // Rendering ends at the first missing value, but people want to know of all.
                 let missing = |subject: &&Subject| matches!(functions::read(&**reads, subject), Ok(None));
-                let others: Vec<_> = bound.needs.iter().filter(|need| !subjects.contains(need)).filter(missing).collect();
+                let others: Vec<_> =
+                    bound.needs.iter().filter(|need| !subjects.contains(need)).filter(missing).collect();
                 subjects.extend(others.into_iter().cloned());
                 Stop::Waiting(subjects)
             }

@@ -32,7 +32,9 @@ impl Delimiters {
     pub fn new(words: &[String]) -> Result<Self, String> {
         let markers = Self(words.iter().flat_map(|word| word.split_whitespace()).map(str::to_owned).collect());
         if !matches!(markers.0.len(), 2 | 4 | 6) {
-            return Err(r#"give a start and an end for values, then perhaps for statements and comments: ["[[", "]]"]"#.into());
+            return Err(
+                r#"give a start and an end for values, then perhaps for statements and comments: ["[[", "]]"]"#.into(),
+            );
         }
         markers.syntax().map_err(|_| "values, statements and comments each need a start of their own")?;
         Ok(markers)
@@ -165,7 +167,8 @@ impl Template {
 
     /// Lets the environment find it by name.
     pub(super) fn shelve(&self) {
-        self.shelved.get_or_init(|| drop(self.dialect.shelf.texts.write().insert(self.name.clone(), self.text.clone())));
+        self.shelved
+            .get_or_init(|| drop(self.dialect.shelf.texts.write().insert(self.name.clone(), self.text.clone())));
     }
 
     pub(super) fn render(&self, context: Value) -> Result<Value, Error> {

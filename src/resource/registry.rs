@@ -19,6 +19,10 @@ pub static KINDS: &[&dyn AnyKind] = &[
     &super::Erased(super::check::Check),
 ];
 
+/// Kinds that later ones count on without an edge, as a configuration file counts on its package. What these wait for
+/// is applied early, instead of their being applied late.
+pub static FOUNDATIONS: &[&str] = &["group", "user", "package"];
+
 pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {
     KINDS.iter().copied().find(|kind| kind.schema().kind == name)
 }

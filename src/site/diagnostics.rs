@@ -8,7 +8,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde::{Deserialize, Serialize};
 
 use super::yaml::MAX_FILE;
-use crate::source::{Blame, Fault, Span, Tree, Within, paths};
+use crate::source::{Blame, Fault, Place, Span, Tree, Within, paths};
 
 /// More errors than this are not looked for.
 const MAX_FAULTS: usize = 200;
@@ -117,6 +117,11 @@ impl Faults {
     /// Grows with every push, repeats included.
     pub fn count(&self) -> usize {
         self.pushed
+    }
+
+    /// Another fault at this place would add nothing.
+    pub fn has(&self, place: &Place) -> bool {
+        self.is_full() || self.found.iter().any(|fault| fault.place == *place)
     }
 
     pub fn is_full(&self) -> bool {

@@ -1,11 +1,29 @@
 //! Parsing and validating a site.
+//!
+//! [`Site`] reads the YAML files and checks their structure. For one node it then gives [`Declaration`]s: resources
+//! with vars, `when` and `for_each` worked out, and each field in its declared shape. Kinds are known only by their
+//! schemas. Nothing stops at the first error: all go into one [`Faults`].
 
+mod declaration;
+mod declare;
 mod diagnostics;
+mod document;
+mod fields;
+mod ids;
 mod keys;
+mod load;
+mod root;
 mod schema;
+mod settings;
+mod shape;
 mod starter;
 mod yaml;
 
+pub use declaration::*;
 pub use diagnostics::*;
+pub use ids::reference;
+pub use keys::SHA256;
+pub use load::{Selection, Site};
+pub use root::rollout_of;
 pub use schema::json_schema;
 pub use starter::starter;

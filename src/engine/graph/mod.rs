@@ -1,21 +1,28 @@
 //! A site for one node, as resources in order with the edges between them. It is fixed for a revision.
-#![allow(unused_variables)]
 
+mod build;
+mod digests;
+mod drafts;
+mod edges;
+mod order;
 mod provision;
+mod recipe;
 mod validate;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::model::{Content, Digest, Facts, Id, Module, ModuleName, Options, Origin, Settings, Subject};
-use crate::render::Reads;
-use crate::resource::{AnyKind, Declarations, Resource};
-use crate::site::Diagnostics;
-use crate::source::Tree;
-
+use build::Builder;
 pub use provision::{External, ExternalTemplate};
-pub use validate::{Validated, ValidatedNode, rollout_of, validate};
+pub use validate::{Validated, ValidatedNode, validate};
+
+use crate::model::{Content, Digest, Facts, Id, KindSchema, Module, ModuleName, Options, Origin, Settings, Subject};
+use crate::render::Reads;
+use crate::resource::{AnyKind, Declarations, KINDS, Resource};
+pub use crate::site::rollout_of;
+use crate::site::{Diagnostics, Faults, Selection, Site};
+use crate::source::Tree;
 
 /// A position in [`Graph::nodes`].
 pub type Ix = usize;
@@ -34,6 +41,11 @@ pub struct Graph {
     /// Some template calls `kv_map`, and the site has several nodes.
     pub shares_keys: bool,
     pub warnings: Vec<String>,
+    index: HashMap<Id, Ix>,
+    paths: edges::Paths,
+    recipes: HashMap<Ix, recipe::Recipe>,
+    /// One for each of `modules`.
+    provisions: Vec<provision::Provision>,
 }
 
 #[derive(Clone, Debug)]
@@ -90,32 +102,63 @@ impl Graph {
         facts: &Facts,
         downloads: &BTreeMap<String, Content>,
     ) -> Result<Self, Diagnostics> {
-        todo!()
+        let (kinds, mut faults) = (schemas(), Faults::default());
+        let graph = Site::read(&*tree, &kinds, &mut faults).and_then(|mut site| {
+            let selection = site.select(node, None);
+            faults.check(site.admit(&selection))?;
+            Some(assemble(&*tree, &mut site, &selection, facts, downloads, &mut faults))
+        });
+        faults.verdict(&*tree, graph)
     }
 
     pub fn find(&self, id: &Id) -> Option<Ix> {
-        todo!()
+        self.index.get(id).copied()
     }
 
     /// The inputs of a provisioned module, external or not.
     pub fn external(&self, module: &str) -> Option<External> {
-        todo!()
+        let at = self.modules.iter().position(|known| &*known.name == module)?;
+        Some(self.provisions[at].external(self.modules[at].templates?))
     }
 
     /// Renders a node that reads the world. All reading goes through `reads`, which is how the engine tracks it.
     pub fn render(&self, ix: Ix, reads: Arc<dyn Reads>) -> Rendering {
-        todo!()
+        let node = &self.nodes[ix];
+        match &node.fixed {
+            Some(rendered) => Rendering::Ready(rendered.clone()),
+            None => self.recipes[&ix].render(node, reads),
+        }
     }
 }
 
 impl Declarations for Graph {
     fn declares(&self, id: &Id) -> bool {
-        todo!()
+        self.index.contains_key(id)
     }
+
     fn provides_at_or_under(&self, path: &Path) -> bool {
-        todo!()
+        self.paths.at_or_under(path).next().is_some()
     }
+
     fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)> {
-        todo!()
+        let nodes = self.nodes.iter().filter(|node| node.kind.schema().kind == kind);
+        nodes.map(|node| (node.id.name(), node.fixed.as_ref().map(|fixed| &fixed.resource))).collect()
     }
+}
+
+fn schemas() -> Vec<&'static KindSchema> {
+    KINDS.iter().map(|kind| kind.schema()).collect()
+}
+
+fn assemble(
+    tree: &dyn Tree,
+    site: &mut Site,
+    selection: &Selection,
+    facts: &Facts,
+    downloads: &BTreeMap<String, Content>,
+    faults: &mut Faults,
+) -> Graph {
+    site.read_modules(selection, faults);
+    let part = site.declare(selection, facts, faults);
+    Builder { tree, kinds: &schemas(), downloads, faults }.build(part, site.is_shared())
 }

@@ -1,13 +1,16 @@
 //! What a provisioned module hands to the program that places its files.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::model::{Digest, Id};
+use crate::model::{Digest, Id, Mode};
+use crate::render::{Datum, Inputs, Template, value};
+use crate::site::Declaration;
 
 /// A module's unrendered templates and the vars that they use.
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize)]
 pub struct External {
     pub digest: Digest,
     pub templates: Vec<ExternalTemplate>,
@@ -17,7 +20,7 @@ pub struct External {
     pub vars: serde_json::Value,
 }
 
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ExternalTemplate {
     pub id: Id,
     /// Where the rendered file goes.
@@ -30,4 +33,56 @@ pub struct ExternalTemplate {
     pub group: Option<String>,
     /// The `for_each` item that it is rendered with.
     pub item: Option<serde_json::Value>,
+}
+
+/// The same as it is kept, sharing the texts that many files have.
+#[derive(Default)]
+pub(super) struct Provision {
+    files: Vec<File>,
+    inputs: Inputs,
+}
+
+struct File {
+    id: Id,
+    template: Arc<Template>,
+    mode: Option<Mode>,
+    owner: Option<Box<str>>,
+    group: Option<Box<str>>,
+    item: Option<Datum>,
+}
+
+impl Provision {
+    pub fn add(&mut self, declaration: &Declaration) {
+        let Some(templated) = &declaration.templated else { return };
+        let live = declaration.live.iter().flat_map(|live| live.expressions());
+        templated.content.iter().chain(live).for_each(|expr| expr.gather(&mut self.inputs));
+        let fields = &declaration.fields;
+        self.files.extend(templated.content.as_ref().and_then(|content| content.template()).map(|template| File {
+            id: declaration.id.clone(),
+            template: template.clone(),
+            mode: fields.mode("mode"),
+            owner: fields.text("owner").map(Box::from),
+            group: fields.text("group").map(Box::from),
+            item: templated.item.clone(),
+        }));
+    }
+
+    pub fn external(&self, digest: Digest) -> External {
+        let template = |file: &File| ExternalTemplate {
+            id: file.id.clone(),
+            path: file.id.name().to_owned(),
+            source: file.template.file().to_owned(),
+            text: file.template.text.to_string(),
+            mode: file.mode.map(|mode| mode.to_string()),
+            owner: file.owner.as_deref().map(str::to_owned),
+            group: file.group.as_deref().map(str::to_owned),
+            item: file.item.as_ref().map(value::json),
+        };
+        External {
+            digest,
+            templates: self.files.iter().map(template).collect(),
+            includes: self.inputs.includes.iter().map(|(path, text)| (path.to_string(), text.to_string())).collect(),
+            vars: self.inputs.vars.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),
+        }
+    }
 }

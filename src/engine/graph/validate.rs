@@ -1,12 +1,17 @@
 //! Checking a site for every node in it, on a machine that may be none of them.
+//!
+//! A glob is checked for an imagined node that it matches, and an unused module as if every node had it. What only
+//! that guess makes wrong is a warning.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::model::{Facts, Rollout};
-use crate::site::Diagnostics;
-use crate::source::Tree;
+use super::{assemble, schemas};
+use crate::model::Facts;
+use crate::site::{Diagnostics, Faults, Selection, Site};
+use crate::source::{Blame, Tree};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Validated {
@@ -24,10 +29,118 @@ pub struct ValidatedNode {
 
 /// Checks every entry of `nodes` and every module, used or not.
 pub fn validate(tree: Arc<dyn Tree>, facts: &Facts) -> Result<Validated, Diagnostics> {
-    todo!()
+    let (kinds, mut faults) = (schemas(), Faults::default());
+    let validated = Site::read(&*tree, &kinds, &mut faults).map(|site| {
+        let mut checker = Checker { tree: &*tree, site, facts, faults: &mut faults, found: Validated::default() };
+        checker.nodes();
+        checker.unused_modules();
+        let mut seen = HashSet::new();
+        checker.found.warnings.retain(|warning| seen.insert(warning.clone()));
+        checker.found
+    });
+    faults.verdict(&*tree, validated)
 }
 
-/// Reads the site's `rollout` and nothing else.
-pub fn rollout_of(tree: &dyn Tree) -> Result<Option<Rollout>, Diagnostics> {
-    todo!()
+struct Checker<'a> {
+    tree: &'a dyn Tree,
+    site: Site<'a>,
+    facts: &'a Facts,
+    faults: &'a mut Faults,
+    found: Validated,
+}
+
+impl Checker<'_> {
+    fn host(&self) -> Selection {
+        self.site.select(self.facts.get("hostname").and_then(|name| name.as_str()).unwrap_or("localhost"), None)
+    }
+
+    fn nodes(&mut self) {
+        let Some(patterns) = self.site.patterns() else {
+            let node = self.check(&self.host(), None, &[Blame::NodeName]);
+            return self.found.nodes.push(ValidatedNode { pattern: "*".to_owned(), ..node });
+        };
+        let select = |(index, (pattern, _)): (usize, &(String, bool))| self.site.select(&example(pattern), Some(index));
+        let selections: Vec<Selection> = patterns.iter().enumerate().map(select).collect();
+        for (index, (pattern, is_glob)) in patterns.into_iter().enumerate() {
+            // Other entries may give the nodes of a wide glob what it lacks.
+            let refined =
+                |(other, selection): (usize, &Selection)| other != index && selection.entries.contains(&index);
+            let excused: &[Blame] = match is_glob {
+                true if selections.iter().enumerate().any(refined) => &[Blame::NodeName, Blame::Selection],
+                true => &[Blame::NodeName],
+                false => &[],
+            };
+            let whom =
+                if is_glob { format!("a node that only `{pattern}` describes") } else { format!("the node {pattern}") };
+            let node = self.check(&selections[index], Some(&whom), excused);
+            self.found.nodes.push(ValidatedNode { pattern, ..node });
+        }
+    }
+
+    fn unused_modules(&mut self) {
+        for (name, place) in self.site.unread_modules() {
+            self.found.warnings.push(format!("no node uses the module {name}"));
+            let selection = Selection { modules: vec![(name.clone(), place)], entries: Vec::new(), ..self.host() };
+            let mut faults = Faults::default();
+            self.site.read_modules(&selection, &mut faults);
+            let mut part = self.site.declare(&selection, self.facts, &mut faults);
+            // It need not fit with the site's own resources, nor be all that a node has.
+            part.declarations.retain(|declaration| *part.modules[declaration.module].name == name);
+            part.incomplete = true;
+            let (kinds, downloads) = (schemas(), BTreeMap::new());
+            super::Builder { tree: self.tree, kinds: &kinds, downloads: &downloads, faults: &mut faults }
+                .build(part, false);
+            let own = format!("modules/{name}/");
+            for fault in faults.into_vec() {
+                match fault.blame {
+                    Blame::Text => self.faults.push(fault),
+                    _ if fault.place.file.starts_with(&own) => {
+                        self.found
+                            .warnings
+                            .push(format!("{}: {}, unless a node that uses it says more", fault.place, fault.message));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn check(&mut self, selection: &Selection, whom: Option<&str>, excused: &[Blame]) -> ValidatedNode {
+        let mut faults = Faults::default();
+        let graph = assemble(self.tree, &mut self.site, selection, self.facts, &BTreeMap::new(), &mut faults);
+        for mut fault in faults.into_vec() {
+            if excused.contains(&fault.blame) {
+                let whom = whom.map_or_else(|| format!("a node called {}", selection.node), str::to_owned);
+                self.found.warnings.push(format!("{}: {}, for {whom}", fault.place, fault.message));
+                continue;
+            }
+            if let Some(whom) = whom.filter(|_| fault.blame != Blame::Text) {
+                let help = fault.help.take().map(|help| help + "\n").unwrap_or_default();
+                fault.help = Some(format!("{help}this was found for {whom}"));
+            }
+            self.faults.push(fault);
+        }
+        self.found.warnings.extend(graph.warnings);
+        let modules = graph.modules.iter().map(|module| module.name.to_string()).collect();
+        ValidatedNode { pattern: String::new(), modules, resources: graph.nodes.len() }
+    }
+}
+
+/// A name that a glob matches, at least if it negates no class.
+fn example(pattern: &str) -> String {
+    let mut name = String::new();
+    let mut letters = pattern.chars();
+    while let Some(letter) = letters.next() {
+        match letter {
+            '*' => name.push_str("99999"),
+            '?' => name.push('9'),
+            '[' => name.extend(letters.by_ref().take_while(|letter| *letter != ']').last()),
+            '{' => {
+                let choices: String = letters.by_ref().take_while(|letter| *letter != '}').collect();
+                name.push_str(&example(choices.split(',').next().unwrap_or_default()));
+            }
+            _ => name.push(letter),
+        }
+    }
+    name
 }

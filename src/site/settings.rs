@@ -1,0 +1,47 @@
+//! The site's settings, with a node's own laid over them.
+
+use super::document::get;
+use super::root::Layer;
+use super::{Faults, fields, keys};
+use crate::model::{OnFailure, Settings, Value};
+use crate::render::{Given, Scope};
+use crate::source::{Fault, Place};
+
+pub(super) fn settings<'a>(
+    layers: impl Iterator<Item = &'a Layer>,
+    file: &Place,
+    scope: &mut Scope,
+    faults: &mut Faults,
+) -> Settings {
+    let mut settings = Settings::default();
+    for layer in layers {
+        for field in keys::SETTINGS {
+            let Some(yaml) = get(&layer.settings, field.name) else { continue };
+            let value = fields::fixed(scope, field, yaml, file, &Given::default());
+            let set = |value| set(&mut settings, field.name, value, file.at(yaml.span));
+            faults.check(value.and_then(|value| value.map(set).transpose()));
+        }
+    }
+    settings
+}
+
+fn set(settings: &mut Settings, name: &str, value: Value, place: Place) -> Result<(), Fault> {
+    match (name, value) {
+        ("on_failure", Value::Text(word)) => {
+            settings.on_failure = if word == "keep" { OnFailure::Keep } else { OnFailure::Rollback };
+        }
+        ("changes_allowed", Value::Bool(allowed)) => settings.changes_allowed = allowed,
+        ("reboot_after", Value::Text(time)) => {
+            let wrong =
+                |_| Fault::new(place, "`reboot_after` takes a time with its zone, such as 2026-01-02T03:04:05Z");
+            settings.reboot_after = Some(time.trim().parse().map_err(wrong)?);
+        }
+        // An empty one lets a node do without the site's.
+        ("before", Value::Text(line)) => {
+            settings.before = (!line.trim().is_empty()).then(|| vec!["sh".to_owned(), "-c".to_owned(), line]);
+        }
+        ("before", Value::List(words)) => settings.before = Some(words).filter(|words| !words.is_empty()),
+        _ => unreachable!("each setting has the shape that its table gives"),
+    }
+    Ok(())
+}

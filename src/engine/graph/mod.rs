@@ -162,3 +162,6 @@ fn assemble(
     let part = site.declare(selection, facts, faults);
     Builder { tree, kinds: &schemas(), downloads, faults }.build(part, site.is_shared())
 }
+
+#[cfg(test)]
+mod tests;

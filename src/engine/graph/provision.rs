@@ -10,7 +10,7 @@ use crate::render::{Datum, Inputs, Template, value};
 use crate::site::Declaration;
 
 /// A module's unrendered templates and the vars that they use.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct External {
     pub digest: Digest,
     pub templates: Vec<ExternalTemplate>,
@@ -20,7 +20,7 @@ pub struct External {
     pub vars: serde_json::Value,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct ExternalTemplate {
     pub id: Id,
     /// Where the rendered file goes.

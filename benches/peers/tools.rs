@@ -88,6 +88,7 @@ pub fn free_port() -> u16 {
 }
 
 pub fn client() -> reqwest::blocking::Client {
+    #[allow(deprecated, reason = "it is the provider that is built in")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     reqwest::blocking::Client::builder().no_proxy().build().unwrap()
 }

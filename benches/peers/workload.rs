@@ -98,7 +98,6 @@ impl Workload {
         fs::create_dir_all(dir.join("cfengine/inputs")).unwrap();
         fs::create_dir_all(dir.join("cfengine/bin")).unwrap();
         let _ = symlink("/usr/bin/cf-promises", dir.join("cfengine/bin/cf-promises"));
-        let _ = symlink("/usr/sbin/cf-promises", dir.join("cfengine/bin/cf-promises"));
         if self.edition == 0 {
             fs::write(dir.join("site/file.j2"), template("{{ item.value }}", "{{ port }}")).unwrap();
             fs::write(dir.join("file.mustache"), template("{{name}}", "{{port}}")).unwrap();

@@ -4,6 +4,7 @@
 mod access;
 mod agent;
 mod api;
+mod docs;
 mod drops;
 mod full_disk;
 mod http;

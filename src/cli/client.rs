@@ -10,7 +10,6 @@ use axum::body::Bytes;
 use hyper::Response;
 use hyper::body::{Body, Incoming};
 use serde::de::DeserializeOwned;
-use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -39,8 +38,7 @@ pub struct Client<'a> {
 
 struct Own {
     holder: Holder,
-    /// Where the socket of a node in memory is.
-    scratch: Option<TempDir>,
+    socket: PathBuf,
 }
 
 /// The requests to stop.
@@ -107,8 +105,7 @@ impl<'a> Client<'a> {
     }
 
     fn attempt(&mut self, call: &Call, patience: &Patience) -> Result<Result<Response<Incoming>, Unanswered>> {
-        let scratch = self.own.as_ref().and_then(|own| own.scratch.as_ref());
-        let socket = scratch.map_or(&*self.state_dir, TempDir::path).join(SOCKET);
+        let socket = self.own.as_ref().map_or_else(|| self.state_dir.join(SOCKET), |own| own.socket.clone());
         let stream = match self.wait(transport::connect(&socket))? {
             Ok(stream) => stream,
             Err(unanswered) => return Ok(Err(unanswered)),
@@ -136,22 +133,21 @@ impl<'a> Client<'a> {
     /// Starts the node in this process, unless another has the database or is about to.
     fn hold(&mut self) -> Result<Option<Own>> {
         let mut config = self.config.agent()?;
-        let (store, scratch) = if !self.creates && !Store::exists(&self.state_dir) {
+        let (store, socket) = if !self.creates && !Store::exists(&self.state_dir) {
             config = agent::Config { push: None, ..config };
-            let scratch = tempfile::Builder::new().prefix("holdfast.").permissions(private()).tempdir();
-            (Store::in_memory()?, Some(scratch?))
+            // An abstract address, so that not even a socket is created.
+            (Store::in_memory()?, PathBuf::from(format!("\0holdfast-{:x}", fastrand::u128(..))))
         } else if Claim::stands(&self.state_dir) {
             return Ok(None);
         } else {
             let Some(store) = holder::try_open(&self.state_dir)? else { return Ok(None) };
-            (store, None)
+            (store, self.state_dir.join(SOCKET))
         };
         if self.signals.is_none() {
             self.signals = Some(Signals::catch(&self.runtime)?);
         }
-        let socket = scratch.as_ref().map_or(&*self.state_dir, TempDir::path).join(SOCKET);
-        let holder = Holder::start(store, config, web::Options { socket, ..Default::default() })?;
-        Ok(Some(Own { holder, scratch }))
+        let holder = Holder::start(store, config, web::Options { socket: socket.clone(), ..Default::default() })?;
+        Ok(Some(Own { holder, socket }))
     }
 
     /// Settings count only where the database is opened, so those typed for this command must not vanish unnoticed.
@@ -231,10 +227,6 @@ impl<'a> Client<'a> {
             Failure::failed("interrupted\n`holdfast status` tells how the node stands, and `holdfast apply` goes on.")
         })
     }
-}
-
-fn private() -> std::fs::Permissions {
-    std::os::unix::fs::PermissionsExt::from_mode(0o700)
 }
 
 async fn until_claimed(state_dir: Option<PathBuf>) {

@@ -33,7 +33,6 @@ pub struct Config {
     pub node: Option<String>,
     /// How long to wait for another process that has the database
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = interval, help_heading = GLOBAL)]
-    #[arg(hide_short_help = true)]
     pub lock_wait: Duration,
 
     #[arg(long)]
@@ -60,10 +59,10 @@ pub struct Config {
     /// Post failures, rollbacks and recoveries here
     #[arg(long, value_name = "URL", help_heading = AGENT)]
     pub webhook: Option<String>,
-    /// How long history is kept, such as 30d
+    /// How long history is kept [default: 90d]
     #[arg(long, value_name = "TIME", value_parser = interval, help_heading = AGENT)]
     retention_age: Option<Duration>,
-    /// How much history is kept, such as 500MiB
+    /// How much history is kept [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = AGENT)]
     retention_size: Option<u64>,
 

@@ -3,8 +3,9 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::{Path, PathBuf};
 
 /// The size of `sun_path`, less its terminator.
@@ -34,8 +35,13 @@ impl ShortPath {
     }
 }
 
-/// Listens in place of whatever an earlier holder of the database left.
+/// Listens in place of whatever an earlier holder of the database left. A path that starts with NUL is an abstract
+/// address, which has no file and is guarded by [`admits`] alone.
 pub(super) fn bind(socket: &Path) -> io::Result<UnixListener> {
+    if let Some(name) = socket.as_os_str().as_encoded_bytes().strip_prefix(b"\0") {
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        return listener.set_nonblocking(true).map(|()| listener);
+    }
     match fs::remove_file(socket) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
         _ => {}

@@ -5,6 +5,7 @@
 
 mod access;
 mod actions;
+pub mod adopt;
 mod alerts;
 mod database;
 mod delivery;

@@ -3,7 +3,7 @@
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::config::{self, AGENT, ETCD, FLEET, GIT, GLOBAL};
-use super::{converge, database, fleet, history, kv, pause, run, secret, starter, status, token, validate};
+use super::{adopt, converge, database, fleet, history, kv, pause, run, secret, starter, status, token, validate};
 
 /// Holds a Linux host to a declared state
 #[derive(Debug, Parser)]
@@ -49,6 +49,7 @@ pub enum Command {
     Rollback(converge::Rollback),
     Pause(pause::Start),
     Resume(pause::End),
+    Adopt(adopt::Args),
     Backup(database::Backup),
     Restore(database::Restore),
     Verify(database::Verify),

@@ -3,6 +3,7 @@
 //! Results go to standard output, and everything else to standard error. A command that needs the database asks
 //! whichever process has it, through [`client::Client`], so it works the same with or without an agent.
 
+mod adopt;
 mod args;
 mod client;
 mod config;
@@ -113,6 +114,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
         Command::Show(args) => history::show(cx, args),
         Command::Pause(args) => pause::pause(cx, args),
         Command::Resume(args) => pause::resume(cx, args),
+        Command::Adopt(args) => adopt::adopt(cx, args),
         Command::Backup(args) => database::backup(cx, args),
         Command::Restore(args) => database::restore(cx, args),
         Command::Verify(args) => database::verify(cx, args),

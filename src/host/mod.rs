@@ -6,7 +6,7 @@ pub mod authorized_keys;
 pub mod batch;
 pub mod boot;
 pub mod download;
-mod dpkg;
+pub mod dpkg;
 pub mod facts;
 pub mod firewall;
 pub mod fs;

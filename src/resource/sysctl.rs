@@ -36,13 +36,16 @@ impl Kind for Sysctl {
         shorthand: Some("value"),
         merges: None,
         canonical,
-        fields: &[Field::new("value", Shape::Text, "The value; several are separated by spaces.")],
+        fields: &[
+            Field::new("value", Shape::Text, "The value; several are separated by spaces."),
+            Field::new("at_boot", Shape::Bool, "Whether Holdfast sets it at boot too, as it does by default."),
+        ],
     };
 
     fn parse(&self, _: &str, fields: &Fields) -> Result<Setting, Vec<FieldError>> {
         let value = fields.text("value").ok_or_else(|| vec![FieldError::whole("a sysctl needs a `value`")])?;
         let value = Some(value.split_whitespace().collect::<Vec<_>>().join(" "));
-        Ok(Setting { now: value.clone(), at_boot: value })
+        Ok(Setting { now: value.clone(), at_boot: value.filter(|_| fields.bool("at_boot") != Some(false)) })
     }
 
     fn relations(&self, _: &str, _: &Fields) -> Result<Relations, Vec<FieldError>> {
@@ -65,8 +68,9 @@ impl Kind for Sysctl {
     }
 
     fn describe(&self, item: &Item<Setting>, live: &Setting) -> Description {
-        let agrees = |value| if same(&item.spec.now, value) { "as declared" } else { "other" }.to_owned();
-        vec![("now".into(), agrees(&live.now)), ("at_boot".into(), agrees(&live.at_boot))]
+        let agrees = |wanted, value| if same(wanted, value) { "as declared" } else { "other" }.to_owned();
+        let Setting { now, at_boot } = item.spec;
+        vec![("now".into(), agrees(now, &live.now)), ("at_boot".into(), agrees(at_boot, &live.at_boot))]
     }
 
     fn capture(&self, _: &Cx, _: &Item<Setting>, live: &Setting, _: &mut Change) -> Result<Setting> {

@@ -2,9 +2,11 @@
 #![allow(dead_code)]
 
 mod access;
+mod adopt;
 mod agent;
 mod api;
 mod docs;
+mod cli;
 mod drops;
 mod full_disk;
 mod http;

@@ -179,7 +179,7 @@ impl Node {
     }
 
     pub(super) fn warnings(&self, candidate: &Candidate) -> Vec<String> {
-        let alone = candidate.graph.shares_keys && self.engine.world.link().is_none();
+        let alone = candidate.graph.shares_keys && !self.engine.world.is_shared();
         let alone = alone.then(|| {
             "the site has several nodes and uses kv_map(), but with no --etcd each node sees only its own value"
                 .to_owned()

@@ -99,9 +99,11 @@ impl Api {
                 delivery: DeliveryView::of(Delivery::default(), access),
                 modules: Vec::new(),
                 mirror: MirrorView::default(),
+                etcd: None,
             }
         })?;
         status.mirror = self.mirror(access);
+        status.etcd = self.agent.world().link();
         // The board goes first and the database may fail, so that a node that cannot read it still says what it knows.
         if let Err(error) = self.add_records(&mut status, access) {
             status.delivery.reason = access.reason(Some(&format!("{error:#}")));

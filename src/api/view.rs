@@ -10,6 +10,7 @@ use super::Error;
 use crate::engine::graph::External;
 use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, What};
 pub use crate::store::{Compacted, Verified};
+use crate::world::Link;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -42,6 +43,8 @@ pub struct Status {
     #[schema(value_type = Option<String>)]
     pub last_backup: Option<Timestamp>,
     pub mirror: MirrorView,
+    /// `null` unless the world is shared through etcd.
+    pub etcd: Option<Link>,
 }
 
 /// The verdict on the newest send.

@@ -67,6 +67,7 @@ fn describe(text: &mut Text, status: &Status) {
         ("Delivery", status.delivery.revision.map(|_| delivery(&status.delivery, status))),
         ("Resources", status.revision.map(|_| counts(status))),
         ("Agent", Some(agent(status).to_owned())),
+        ("World", status.etcd.as_ref().map(|link| format!("etcd at {}", link.urls.join(", ")))),
         ("Fetched", status.last_fetch.map(relative)),
         ("Pushed", status.mirror.push.as_ref().map(|push| push.last.map_or("never".to_owned(), relative))),
         ("Backup", status.last_backup.map(relative)),
@@ -82,7 +83,8 @@ fn notices(text: &mut Text, status: &Status) {
         text.block(2, NOTE, notice.remedy.as_deref().unwrap_or_default()).gap();
     }
     let push = status.mirror.push.as_ref().and_then(|push| push.error.as_ref());
-    for error in status.mirror.error.iter().chain(push) {
+    let etcd = status.etcd.as_ref().and_then(|link| link.reason.as_ref());
+    for error in status.mirror.error.iter().chain(push).chain(etcd) {
         text.push(WARN.bold(), "warning: ").paragraph(error).gap();
     }
     for paused in &status.pauses {

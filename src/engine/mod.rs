@@ -117,6 +117,7 @@ impl Engine {
         retention: Retention,
     ) -> Result<Arc<Self>> {
         let mut schedule = Schedule::default();
+        schedule.shared_world = world.is_shared();
         schedule.saved = by_id(&store, &TROUBLES)?;
         let newest = store.read(|view| select(view, &JOURNAL, |_| true))?.pop();
         let journal_key = newest.map_or(Ok(0), |(key, _)| key[..].try_into().map(|key| u64::from_be_bytes(key) + 1))?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use crate::host;
 use crate::model::{Id, Subject};
 use crate::render::{Reading, Reads};
 use crate::store::{NoKey, View};
-use crate::world::Key;
+use crate::world::{Key, WorldError};
 
 /// The most that `file()` reads.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -49,6 +49,8 @@ pub struct Tracked {
     pub reader: Option<Ix>,
     pub frozen: Option<Frozen>,
     pub log: Mutex<(BTreeSet<Subject>, Readings)>,
+    /// A key of a shared world that the node has not heard from yet. Not even a default may stand in for it.
+    pub unheard: OnceLock<Subject>,
 }
 
 impl Tracked {
@@ -67,12 +69,16 @@ impl Tracked {
         key: K,
         live: impl FnOnce() -> Result<V>,
     ) -> Result<V> {
-        self.note(subject);
+        self.note(subject.clone());
         if let Some(value) = part(&mut self.log.lock().1).get(&key) {
             return Ok(value.clone());
         }
         let frozen = self.frozen.as_ref().and_then(|frozen| part(&mut frozen.lock()).get(&key).cloned());
-        let value = frozen.map_or_else(live, Ok)?;
+        let value = frozen.map_or_else(live, Ok).inspect_err(|error| {
+            if self.engine.world.is_shared() && matches!(error.downcast_ref(), Some(WorldError::Unavailable(_))) {
+                let _ = self.unheard.set(subject);
+            }
+        })?;
         part(&mut self.log.lock().1).insert(key, value.clone());
         Ok(value)
     }

@@ -166,6 +166,10 @@ impl World for Local {
         self.subscribers.subscribe()
     }
 
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     fn link(&self) -> Option<Link> {
         None
     }

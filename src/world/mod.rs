@@ -130,6 +130,8 @@ pub trait World: Send + Sync {
     fn is_own(&self, key: &Key) -> Result<bool, WorldError>;
     /// A receiver that falls behind is told that it lagged, or gets [`Update::Missed`].
     fn subscribe(&self) -> broadcast::Receiver<Update>;
+    /// Writes go over the network.
+    fn is_shared(&self) -> bool;
     /// `None` for the local world.
     fn link(&self) -> Option<Link>;
 

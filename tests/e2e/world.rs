@@ -23,7 +23,9 @@ fn version(node: &Node, key: &str) -> u64 {
 
 #[track_caller]
 pub fn wait_for_delivery(node: &Node, state: &str) -> Value {
-    wait_for(&format!("the delivery to be {state}"), || Some(node.status()).filter(|it| it["delivery"]["state"] == state))
+    wait_for(&format!("the delivery to be {state}"), || {
+        Some(node.status()).filter(|it| it["delivery"]["state"] == state)
+    })
 }
 
 /// One request on the control socket: the status, the `ETag` and the body. `None` if no whole answer comes.
@@ -202,7 +204,9 @@ fn the_agent_holds_keys_against_other_writers() {
     node.declare("kv:\n  held: 1.10\n  banned:\n  floor: {value: 5, skip_less_than: true}\n");
     let _agent = node.agent(&["site"]);
     node.wait_ready();
-    for (key, written, held) in [("floor", "4", Some("5")), ("floor", "10", Some("10")), ("held", "1.1", Some("1.10")), ("banned", "", None)] {
+    for (key, written, held) in
+        [("floor", "4", Some("5")), ("floor", "10", Some("10")), ("held", "1.1", Some("1.10")), ("banned", "", None)]
+    {
         node.ok(&["kv", "set", key, written]);
         wait_until(key, || get(&node, key).as_deref() == held);
     }
@@ -213,7 +217,13 @@ fn the_agent_holds_keys_against_other_writers() {
 fn only_resources_that_all_skip_alike_may_share_a_key() {
     let node = Node::new();
     let skip = "skip_less_than: true";
-    for (one, other, code) in [(skip, skip, 0), ("", "mapped: true", 0), ("", "", 2), (skip, "", 2), (skip, "skip_less_than: true, compare: string", 2)] {
+    for (one, other, code) in [
+        (skip, skip, 0),
+        ("", "mapped: true", 0),
+        ("", "", 2),
+        (skip, "", 2),
+        (skip, "skip_less_than: true, compare: string", 2),
+    ] {
         node.declare(&format!("kv:\n  a: {{key: k, value: 1, {one}}}\n  b: {{key: k, value: 2, {other}}}\n"));
         node.run(&["validate", "site"]).exits(code);
     }
@@ -249,7 +259,9 @@ fn rollback_and_dropping_take_back_only_what_is_ours_and_lower_nothing() {
     let node = Node::new();
     let keys = || ["plain", "made", "theirs", "rising"].map(|key| get(&node, key).unwrap_or("-".into()));
     let site = |value: u8| {
-        format!("kv:\n  stays: x\n  plain: {value}\n  made: {value}\n  theirs: {value}\n  rising: {{value: {value}, skip_less_than: true}}\n")
+        format!(
+            "kv:\n  stays: x\n  plain: {value}\n  made: {value}\n  theirs: {value}\n  rising: {{value: {value}, skip_less_than: true}}\n"
+        )
     };
     node.ok(&["kv", "set", "plain", "original"]);
     node.declare(&site(1));
@@ -379,7 +391,8 @@ fn a_kill_among_writers_loses_no_acknowledged_write_and_lowers_no_counter() {
         });
     }
     let listed = node.json(&["kv", "list"], 0);
-    let stored = |key: &str| listed["keys"].as_array().unwrap().iter().find(|it| it["key"] == key).map(|it| &it["value"]);
+    let stored =
+        |key: &str| listed["keys"].as_array().unwrap().iter().find(|it| it["key"] == key).map(|it| &it["value"]);
     assert!(acknowledged.len() >= 160 && acknowledged.iter().all(|(key, value)| stored(key) == Some(&json!(value))));
     let counter: u64 = get(&node, "counter").unwrap().parse().unwrap();
     assert!(counter >= highest.load(SeqCst) && counter > 0);

@@ -1,7 +1,7 @@
 //! The steps that change nothing: render, ask the cache, observe and diff.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
@@ -97,8 +97,10 @@ impl Batch<'_> {
         let work = &mut self.works[at];
         let reader = Some(work.task.ix).filter(|_| !self.manner.planning);
         let (engine, loaded) = (self.engine.clone(), self.loaded.clone());
-        let tracked = Arc::new(Tracked { engine, loaded, reader, frozen, log: Mutex::default() });
+        let tracked =
+            Arc::new(Tracked { engine, loaded, reader, frozen, log: Mutex::default(), unheard: OnceLock::new() });
         let rendering = self.loaded.render(work.task.ix, tracked.clone());
+        let rendering = tracked.unheard.get().map_or(rendering, |key| Rendering::Waiting(vec![key.clone()]));
         let (subjects, readings) = std::mem::take(&mut *tracked.log.lock());
         work.reads.get_or_insert_default().extend(subjects);
         work.renders += 1;

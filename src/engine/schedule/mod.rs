@@ -13,7 +13,7 @@ use std::time::Instant;
 
 pub use self::claim::Claim;
 use self::pace::Pace;
-use super::graph::Ix;
+use super::graph::{Ix, Node, Rendered};
 use super::loaded::Loaded;
 use super::records::{Good, Owed};
 use crate::model::{Board, Digest, Id, Row, State, Subject, Trouble};
@@ -28,6 +28,8 @@ pub struct Schedule {
     pub pause_ends: Vec<Instant>,
     /// No new repair starts, so that the graph can be replaced.
     pub draining: bool,
+    /// Writing a key waits on the network.
+    pub shared_world: bool,
     slots: Vec<Slot>,
     /// Stale, and neither busy nor locked.
     dirty: BTreeSet<Ix>,
@@ -40,6 +42,11 @@ pub struct Schedule {
     locks: HashSet<String>,
     quick_jobs: usize,
     slow_jobs: usize,
+}
+
+fn is_slow(node: &Node, rendered: &Rendered, shared_world: bool) -> bool {
+    let is_key = |subject: &Subject| matches!(subject, Subject::Key(_) | Subject::MappedKey(_));
+    node.kind.slow(rendered.resource.opaque()) || (shared_world && node.watches.iter().any(is_key))
 }
 
 #[derive(Default)]
@@ -86,7 +93,7 @@ impl Schedule {
             let (mut slot, trouble) = match same {
                 Some(at) => (std::mem::take(&mut slots[at]), rows[at].trouble.take()),
                 None => {
-                    let slow = node.fixed.as_ref().is_none_or(|fixed| node.kind.slow(fixed.resource.opaque()));
+                    let slow = node.fixed.as_ref().is_none_or(|fixed| is_slow(node, fixed, self.shared_world));
                     (Slot { slow, ..Slot::default() }, Some(Box::new(pending.clone())))
                 }
             };

@@ -46,7 +46,7 @@ impl Schedule {
         slot.busy = false;
         slot.judging &= !work.task.judging;
         if let Some(rendered) = &work.rendered {
-            slot.slow = loaded.nodes[ix].kind.slow(rendered.resource.opaque());
+            slot.slow = super::is_slow(&loaded.nodes[ix], rendered, self.shared_world);
         }
         if work.delivered() && slot.owed == work.task.owed {
             slot.owed = None;

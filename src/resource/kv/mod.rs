@@ -143,7 +143,7 @@ fn keep(cx: &Cx, from: Option<&str>, change: &mut Change) -> Result<()> {
 fn translate(cx: &Cx, error: WorldError) -> Error {
     match error {
         WorldError::Conflict { .. } => Raced.into(),
-        WorldError::Unavailable(_) if cx.world.link().is_some() => Unavailable("etcd".into()).into(),
+        WorldError::Unavailable(_) if cx.world.is_shared() => Unavailable("etcd".into()).into(),
         error => error.into(),
     }
 }
@@ -332,5 +332,10 @@ impl Kind for Kv {
             results[place] = result.or_else(|error| if error.is::<Raced>() { Ok(()) } else { Err(error) });
         }
         results
+    }
+
+    /// The schedule knows whether the world is shared, and then keeps keys out of the way of quick repairs.
+    fn slow(&self, _spec: &Spec) -> bool {
+        false
     }
 }

@@ -50,6 +50,11 @@ fn gauges(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
         ("last_push_age_seconds", "Since the remote last took a push.", age(push.and_then(|push| push.last))),
         ("last_backup_age_seconds", "Since the last backup.", age(status.last_backup)),
         ("mirror_pending_changes", "Changes that the mirror has not committed.", Some(status.mirror.pending as f64)),
+        (
+            "etcd_connected",
+            "Whether the node is in touch with etcd.",
+            status.etcd.as_ref().and_then(|it| flag(it.connected)),
+        ),
         ("push_behind", "Whether the remote lacks commits of the mirror.", push.and_then(|push| flag(push.behind))),
     ];
     for (name, help, value) in gauges {

@@ -168,6 +168,10 @@ impl World for Etcd {
         self.shared.subscribers.subscribe()
     }
 
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     fn link(&self) -> Option<Link> {
         self.await_first_contact();
         let reason = match &*self.shared.state.borrow() {

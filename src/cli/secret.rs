@@ -10,9 +10,9 @@ use super::client::Client;
 use super::failure::{Failure, Result};
 use super::output::{self, PLAIN, count};
 use super::transport::Call;
-use super::{Context, database};
+use super::{Context, database, run};
 use crate::api::NodeKey;
-use crate::store::keys;
+use crate::store::{OpenError, Store, keys};
 
 const MAX_SECRET_BYTES: usize = 1 << 20;
 
@@ -25,7 +25,11 @@ Example:
 pub enum Command {
     /// Print this node's public key, making the key if there is none
     #[command(after_help = "Example:\n  holdfast secret key >> secrets/recipients")]
-    Key,
+    Key {
+        /// Give up a key that is lost, and all that was encrypted to it; the agent must be stopped
+        #[arg(long)]
+        new: bool,
+    },
     /// Encrypt standard input, byte for byte, to the keys in secrets/recipients
     #[command(after_help = "Example:\n  holdfast secret set db-password < password.txt")]
     Set {
@@ -70,7 +74,10 @@ impl Site {
 
 pub fn run(cx: &Context, command: Command) -> Result {
     match command {
-        Command::Key => {
+        Command::Key { new } => {
+            if new {
+                replace_lost_key(cx)?;
+            }
             let key: NodeKey = Client::writing(&cx.config)?.ask(&Call::get("/v1/key"))?;
             cx.show(&key, |text, key| {
                 text.line(PLAIN, &key.public_key);
@@ -78,6 +85,18 @@ pub fn run(cx: &Context, command: Command) -> Result {
         }
         Command::Set { name, site } => set(cx, &name, site),
         Command::Rekey { identity, site } => rekey(cx, identity, site),
+    }
+}
+
+fn replace_lost_key(cx: &Context) -> Result<()> {
+    let store = run::wait_for_database(&cx.config, &cx.config.state_dir()?, |dir| match Store::open(dir) {
+        Ok(store) => Ok(Some(store)),
+        Err(OpenError::Held) => Ok(None),
+        Err(OpenError::Other(error)) => Err(error.into()),
+    })?;
+    match store.replace_lost_key()? {
+        true => Ok(()),
+        false => Err(Failure::refused("this node's key is not lost, so it was kept; `holdfast secret key` prints it")),
     }
 }
 

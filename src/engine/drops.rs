@@ -48,7 +48,8 @@ impl Engine {
     /// What to revert for a dropped resource, unless it is to be left as it is.
     fn original_of(&self, old: &Declared, loaded: &Loaded) -> Result<Option<JournalEntry>> {
         let owned = self.store.read(|view| view.get(&OWNED, key(&old.id)))?.filter(|_| !old.keep);
-        let Some((sensitive, Some(undo))) = owned.map(|owned| (owned.sensitive, owned.original)) else {
+        let Some((sensitive, Some(undo))) = owned.map(|owned| (owned.sensitive, owned.original(self.store.vault())))
+        else {
             return Ok(None);
         };
         let notifies = old.notifies.iter().filter(|id| loaded.find(id).is_some()).cloned().collect();

@@ -211,6 +211,13 @@ pub fn seal(vault: &Vault, undo: UndoData, sensitive: bool) -> Result<UndoData> 
     Ok(if sensitive { UndoData { bytes: vault.seal(&undo.bytes)?, sealed: true, ..undo } } else { undo })
 }
 
+impl Owned {
+    /// The original, unless it went with a key that was given up.
+    pub fn original(&self, vault: &Vault) -> Option<UndoData> {
+        self.original.clone().filter(|undo| !(undo.sealed && vault.is_lost(&undo.bytes)))
+    }
+}
+
 pub fn unseal(vault: &Vault, undo: UndoData) -> Result<UndoData> {
     Ok(if undo.sealed { UndoData { bytes: vault.unseal(&undo.bytes)?, sealed: false, ..undo } } else { undo })
 }

@@ -4,7 +4,7 @@
 //! reported instead of copied.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::Seek;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -40,14 +40,6 @@ pub struct Compacted {
 }
 
 impl Store {
-    /// Writes a backup to `to`, and records that one was taken.
-    pub fn backup(&self, to: &mut dyn Write) -> Result<Backup> {
-        let mut snapshot = self.snapshot()?;
-        io::copy(&mut snapshot.file, to).and_then(|_| to.flush()).context("cannot write the backup")?;
-        self.record_backup(&snapshot.backup);
-        Ok(snapshot.backup)
-    }
-
     /// Builds a backup in the state directory, so that a slow reader holds no transaction open. Call
     /// [`Store::record_backup`] once it has been handed over.
     pub fn snapshot(&self) -> Result<Snapshot> {

@@ -181,6 +181,16 @@ impl Store {
         &self.shared.vault
     }
 
+    /// Gives up a key that is lost, and with it all that was sealed to it. Gives `false`, and does nothing, if the
+    /// key is not lost.
+    pub fn replace_lost_key(&self) -> Result<bool> {
+        if self.vault().has_key() {
+            return Ok(false);
+        }
+        let public_key = Some(self.vault().rebind()?.to_string());
+        self.write(|writer| Meta::update(writer, |meta| meta.public_key = public_key)).map(|()| true)
+    }
+
     /// How often the database was reopened after a failed write. Lazy commits and imports from an earlier epoch may be
     /// gone, unless a durable commit followed them in that epoch.
     pub fn epoch(&self) -> u64 {

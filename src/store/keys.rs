@@ -57,13 +57,6 @@ pub(super) fn create(state_dir: &Path) -> Result<()> {
     write().with_context(|| format!("cannot make the node's key {}", path.display()))
 }
 
-/// The public key of the key file in this state directory, or `None` if there is no such file. The database is not
-/// opened, so this works while another process has it; [`super::Vault::public_key`] makes a missing key.
-pub fn public_key(state_dir: &Path) -> Result<Option<String>> {
-    let identities = read_identities(&state_dir.join(KEY_FILE))?;
-    Ok(identities.iter().flatten().next().map(|identity| identity.to_public().to_string()))
-}
-
 /// Encrypts to every key in a recipients file. The result is armoured, so that git's line endings cannot harm it.
 pub fn encrypt(recipients_file: &Path, clear: &[u8]) -> Result<Vec<u8>> {
     let name = recipients_file.display();

@@ -25,7 +25,8 @@ const SHORTEST_LINE: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the node's key is missing, or is not the one that this database uses; put the node's own node.key in the state directory"
+    "the node's key is missing, or is not the one that this database uses; put the node's own node.key in the state \
+     directory, or if it is lost for good, run `holdfast secret key --new`"
 )]
 pub struct NoKey;
 
@@ -122,6 +123,14 @@ impl Vault {
         self.existing().is_ok()
     }
 
+    /// Binds to the key file that is there, or to a new one, whatever the key was before.
+    pub(super) fn rebind(&self) -> Result<Arc<str>> {
+        let mut fresh = State::default();
+        let public = self.load(&mut fresh, IfMissing::Make)?.public.clone();
+        *self.state.lock() = State { bound: Some(public.clone()), ..fresh };
+        Ok(public)
+    }
+
     /// Makes the key if the node has never had one.
     pub fn public_key(&self) -> Result<String> {
         let mut state = self.state.lock();
@@ -147,10 +156,15 @@ impl Vault {
         Ok(clear)
     }
 
+    /// Whether these bytes were sealed to a key that the node has given up, so that waiting will not open them.
+    pub fn is_lost(&self, sealed: &[u8]) -> bool {
+        self.has_key() && self.unsealer(sealed).is_err_and(|error| error.is::<NoKey>())
+    }
+
     pub(super) fn unsealer<R: Read>(&self, sealed: R) -> Result<StreamReader<R>> {
         let key = self.existing()?;
-        let identities = key.identities.iter().map(|identity| identity as _);
-        match age::Decryptor::new(sealed).and_then(|decryptor| decryptor.decrypt(identities)) {
+        let own = key.identities.iter().take(1).map(|identity| identity as _);
+        match age::Decryptor::new(sealed).and_then(|decryptor| decryptor.decrypt(own)) {
             Err(age::DecryptError::NoMatchingKeys) => Err(NoKey.into()),
             other => other.context("cannot decrypt sealed data"),
         }

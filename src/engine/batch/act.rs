@@ -65,7 +65,7 @@ impl Batch<'_> {
         let (vault, work, item) = (self.engine.store.vault(), &self.works[at], self.item(at));
         let (digest, sensitive) = (work.rendered.as_ref().map(|it| it.digest).unwrap_or_default(), item.sensitive);
         let before = work.owned_before.as_ref();
-        let first = before.and_then(|owned| owned.original.clone()).map(|first| unseal(vault, first)).transpose()?;
+        let first = before.and_then(|owned| owned.original(vault)).map(|first| unseal(vault, first)).transpose()?;
         let original = self.kind.original(item.spec, first.as_ref(), &undo)?;
         let same =
             original == first && before.is_some_and(|owned| (owned.digest, owned.sensitive) == (digest, sensitive));

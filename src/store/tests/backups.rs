@@ -20,7 +20,7 @@ fn a_backup_taken_during_writes_is_consistent_and_is_itself_a_database() {
     let done = AtomicBool::new(false);
     let backup = std::thread::scope(|scope| {
         scope.spawn(|| (1..).take_while(|_| !done.load(SeqCst)).for_each(|n| both(n).unwrap()));
-        let backup = store.backup(&mut fs::File::create(scratch.path("backup")).unwrap());
+        let backup = scope.spawn(|| back_up(&store, &scratch.path("backup"))).join();
         done.store(true, SeqCst);
         backup.unwrap()
     });

@@ -72,7 +72,10 @@ fn read_blob(store: &Store, content: &Content) -> std::io::Result<Vec<u8>> {
 }
 
 fn back_up(store: &Store, to: &Path) -> super::Backup {
-    store.backup(&mut fs::File::create(to).unwrap()).unwrap()
+    let mut snapshot = store.snapshot().unwrap();
+    std::io::copy(&mut snapshot.file, &mut fs::File::create(to).unwrap()).unwrap();
+    store.record_backup(&snapshot.backup);
+    snapshot.backup
 }
 
 fn find(haystack: &[u8], needle: &str) -> Option<usize> {

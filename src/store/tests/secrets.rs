@@ -66,7 +66,6 @@ fn keys_and_files_pass_both_ways_with_the_age_program() {
     let scratch = Scratch::new();
     let store = scratch.open();
     let (key_file, public) = (scratch.state().join(keys::KEY_FILE), store.vault().public_key().unwrap());
-    assert_eq!(keys::public_key(&scratch.state()).unwrap(), Some(public.clone()));
     run(Command::new("age-keygen").arg("-o").arg(scratch.path("admin.key")));
     let admin = String::from_utf8(run(Command::new("age-keygen").arg("-y").arg(scratch.path("admin.key")))).unwrap();
     fs::write(scratch.path("recipients"), format!("\u{feff}# nodes\r\n {public} # edge-1\r\n\r\n{admin}")).unwrap();

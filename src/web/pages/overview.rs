@@ -1,5 +1,7 @@
 //! The first page: the verdict, then what is wrong, then the facts.
 
+use std::collections::BTreeMap;
+
 use askama::Template;
 use axum::response::Response;
 
@@ -7,11 +9,12 @@ use super::chart::Chart;
 use super::verdict::{self, Problem, Verdict};
 use super::visit::{Frame, Visit};
 use super::words;
-use crate::api::{Api, EventView, HistoryQuery, Result, Status};
+use crate::api::{Api, EventView, HistoryQuery, ResourcesQuery, Result, Status};
 use crate::model::State;
 
 const PROBLEMS: usize = 8;
 const EVENTS: usize = 8;
+const MODULES: usize = 100;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -24,6 +27,7 @@ struct Overview {
     more_problems: bool,
     /// The states that some resource is in, worst first.
     states: Vec<(&'static str, usize)>,
+    modules: Vec<Module>,
     chart: Chart,
     events: Vec<EventView>,
 }
@@ -40,17 +44,47 @@ impl Overview {
         let states = State::ALL.map(|state| (state.as_str(), status.counts.of(state)));
         // A node that cannot read its history must still say how it stands.
         let recent = api.history(frame.access, &HistoryQuery { limit: Some(EVENTS), ..HistoryQuery::default() });
+        let one_row = ResourcesQuery { limit: Some(1), ..ResourcesQuery::default() };
         Ok(Self {
             verdict: Verdict::of(&status),
             more_problems: problems.len() < all,
             problems,
             states: states.into_iter().filter(|(_, count)| *count > 0).collect(),
+            modules: modules(&status, api.resources(frame.access, &one_row)?.modules),
             chart: Chart::of(&api.activity(frame.access).unwrap_or_default()),
             events: recent.map(|history| history.events).unwrap_or_default(),
             status,
             frame,
         })
     }
+}
+
+struct Module {
+    name: String,
+    resources: usize,
+    external: bool,
+    /// `None` when so many resources are in trouble that the status does not list them all.
+    state: Option<String>,
+}
+
+/// Every module with its worst state, those in trouble first. The status itself lists only provisioned ones.
+fn modules(status: &Status, mut sizes: BTreeMap<String, usize>) -> Vec<Module> {
+    let reports: BTreeMap<_, _> = status.modules.iter().map(|report| (&report.module, report)).collect();
+    for report in status.modules.iter().filter(|report| report.status != "removed") {
+        sizes.entry(report.module.clone()).or_default();
+    }
+    let counts = status.counts;
+    let all_listed = status.troubled.len() + counts.converged + counts.suspended == counts.total;
+    let module = |(name, resources): (String, usize)| {
+        let external = reports.get(&name).filter(|report| report.external);
+        let worst = status.troubled.iter().find(|resource| resource.module == name).map(|it| it.state.as_str());
+        let state = worst.or(external.map(|report| report.status.as_str())).or(all_listed.then_some("converged"));
+        Module { resources, external: external.is_some(), state: state.map(str::to_owned), name }
+    };
+    let mut modules: Vec<_> = sizes.into_iter().map(module).collect();
+    modules.sort_by_key(|module| module.state.as_ref().is_none_or(|state| words::tone(state) == "good"));
+    modules.truncate(MODULES);
+    modules
 }
 
 pub async fn page(visit: Visit) -> Response {

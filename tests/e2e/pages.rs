@@ -1,0 +1,126 @@
+//! What the status pages say, and to whom.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use crate::http::Http;
+use crate::support::{Node, Ran, wait_until};
+
+/// Every page that links lead to from the overview, with its status.
+fn crawl(http: &Http) -> BTreeMap<String, (u16, String)> {
+    let links = regex::Regex::new(r#"(?:href|src)="(/[^"]*)""#).unwrap();
+    let (mut pages, mut waiting) = (BTreeMap::new(), vec!["/".to_owned()]);
+    while let Some(path) = waiting.pop() {
+        if !pages.contains_key(&path) && !path.starts_with("/sign-in?") {
+            let answer = http.get(&path);
+            waiting.extend(links.captures_iter(&answer.text()).map(|link| link[1].replace("&#38;", "&")));
+            pages.insert(path, (answer.status, answer.text()));
+        }
+    }
+    pages
+}
+
+#[test]
+fn every_link_leads_somewhere_names_stay_text_and_contents_need_a_token() {
+    let node = Node::new();
+    node.declare(
+        r#"
+on_failure: keep
+files:
+  "@HOST/<b>a&b#c?\"'": {content: "private-content\n"}
+  "@HOST/waits": {content: "{{ kv('not set') }}"}
+commands:
+  fails: {run: "printf 'private-%s' output; false", creates: "@HOST/never"}
+"#,
+    );
+    node.ok(&["kv", "set", "<b>key/?#", &"private-value".repeat(100)]);
+    node.apply(1);
+    let agent = node.agent(&[]);
+    let http = Http::to(&agent);
+    wait_until("the failure to be shown", || http.get("/").text().contains("1 resource failed"));
+    assert!(http.get("/").text().contains("holdfast why command:fails"));
+
+    let token = |args: &[&str]| http.token(node.ok(&[&["token", "create"], args].concat()).trim());
+    for (viewer, sees) in [(http.clone(), false), (token(&["look", "--read-only"]), true), (token(&["act"]), true)] {
+        let mut pages = crawl(&viewer);
+        for (path, (status, _)) in &pages {
+            assert_eq!(*status, if !sees && path.starts_with("/actions/") { 401 } else { 200 }, "{path}");
+        }
+        pages.retain(|path, _| !path.starts_with("/v1/") && path != "/openapi.json");
+        let shown = |text: &str| pages.values().any(|(_, page)| page.contains(text));
+        assert_eq!(["private-content", "private-output", "private-value"].map(shown), [sees; 3]);
+        assert_eq!(["<b>a&b", "<b>key", "&#60;b&#62;a&#38;b", "&#60;b&#62;key"].map(shown), [false, false, true, true]);
+    }
+}
+
+#[test]
+fn an_action_needs_a_full_token_and_the_form_of_its_own_session() {
+    let node = Node::new();
+    node.declare("files: {'@HOST/motd': {content: welcome}}");
+    let agent = node.agent(&["site"]);
+    node.wait_ready();
+    let http = Http::to(&agent);
+    let signed_in = |args: &[&str]| {
+        let token = node.ok(&[&["token", "create"], args].concat());
+        let answer = http.send("POST", "/sign-in", format!("token={}&next=//elsewhere.invalid", token.trim())).is(303);
+        assert_eq!(answer.headers["location"], "/");
+        let browser = http.header("cookie", answer.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap());
+        let field = regex::Regex::new(r#"name="csrf" value="(\w+)""#).unwrap();
+        let csrf = field.captures(&browser.get("/").text()).unwrap()[1].to_owned();
+        (browser, format!("for=5m&csrf={csrf}"))
+    };
+    let ((looker, lookers_form), (actor, actors_form)) = (signed_in(&["look", "--read-only"]), signed_in(&["act"]));
+    for action in ["apply", "pause", "resume", "rollback"].map(|action| format!("/actions/{action}")) {
+        http.send("POST", &action, actors_form.clone()).is(401);
+        looker.send("POST", &action, lookers_form.clone()).is(403);
+        actor.send("POST", &action, lookers_form.clone()).is(403);
+    }
+    assert_eq!(node.status()["pauses"].as_array().unwrap().len(), 0);
+    assert!(actor.send("POST", "/actions/apply", actors_form.clone()).is(200).text().contains("Revision 1 is applied"));
+    assert!(actor.get("/actions/rollback").is(409).text().contains("no earlier revision"));
+    actor.send("POST", "/actions/pause", actors_form).is(303);
+    assert_eq!(node.status()["pauses"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn lists_are_paged_with_their_filters_and_bad_parameters_get_a_page_that_says_so() {
+    let node = Node::new();
+    let files: String =
+        (0..120).map(|n| format!("  '@HOST/{}-{n:03}': {{content: x}}\n", ["even", "odd"][n % 2])).collect();
+    node.declare(&format!("files:\n{files}"));
+    let agent = node.agent(&["site"]);
+    node.wait_ready();
+    let http = Http::to(&agent);
+    let first = http.get("/resources?q=odd-&kind=&state=").is(200).text();
+    assert!(first.contains("1 to 50 of 60") && first.contains("/resources?q=odd-&#38;offset=50"), "{first}");
+    let second = http.get("/resources?q=odd-&offset=50").text();
+    assert!(second.contains("51 to 60 of 60") && second.contains("odd-119") && !second.contains("even-"));
+    for (path, status, says) in [
+        ("/resources?q=nothing", 200, "No resource matches"),
+        ("/resources?offset=18446744073709551615", 200, "No resource matches"),
+        ("/resources?state=happy", 400, "converged"),
+        ("/history?before=soon", 400, "must be a number"),
+        ("/history/99999", 404, "no change 99999"),
+        ("/resource?id=file:/not/declared", 404, "does not declare"),
+        ("/fleet", 404, "no fleet"),
+    ] {
+        let page = http.get(path).is(status).text();
+        assert!(page.starts_with("<!doctype html>") && page.contains(says), "{path}: {page}");
+    }
+}
+
+#[test]
+fn the_fleet_page_lists_the_nodes_that_report_to_the_remote() {
+    let node = Node::named("edge-7");
+    node.declare("files: {'@HOST/motd': {content: welcome}}");
+    let remote = node.dir.path().join("reports.git");
+    Ran::of(Command::new("git").args(["init", "--bare"]).arg(&remote)).exits(0);
+    let agent = node.agent(&["site", "--push", remote.to_str().unwrap()]);
+    let http = Http::to(&agent);
+    wait_until("the node's own report", || http.get("/fleet").text().contains("1 of 1 node applied"));
+    assert!(http.get("/fleet").text().contains("<b>edge-7</b>"));
+    let overview = http.get("/").text();
+    assert!(
+        ["href=\"/fleet\"", "<dt>Pushed</dt>", "/resources?module=main"].iter().all(|part| overview.contains(part))
+    );
+}

@@ -184,6 +184,11 @@ impl Node {
             return Ok(next);
         }
         self.engine.notice(Topic::Holding, None);
+        if self.engine.refresh(&candidate)? {
+            self.engine.offer(None);
+            lane.replace = false;
+            return Ok(Next::Settled);
+        }
         self.warnings(&candidate).iter().for_each(|warning| tracing::warn!("{warning}"));
         let report = self.engine.apply(&candidate, &Ask::default())?;
         self.engine.offer(None);

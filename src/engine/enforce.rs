@@ -39,6 +39,16 @@ impl Engine {
         }
     }
 
+    /// Takes note of a site that declares what is being enforced already, with no pass. Tells whether it does.
+    pub fn refresh(&self, candidate: &Candidate) -> Result<bool> {
+        let same = self.loaded().filter(|loaded| loaded.digest == candidate.graph.digest && self.is_enforcing());
+        let Some(same) = same else { return Ok(false) };
+        let loaded = Loaded::new(same.revision, candidate.graph.clone());
+        self.renew(candidate, &loaded, self.head()?)?;
+        self.install(&loaded, &[])?;
+        Ok(true)
+    }
+
     /// The site declares what is in force, but may have moved, or gained a commit or a comment, or been mended.
     pub(super) fn renew(&self, candidate: &Candidate, loaded: &Loaded, head: Head) -> Result<()> {
         if candidate.stored.is_some() {

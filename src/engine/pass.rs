@@ -42,7 +42,7 @@ impl<'a> Pass<'a> {
             engine,
             loaded,
             ask,
-            manner: Manner { pass: Some(fastrand::u64(..)), ..Manner::default() },
+            manner: Manner { pass: Some(fastrand::u64(..)), diffs: ask.diffs, ..Manner::default() },
             todo: (0..count).collect(),
             made: HashMap::new(),
             cached: vec![false; count],

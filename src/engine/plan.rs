@@ -24,8 +24,12 @@ impl Engine {
         let mut notified: HashSet<Ix> = by_id(&self.store, &OWED)?.keys().filter_map(|id| loaded.find(id)).collect();
         let drops = self.plan_drops(candidate, &loaded, &head, ask, &mut notified)?;
 
-        let manner =
-            Manner { planning: true, ignore_cache: !cache::is_of_this_boot(&self.store)?, ..Manner::default() };
+        let manner = Manner {
+            planning: true,
+            diffs: true,
+            ignore_cache: !cache::is_of_this_boot(&self.store)?,
+            ..Manner::default()
+        };
         let mut tally = Tally::new(loaded.revision, ask.all);
         let mut troubles: Vec<Option<Trouble>> = Vec::with_capacity(loaded.nodes.len());
         while troubles.len() < loaded.nodes.len() {

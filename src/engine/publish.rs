@@ -166,9 +166,9 @@ impl Engine {
 
     /// Stores how things stand, if that has changed. A failure is shown, and made up for by the next call.
     pub fn publish(&self) {
-        match self.try_publish() {
-            Ok(true) if !self.needs_recovery() => _ = self.notice(Topic::Store, None),
-            Ok(_) => {}
+        match self.try_publish().map(|published| published && !self.schedule.lock().has_unrecorded()) {
+            Ok(true) => _ = self.notice(Topic::Store, None),
+            Ok(false) => {}
             Err(error) => self.store_failed(&error),
         }
     }

@@ -1,8 +1,8 @@
 //! The one trait that every kind implements, and what the engine hands to it.
 //!
-//! For a batch of one kind the engine calls `observe`, `diff`, `vet` and `capture`, makes the undo data durable, calls
+//! For a batch of one kind the engine calls `observe`, `diff`, `capture` and `vet`, makes the undo data durable, calls
 //! `apply`, then observes and diffs again: a difference that is still there is a failure. A batch never holds two
-//! resources with an edge between them. A plan stops after `capture`, and skips `vet`.
+//! resources with an edge between them. A plan stops after `capture`.
 
 use std::fmt::Debug;
 use std::io::Read;

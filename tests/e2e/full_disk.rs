@@ -85,6 +85,6 @@ fn a_revision_that_fills_the_target_is_rolled_back() {
     node.site_file("large", &"x".repeat(2 << 20));
     node.declare("files:\n  @HOST/a: {content: new}\n  @HOST/b: {source: large}\n");
     let report = node.apply(1);
-    assert!(report["outcome"] == "rolled-back" && report["reason"].as_str().unwrap().contains("full"), "{report}");
+    assert!(report["outcome"] == "rolled-back" && report["reason"].as_str().unwrap().contains("no space"), "{report}");
     assert_eq!((node.read("a").as_deref(), fs::read_dir(node.host("")).unwrap().count()), (Some("old"), 1));
 }

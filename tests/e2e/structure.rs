@@ -66,6 +66,6 @@ fn the_engine_and_the_kinds_change_the_system_only_through_host() {
 
 #[test]
 fn the_engine_knows_no_particular_kind() {
-    let kinds = r#""(file|directory|link|line|package|service|user|group|sysctl|firewall|kv|check)""#;
+    let kinds = r#""(file|directory|link|line|package|service|user|sysctl|firewall|kv|check)[":]|resource::[a-z]+::"#;
     assert_eq!(offenders(kinds, |path| path.starts_with("engine/") || path.starts_with("agent/")), [""; 0]);
 }

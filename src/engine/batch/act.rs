@@ -14,6 +14,7 @@ impl Batch<'_> {
             if let Err(error) = self.kind.vet(&self.cx(), &self.item(at), self.live(at)) {
                 self.fail(at, &error);
                 let work = &mut self.works[at];
+                work.owned = None;
                 work.refuted = work.trial.as_ref().filter(|_| work.has_good).map(|trial| trial.rendered);
             }
         }
@@ -36,7 +37,7 @@ impl Batch<'_> {
             let digest = work.rendered.as_ref().map(|rendered| rendered.digest);
             let wanted = match work.verdict {
                 None => true,
-                Some(Verdict::Drifted(_)) => self.manner.planning,
+                Some(Verdict::Drifted(_)) => self.manner.diffs,
                 Some(Verdict::Converged) if work.observed && work.task.held.is_none() && !self.manner.planning => {
                     work.owned_before.as_ref().map(|owned| owned.digest) != digest
                 }
@@ -59,7 +60,7 @@ impl Batch<'_> {
         );
         self.works[at].change = change;
         let undo = undo?;
-        if self.manner.planning {
+        if self.manner.planning || self.works[at].task.held.is_some() {
             return Ok(());
         }
         let (vault, work, item) = (self.engine.store.vault(), &self.works[at], self.item(at));

@@ -69,6 +69,8 @@ pub struct Work {
     pub object: Option<Fingerprint>,
     /// It waits for something that gives no event when it comes.
     pub unreachable: bool,
+    /// Its failure is the store's.
+    pub unrecorded: bool,
     pub change: Option<Change>,
     /// `apply` was called, so the host may have changed whatever the verdict.
     pub attempted: bool,
@@ -109,6 +111,8 @@ pub struct Manner {
     pub ignore_cache: bool,
     pub judging: bool,
     pub planning: bool,
+    /// Somebody wants to see what differs, even where it is left so.
+    pub diffs: bool,
     pub frozen: Option<Frozen>,
 }
 
@@ -157,15 +161,15 @@ impl<'a> Batch<'a> {
         };
         let reason = explain(self.engine.store.vault(), &error, false);
         for work in self.works.iter_mut().filter(|work| work.verdict.is_none() || work.attempted) {
-            work.verdict = Some(Verdict::Failed(reason.clone()));
+            (work.verdict, work.unrecorded) = (Some(Verdict::Failed(reason.clone())), true);
         }
         self.unrecorded = Some(error);
     }
 
     fn try_converge(&mut self) -> Result<()> {
         self.survey()?;
-        self.vet();
         self.capture()?;
+        self.vet();
         if !self.open().is_empty() {
             self.journal()?;
             self.apply();

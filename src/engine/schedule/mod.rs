@@ -75,6 +75,8 @@ struct Slot {
     bad: Option<Box<(Digest, String)>>,
     /// It has failed, but its last good rendering is in place, so its dependents go on.
     tolerated: bool,
+    /// It has failed because the store would not take its records.
+    unrecorded: bool,
 }
 
 impl Schedule {
@@ -176,6 +178,10 @@ impl Schedule {
 
     pub fn subjects_read(&self) -> HashSet<Subject> {
         self.readers.keys().cloned().collect()
+    }
+
+    pub fn has_unrecorded(&self) -> bool {
+        self.troubled.iter().any(|ix| self.slots[*ix].unrecorded)
     }
 
     pub fn has_work(&self) -> bool {

@@ -43,7 +43,7 @@ impl Schedule {
             self.locks.remove(lock);
         }
         let slot = &mut self.slots[ix];
-        slot.busy = false;
+        (slot.busy, slot.unrecorded) = (false, work.unrecorded);
         slot.judging &= !work.task.judging;
         if let Some(rendered) = &work.rendered {
             slot.slow = super::is_slow(&loaded.nodes[ix], rendered, self.shared_world);

@@ -262,6 +262,8 @@ impl Walker {
         match operation.op {
             BinOpKind::Concat => Guess::Concat(both),
             BinOpKind::Add => Guess::Add(both),
+            BinOpKind::ScAnd => Guess::Until(false, both),
+            BinOpKind::ScOr => Guess::Until(true, both),
             BinOpKind::Eq => Guess::Equal(both),
             BinOpKind::Ne => Guess::Equal(both).not(),
             _ => Guess::Opaque((both as Box<[Guess]>).into_vec()),
@@ -271,7 +273,7 @@ impl Walker {
     fn helper(&mut self, sort: &'static str, name: &str, on: Option<&Expr>, args: &[CallArg], span: Span) -> Guess {
         let at = self.at(span);
         self.found.helpers.entry((sort, name.to_owned())).or_insert(at);
-        self.found.wants_booleans |= matches!(name, "tojson" | "true" | "false" | "boolean" | "sameas" | "int");
+        self.found.wants_booleans |= matches!(name, "tojson" | "true" | "false" | "boolean" | "sameas");
         let operands = self.opaque(on.into_iter().chain(args.iter().map(argument)));
         if matches!(name, "default" | "d" | "defined" | "undefined") {
             let subject = match on {

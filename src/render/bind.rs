@@ -17,7 +17,7 @@ use super::loader::Parsed;
 use super::{Expr, Given, Scope, Uses, explain, value};
 use crate::model::{Digest, Subject};
 use crate::source::paths::{self, PathError};
-use crate::source::{Blame, Fault, Place};
+use crate::source::{Blame, Fault, Place, did_you_mean};
 
 /// Names that Jinja provides.
 const BUILT_IN: [&str; 9] = ["range", "dict", "namespace", "loop", "self", "super", "caller", "varargs", "kwargs"];
@@ -73,12 +73,11 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
     }
 
     fn bound(&mut self) -> Bound {
-        let mut templates = self.templates.iter().map(|(parsed, _)| parsed.template.clone());
         self.facts.sort_unstable();
         self.facts.dedup();
         Bound {
             template: self.templates[0].0.template.clone(),
-            includes: templates.by_ref().skip(1).collect(),
+            includes: self.templates[1..].iter().map(|(parsed, _)| parsed.template.clone()).collect(),
             place: self.place.clone(),
             names: self.names.iter().map(|(name, binding)| (name.clone(), binding.clone())).collect(),
             needs: std::mem::take(&mut self.needs),
@@ -96,6 +95,15 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
     fn path_fault(&self, parsed: &Parsed, at: &At, error: &PathError) -> Fault {
         let help = Fault::path(self.place.clone(), error, self.scope.loader.tree).help.clone();
         self.fault(parsed, at, error.to_string()).help(help)
+    }
+
+    /// A file that is named by an expression may be there for the nodes that really exist.
+    fn blame_for(&self, name: &Guess) -> Blame {
+        match name {
+            Guess::Const(_) => Blame::Text,
+            _ if self.uses.node_name => Blame::NodeName,
+            _ => Blame::Selection,
+        }
     }
 
     fn locals<'x>(&'x self, name: &'x str) -> impl Iterator<Item = &'x Guess> {
@@ -123,7 +131,10 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
     fn name(&mut self, parsed: &Parsed, name: &Arc<str>, usage: &Name) -> Result<(), Fault> {
         let binding = match (&**name, &self.given.item) {
             ("item", Some(item)) => Binding::Given(item.clone()),
-            ("node", _) => Binding::Given(self.scope.loader.node.clone()),
+            ("node", _) => {
+                self.uses.node_name = true;
+                Binding::Given(self.scope.loader.node.clone())
+            }
             ("facts", _) => {
                 let loader = &mut *self.scope.loader;
                 let named: Vec<String> = match usage.attributes.len() == usage.reads.len() {
@@ -166,7 +177,9 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             let path = match self.scope.loader.locate(paths::parent(parsed.template.file()), name) {
                 Ok(path) => path,
                 Err(PathError::Missing(_)) if include.optional || reach <= Reach::Unknown => continue,
-                Err(error) => return Err(self.path_fault(parsed, &include.at, &error).blame(blame_for(&include.name))),
+                Err(error) => {
+                    return Err(self.path_fault(parsed, &include.at, &error).blame(self.blame_for(&include.name)));
+                }
             };
             let included = self.scope.loader.file(&path, self.place, &self.given.delimiters)?;
             included.template.shelve();
@@ -215,7 +228,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             }
             (Err(_), Function::Secret) => {
                 let all = self.scope.loader.all_secrets().map_err(|error| self.path_fault(parsed, &call.at, &error))?;
-                self.secrets.push(Digest::of_parts(all));
+                self.secrets.push(all);
                 return Ok(());
             }
             (Err(_), _) => return Ok(()),
@@ -246,7 +259,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             Ok(digest) => self.secrets.push(digest),
             Err(PathError::Missing(_)) if !required => {}
             Err(error) => {
-                let fault = self.path_fault(parsed, &call.at, &error).blame(blame_for(&call.argument));
+                let fault = self.path_fault(parsed, &call.at, &error).blame(self.blame_for(&call.argument));
                 let help = fault.help.is_none().then(|| format!("run `holdfast secret set {name}` in the site"));
                 return Err(fault.help(help));
             }
@@ -267,7 +280,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             let Some(read) = usage.reads.iter().find(|at| reached(at)) else { continue };
             let value = match self.names.get(name) {
                 None if usage.called > 0 => {
-                    let help = crate::source::did_you_mean(name, Function::ALL.map(Function::name));
+                    let help = did_you_mean(name, Function::ALL.map(Function::name));
                     return Err(self.fault(parsed, read, format!("there is no function `{name}`")).help(help));
                 }
                 None => return Err(undefined(name, read)),
@@ -292,9 +305,4 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
         }
         Ok(())
     }
-}
-
-/// A file that is named by an expression may be there for the nodes that really exist.
-fn blame_for(name: &Guess) -> Blame {
-    if matches!(name, Guess::Const(_)) { Blame::Text } else { Blame::NodeName }
 }

@@ -24,6 +24,8 @@ pub(super) enum Guess {
     Concat(Box<[Guess; 2]>),
     Add(Box<[Guess; 2]>),
     Equal(Box<[Guess; 2]>),
+    /// `or` and `and`: the first if it has this truth, else the second.
+    Until(bool, Box<[Guess; 2]>),
     Not(Box<Guess>),
     Defined(Box<Guess>),
     /// Each item of a list.
@@ -104,6 +106,7 @@ impl Estimator<'_> {
             Guess::Equal(both) => {
                 self.cross(both, steps, |a, b| Some((value::with_booleans(a) == value::with_booleans(b)).into()))?
             }
+            Guess::Until(truth, both) => self.until(*truth, both, steps)?,
             Guess::Not(of) => self.estimate(of, steps)?.iter().map(|value| (!value.is_true()).into()).collect(),
             Guess::Defined(of) => {
                 self.estimate(of, steps)?.iter().map(|value| (!value.is_undefined()).into()).collect()
@@ -122,6 +125,17 @@ impl Estimator<'_> {
             (false, None) if matches!(name, "loop" | "range" | "dict" | "namespace") => Err(Open::Unknown),
             (false, outer) => Ok(vec![outer.transpose()?.unwrap_or_default()]),
             (true, outer) => Ok(self.union(set, steps)?.into_iter().chain(outer.and_then(Result::ok)).collect()),
+        }
+    }
+
+    fn until(&self, truth: bool, [first, second]: &[Guess; 2], steps: &mut usize) -> Estimate {
+        let decides = |value: &Value| value.is_true() == truth;
+        match (self.estimate(first, steps), self.estimate(second, steps)) {
+            (Ok(first), _) if first.iter().all(decides) => Ok(first),
+            (Ok(first), second) => Ok(first.into_iter().filter(decides).chain(second?).collect()),
+            (Err(_), Ok(second)) if !truth && second.iter().all(decides) => Ok(second),
+            // If the second is not known, it may be what keeps a branch from ever running.
+            (Err(first), second) => Err(second.err().map_or(first, |second| second.min(first))),
         }
     }
 

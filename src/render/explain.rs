@@ -53,7 +53,7 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[Arc<str>]) -> Fault
         (ErrorKind::UndefinedError, Some(path)) => {
             let near = template.text.get(..range.end).and_then(|text| text.rfind(path));
             let range = near.map_or(range, |start| start..start + path.len());
-            let blame = if path.contains("node") { Blame::NodeName } else { Blame::Selection };
+            let blame = if bound.uses.node_name && path.contains('[') { Blame::NodeName } else { Blame::Selection };
             fault(range, format!("`{path}` is not defined")).help(suggest(bound, path, names)).blame(blame)
         }
         (ErrorKind::UndefinedError, None) => fault(range, "a value here is not defined".into()).blame(Blame::Selection),

@@ -57,6 +57,8 @@ pub(super) struct Var {
     pub value: VarValue,
     pub uses: Uses,
     digest: OnceLock<Digest>,
+    /// A fixed value with real booleans, made once however many resources want it so.
+    pub with_booleans: OnceLock<Value>,
 }
 
 #[derive(Debug)]
@@ -73,6 +75,7 @@ pub struct Uses {
     pub world: bool,
     pub secret: bool,
     pub mapped_keys: bool,
+    pub node_name: bool,
     /// Commands whose output it reads, with the place to blame if one is not declared and must be.
     pub outputs: BTreeMap<Id, Option<Place>>,
 }
@@ -81,6 +84,7 @@ impl Uses {
     pub fn add(&mut self, other: &Self) {
         self.world |= other.world;
         self.secret |= other.secret;
+        self.node_name |= other.node_name;
         self.mapped_keys |= other.mapped_keys;
         for (id, place) in &other.outputs {
             let known = self.outputs.entry(id.clone()).or_default();
@@ -98,7 +102,7 @@ pub struct Inputs {
 
 impl Var {
     pub fn new(value: VarValue, uses: Uses) -> Self {
-        Self { value, uses, digest: OnceLock::new() }
+        Self { value, uses, digest: OnceLock::new(), with_booleans: OnceLock::new() }
     }
 
     fn digest(&self) -> &Digest {

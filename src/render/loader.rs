@@ -20,6 +20,9 @@ const MAX_SECRET: u64 = 16 << 20;
 const MAX_REMEMBERED: usize = 1024;
 const SECRETS: &str = "secrets";
 
+/// A template's file, its text if it is written in YAML, and its delimiters.
+type Key = (Arc<str>, Option<Arc<str>>, Delimiters);
+
 pub(super) struct Parsed {
     pub template: Arc<Template>,
     pub analysis: Analysis,
@@ -33,10 +36,10 @@ pub struct Loader<'a> {
     pub(super) named_facts: BTreeSet<String>,
     pub(super) shelf: Arc<Shelf>,
     dialects: HashMap<Delimiters, Arc<Dialect>>,
-    /// By file, and by text for those written in YAML.
-    parsed: HashMap<(Arc<str>, Option<Arc<str>>, Delimiters), Rc<Parsed>>,
+    parsed: HashMap<Key, Rc<Parsed>>,
     inline: usize,
     secrets: HashMap<String, Digest>,
+    all_secrets: Option<Digest>,
 }
 
 impl<'a> Loader<'a> {
@@ -52,6 +55,7 @@ impl<'a> Loader<'a> {
             parsed: HashMap::new(),
             inline: 0,
             secrets: HashMap::new(),
+            all_secrets: None,
         }
     }
 
@@ -74,7 +78,7 @@ impl<'a> Loader<'a> {
         self.parse((path.into(), None, delimiters.clone()), place)
     }
 
-    fn parse(&mut self, key: (Arc<str>, Option<Arc<str>>, Delimiters), place: &Place) -> Result<Rc<Parsed>, Fault> {
+    fn parse(&mut self, key: Key, place: &Place) -> Result<Rc<Parsed>, Fault> {
         if let Some(parsed) = self.parsed.get(&key) {
             return Ok(parsed.clone());
         }
@@ -136,8 +140,14 @@ impl<'a> Loader<'a> {
     }
 
     /// For a template that picks its secret as it runs.
-    pub(super) fn all_secrets(&mut self) -> Result<Vec<Digest>, PathError> {
+    pub(super) fn all_secrets(&mut self) -> Result<Digest, PathError> {
+        if let Some(digest) = self.all_secrets {
+            return Ok(digest);
+        }
         let found = paths::walk(self.tree, &paths::find_directory(self.tree, SECRETS)?, usize::MAX)?;
-        found.iter().filter_map(|(path, _)| path.strip_suffix(".age")).map(|name| self.secret(name)).collect()
+        let names = found.iter().filter_map(|(path, _)| path.strip_suffix(".age"));
+        let each = names.map(|name| Ok([Digest::of(name.as_bytes()), self.secret(name)?]));
+        let each = each.collect::<Result<Vec<_>, PathError>>()?;
+        Ok(*self.all_secrets.insert(Digest::of_parts(each.as_flattened())))
     }
 }

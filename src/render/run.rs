@@ -144,6 +144,9 @@ impl Object for Context {
     fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Value> {
         let value = match self.bound.binding(name)? {
             Binding::Given(value) => value.clone(),
+            Binding::Var(var) if let (VarValue::Fixed(fixed), true) = (&var.value, self.bound.wants_booleans) => {
+                return Some(var.with_booleans.get_or_init(|| value::with_booleans(fixed)).clone());
+            }
             Binding::Var(var) => self.run.var(var).unwrap_or_else(|stop| Value::from(self.run.stop(stop))),
             Binding::Function(function) => {
                 let shelf = self.bound.template.dialect.shelf.clone();

@@ -17,3 +17,6 @@ pub use location::Location;
 pub use stamps::Stamps;
 pub use stored::StoredTree;
 pub use tree::*;
+
+#[cfg(test)]
+mod tests;

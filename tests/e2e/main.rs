@@ -21,6 +21,7 @@ mod openapi;
 mod pages;
 mod secrets;
 mod structure;
+mod site;
 mod support;
 mod transactions;
 mod world;

@@ -40,17 +40,17 @@ struct Gathered<'a> {
 impl Builder<'_> {
     /// The graph is only sound if no fault was found.
     pub fn build(mut self, mut part: Part, shared: bool) -> Graph {
+        let drafts = Drafts::new(std::mem::take(&mut part.declarations), self.tree, self.faults);
         let mut gathered = Gathered {
             modules: &part.modules,
             digests: part.modules.iter().map(|_| ModuleDigests::default()).collect(),
             provisions: part.modules.iter().map(|_| Provision::default()).collect(),
-            matcher: Matcher::default(),
+            matcher: Matcher::new(drafts.all.len()),
             recipes: HashMap::new(),
             missing: Vec::new(),
             warnings: Vec::new(),
             maps_keys: false,
         };
-        let drafts = Drafts::new(std::mem::take(&mut part.declarations), self.tree, self.faults);
         let nodes: Vec<Option<Node>> =
             (0..drafts.all.len()).map(|index| self.node(&drafts, index, &mut gathered)).collect();
         let targets =

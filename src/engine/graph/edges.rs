@@ -61,7 +61,6 @@ impl Paths {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Matcher {
     paths: Paths,
     things: HashMap<Thing, Vec<usize>>,
@@ -70,6 +69,12 @@ pub(super) struct Matcher {
 }
 
 impl Matcher {
+    pub fn new(drafts: usize) -> Self {
+        // A file makes two claims, and growing the table would hash every path again.
+        let claims = HashMap::with_capacity(2 * drafts);
+        Self { paths: Paths::default(), things: HashMap::new(), needs: Vec::with_capacity(drafts), claims }
+    }
+
     /// `by` is `None` for what another program provides.
     pub fn provide(&mut self, by: Option<usize>, things: Vec<Thing>) {
         for thing in things {

@@ -1,6 +1,6 @@
 //! Real sites in scratch directories, compiled with the real kinds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -134,4 +134,8 @@ impl Reads for Values {
     }
 }
 
+mod errors;
+mod modules;
+mod order;
 mod templates;
+mod world;

@@ -239,6 +239,7 @@ impl Drop for Store {
         } else if database.disk.is_engaged() {
             let _ = stamp::mark_closed(&claim.path, &database.disk.file);
         }
+        let _ = database.disk.file.unlock();
     }
 }
 

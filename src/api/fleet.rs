@@ -33,10 +33,12 @@ impl Api {
     pub fn fleet(&self, access: Access) -> Result<Survey> {
         access.require(Access::Public)?;
         let mut last = self.survey.lock();
-        let taken = last.take().filter(|taken| taken.at.elapsed() < FRESH).unwrap_or_else(|| {
-            let survey = self.take_survey().map(Arc::new);
-            Taken { at: Instant::now(), survey }
-        });
+        // A command may have pushed a commit a moment ago, and must not be told of the one before.
+        let taken =
+            last.take().filter(|taken| access < Access::Control && taken.at.elapsed() < FRESH).unwrap_or_else(|| {
+                let survey = self.take_survey().map(Arc::new);
+                Taken { at: Instant::now(), survey }
+            });
         let mut survey = Arc::unwrap_or_clone(last.insert(taken).survey.clone()?);
         for reason in survey.nodes.iter_mut().map(|member| &mut member.reason).chain([&mut survey.reason]) {
             *reason = access.reason(reason.as_deref());

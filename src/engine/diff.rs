@@ -37,7 +37,8 @@ pub fn of_change(blobs: &dyn Blobs, id: &Id, change: &Change, sensitive: bool) -
     }
     let before = change.before.map(Body::blob);
     if before.as_ref().map(|body| body.content) != change.after.as_ref().map(|body| body.content) {
-        let shown = (!sensitive).then(|| contents(blobs, id.name(), before.as_ref(), change.after.as_ref()));
+        let sealed = before.iter().chain(&change.after).any(|body| body.content.sealed);
+        let shown = (!sensitive && !sealed).then(|| contents(blobs, id.name(), before.as_ref(), change.after.as_ref()));
         text += shown.as_deref().unwrap_or("content: (sensitive)\n");
     }
     Some(text).filter(|text| !text.is_empty())

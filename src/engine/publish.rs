@@ -90,7 +90,7 @@ impl Engine {
     pub fn reads_of(&self, id: &Id) -> Vec<String> {
         let schedule = self.schedule.lock();
         let ix = schedule.loaded.as_ref().and_then(|loaded| loaded.find(id));
-        ix.iter().flat_map(|ix| schedule.reads(*ix)).map(ToString::to_string).collect()
+        ix.iter().flat_map(|ix| schedule.reads(*ix)).map(|read| self.store.vault().redact(&read.to_string())).collect()
     }
 
     /// Changes what the node loop knows better than the engine.

@@ -80,8 +80,8 @@ fn a_watcher_hears_of_its_prefix_and_is_told_when_it_falls_behind() {
     assert_eq!((column(&heard, "event"), column(&heard, "key")), (vec!["set", "deleted"], vec!["app/a"; 2]));
     assert_eq!((&heard[0]["value"], &heard[0]["node"]), (&json!("1"), &Value::Null));
 
-    for _ in 0..64 {
-        http.send("PUT", "/v1/kv/app/big", vec![b'x'; 1 << 19]).is(200);
+    for _ in 0..56 {
+        http.send("PUT", "/v1/kv/app/big", vec![b'x'; 1 << 18]).is(200);
     }
     while watch.line().unwrap()["event"] != "missed" {}
 

@@ -153,11 +153,12 @@ fn a_planted_secret_is_found_nowhere_after_a_change_drift_a_failure_and_a_rollba
     http.get(&overwritten).fails(403, "forbidden");
     assert_eq!(Http::control(&node).get(&overwritten).is(200).text(), file(by_hand));
 
-    node.declare(&site(r#", validate: "sh -c 'echo rejected; cat $0; cat $0 >&2; false' %s""#));
+    node.declare(&site(r#", validate: "sh -c 'tee @HOST/printed < $0; cat $0 >&2; false' %s""#));
     wait_until("the validation to be taken up", || node.status()["delivery"]["revision"].as_u64() > Some(2));
     set_secret(&node, "db", third);
     hay.run(&node, &["apply", "site"], 1);
     assert_eq!(node.read("app.conf"), Some(file(second)));
+    assert_eq!(node.read("printed"), Some(file(third)));
     hay.run(&node, &["status"], 0);
     hay.add_served(&node, &http);
 
@@ -179,7 +180,7 @@ fn a_planted_secret_is_found_nowhere_after_a_change_drift_a_failure_and_a_rollba
 
     hay.holds("plain-to-see", &["plan site", "holdfast.redb", "backup.redb", "/v1/backup"]);
     hay.holds("app.conf", &["the log", "the mirror's objects", "/resources"]);
-    hay.holds("rejected", &["apply site"]);
+    hay.holds("unhappy", &["apply site", "/v1/history?limit=1000"]);
     let secrets = [original, first, second, third, by_hand];
     let files = secrets.map(file);
     hay.never_holds(&secrets.into_iter().chain(files.iter().map(String::as_str)).collect::<Vec<_>>());
@@ -222,6 +223,44 @@ commands:
     hay.add_stored(&node);
     hay.holds("from-output", &["holdfast.redb", "the mirror's objects"]);
     hay.never_holds(&[secret, local, &upper, &reversed, &contents[0], &contents[1], &contents[2]]);
+}
+
+#[test]
+fn a_secret_is_not_shown_by_the_change_that_retires_it() {
+    let (secret, original, node) = ("retired-lemur-2286", "kept-stoat-1193", recipient());
+    set_secret(&node, "db", secret);
+    node.write("rewritten", original);
+    node.declare(
+        r#"files:
+  '@HOST/{{ item }}': {for_each: [rewritten, removed, linked, later], content: "{{ secret('db') }}", mode: 0644}
+  '@HOST/waits': {content: "{{ kv(secret('db')) }}"}
+links:
+  '@HOST/link': {target: "/{{ secret('db') }}"}
+"#,
+    );
+    let mut hay = Haystack::default();
+    hay.run(&node, &["apply", "site"], 3);
+    let links = "links:\n  '@HOST/link': {target: /plain}\n  '@HOST/linked': {target: /plain}\n";
+    let site = |rewritten: &str, later: &str| {
+        format!("{links}files:\n  '@HOST/removed': {{state: absent}}\n  '@HOST/later': {later}\n{rewritten}")
+    };
+    for site in [
+        site("  '@HOST/rewritten': {content: first-plain}\n", "{mode: 0640}"),
+        site("  '@HOST/rewritten': {content: second-plain}\n", "{content: plain}"),
+        site("", "{content: plain}"),
+    ] {
+        node.declare(&site);
+        hay.run(&node, &["plan", "site"], 0);
+        hay.run(&node, &["apply", "site"], 0);
+    }
+    assert_eq!(mode(&node.host("later")), 0o640);
+    assert_eq!((node.read("rewritten").as_deref(), node.read("removed")), (Some(original), None));
+    let agent = node.agent(&[]);
+    hay.add_served(&node, &Http::to(&agent).token(&token(&node, &["test"])));
+    agent.stop();
+    hay.add_stored(&node);
+    hay.holds("-first-plain", &["plan site"]);
+    hay.never_holds(&[secret, original]);
 }
 
 #[test]

@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow};
 
 use super::{Batch, Verdict};
 use crate::engine::records::{OWNED, Owned, key, seal, unseal};
-use crate::model::{Change, What};
-use crate::resource::{Opaque, Raced, Role, Step};
+use crate::model::{Change, Id, What};
+use crate::resource::{KINDS, Opaque, Raced, Role, Step};
 use crate::store::View;
 
 impl Batch<'_> {
@@ -22,16 +22,9 @@ impl Batch<'_> {
 
     /// Captures what is about to change, and what Holdfast is taking charge of as it is.
     pub(super) fn capture(&mut self) -> Result<()> {
-        let loaded = self.loaded;
         if self.kind.role() == Role::Judge || self.works.iter().all(|work| work.cached) {
             return Ok(());
         }
-        self.engine.store.read(|view| {
-            self.works.iter_mut().filter(|work| !work.cached).try_for_each(|work| {
-                work.owned_before = view.get(&OWNED, key(&loaded.nodes[work.task.ix].id))?;
-                Ok(())
-            })
-        })?;
         for at in 0..self.works.len() {
             let work = &self.works[at];
             let digest = work.rendered.as_ref().map(|rendered| rendered.digest);
@@ -61,6 +54,9 @@ impl Batch<'_> {
         self.works[at].change = change;
         let undo = undo?;
         if self.manner.planning || self.works[at].task.held.is_some() {
+            if self.works[at].change.as_ref().is_some_and(|change| change.before.is_some()) {
+                self.works[at].was_sensitive |= self.has_sensitive_namesake(at)?;
+            }
             return Ok(());
         }
         let (vault, work, item) = (self.engine.store.vault(), &self.works[at], self.item(at));
@@ -77,6 +73,14 @@ impl Batch<'_> {
         }
         work.undo = work.change.is_some().then(|| seal(vault, undo, sensitive)).transpose()?;
         Ok(())
+    }
+
+    /// A plan drops nothing, so a link still finds the sensitive file whose place it is to take.
+    fn has_sensitive_namesake(&self, at: usize) -> Result<bool> {
+        let mut ids = KINDS.iter().map(|kind| Id::new(kind.schema().kind, self.node(at).id.name()));
+        self.engine.store.read(|view| {
+            ids.try_fold(false, |found, id| Ok(found || view.get(&OWNED, key(&id))?.is_some_and(|it| it.sensitive)))
+        })
     }
 
     pub(super) fn apply(&mut self) {

@@ -81,6 +81,8 @@ pub struct Work {
     /// The event that later repeats are folded into.
     pub fold: Option<u64>,
     has_good: bool,
+    /// The object may still hold what was written to it as sensitive, whatever is declared now.
+    was_sensitive: bool,
     seen: Option<Seen>,
     entry: Option<Digest>,
     live: Option<Box<Opaque>>,
@@ -99,7 +101,13 @@ impl Work {
     }
 
     pub fn is_sensitive(&self) -> bool {
-        self.rendered.as_ref().is_some_and(|rendered| rendered.sensitive)
+        self.was_sensitive || self.rendered.as_ref().is_some_and(|rendered| rendered.sensitive)
+    }
+
+    /// The last sensitive content is gone, and what took its place is not sensitive.
+    fn shed_its_secret(&self) -> bool {
+        let replaced = self.landed.is_some() && self.change.as_ref().is_some_and(|change| change.before.is_some());
+        self.was_sensitive && replaced && self.rendered.as_ref().is_some_and(|rendered| !rendered.sensitive)
     }
 }
 
@@ -198,7 +206,7 @@ impl<'a> Batch<'a> {
             name: node.id.name(),
             spec: rendered.resource.opaque(),
             notified: work.task.owed.is_some() && !work.attempted,
-            sensitive: rendered.sensitive,
+            sensitive: work.is_sensitive(),
             timeout: node.options.timeout,
             judging: self.manner.judging || work.task.judging,
         }

@@ -7,7 +7,7 @@ use super::{Batch, Verdict, Work};
 use crate::engine::cache::{self, SEEN, Seen};
 use crate::engine::graph::Node;
 use crate::engine::notes::{describe_change, headline, note, owe};
-use crate::engine::records::{GOOD, JOURNAL, JournalBatch, JournalEntry, OUTPUTS, OWED, OWNED, Sealable, key};
+use crate::engine::records::{GOOD, JOURNAL, JournalBatch, JournalEntry, OUTPUTS, OWED, OWNED, Owned, Sealable, key};
 use crate::mirror::{self, Mirrored, Observation};
 use crate::model::{Event, What};
 use crate::store::{View, Writer, history};
@@ -122,6 +122,11 @@ impl Batch<'_> {
                 let secret =
                     work.is_sensitive() || str::from_utf8(&output).is_ok_and(|text| vault.redact(text) != text);
                 writer.put(&OUTPUTS, key(&node.id), &Sealable::new(vault, output, secret)?)?;
+            }
+            if work.shed_its_secret()
+                && let Some(owned) = writer.get(&OWNED, key(&node.id))?
+            {
+                writer.put(&OWNED, key(&node.id), &Owned { sensitive: false, ..owned })?;
             }
             if entry.delivered && writer.get(&OWED, key(&node.id))?.map(|owed| owed.token) == work.task.owed {
                 writer.delete(&OWED, key(&node.id))?;

@@ -10,10 +10,10 @@ use super::{Batch, Verdict};
 use crate::engine::cache::{self, SEEN};
 use crate::engine::graph::{Rendered, Rendering};
 use crate::engine::reads::{Frozen, Tracked};
-use crate::engine::records::{GOOD, Good, Readings, key};
+use crate::engine::records::{GOOD, Good, OWNED, Readings, key};
 use crate::host::fs::{self, Fingerprint};
 use crate::model::Subject;
-use crate::resource::Opaque;
+use crate::resource::{Item, Opaque};
 use crate::store::View;
 
 impl Batch<'_> {
@@ -46,7 +46,8 @@ impl Batch<'_> {
             Rendering::Suspended => work.verdict = Some(Verdict::Suspended),
             Rendering::Waiting(subjects) => {
                 work.unreachable = subjects.contains(&Subject::NodeKey);
-                work.verdict = Some(Verdict::Waiting(subjects.iter().map(Subject::to_string).collect()));
+                let shown = |subject: &Subject| self.engine.store.vault().redact(&subject.to_string());
+                work.verdict = Some(Verdict::Waiting(subjects.iter().map(shown).collect()));
             }
             Rendering::Failed(reason) => return Err(anyhow!(reason)),
         }
@@ -128,6 +129,9 @@ impl Batch<'_> {
                 let hit = work.entry.is_some() && work.entry == work.seen.as_ref().and_then(|seen| seen.entry);
                 if hit && !manner.ignore_cache && work.task.owed.is_none() {
                     (work.cached, work.verdict) = (true, Some(Verdict::Converged));
+                } else {
+                    work.owned_before = view.get(&OWNED, key(&loaded.nodes[work.task.ix].id))?;
+                    work.was_sensitive = work.owned_before.as_ref().is_some_and(|owned| owned.sensitive);
                 }
             }
             Ok(())
@@ -154,7 +158,9 @@ impl Batch<'_> {
     }
 
     pub(super) fn observe(&self, open: &[usize]) -> Vec<Result<Box<Opaque>>> {
-        let items: Vec<_> = open.iter().map(|at| self.item(*at)).collect();
+        // What is wanted of the object, such as a default mode, follows what is declared now and not what it held.
+        let declared = |at: usize| self.works[at].rendered.as_ref().is_some_and(|rendered| rendered.sensitive);
+        let items: Vec<_> = open.iter().map(|at| Item { sensitive: declared(*at), ..self.item(*at) }).collect();
         if items.is_empty() { Vec::new() } else { self.kind.observe(&self.cx(), &items) }
     }
 

@@ -50,9 +50,9 @@ impl Failure {
     }
 }
 
-/// Colours a site's errors, which come laid out already.
+/// Colours a site's errors, which come laid out already, and moves their summary to the end, where the eye lands.
 fn annotated(text: &mut Text, errors: &str) {
-    for line in errors.lines() {
+    for line in errors.lines().skip(1).skip_while(|line| line.is_empty()) {
         let marks = line.split_once('|').filter(|(gutter, rest)| gutter.trim().is_empty() && rest.contains('^'));
         match (line.strip_prefix("error:"), marks) {
             (Some(message), _) => text.push(BAD.bold(), "error:").line(BOLD, message),
@@ -61,6 +61,7 @@ fn annotated(text: &mut Text, errors: &str) {
             _ => text.line(PLAIN, line),
         };
     }
+    text.gap().push(BAD.bold(), "Nothing was touched").line(PLAIN, format_args!(": {}.", output::first_line(errors)));
 }
 
 impl From<api::Error> for Failure {

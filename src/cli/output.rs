@@ -191,7 +191,7 @@ impl Text {
     }
 
     pub fn print(&self) -> Result<bool> {
-        emit(self.text.as_bytes())
+        emit(self.text.strip_suffix('\n').filter(|text| text.ends_with('\n')).unwrap_or(&self.text).as_bytes())
     }
 
     pub fn eprint(&self) {
@@ -240,7 +240,8 @@ pub fn local_time(at: Timestamp) -> String {
 /// "5m ago" or "in 2h 30m".
 pub fn relative(at: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(at).as_secs();
-    let whole = seconds.unsigned_abs();
+    // Rounded up for what is to come, so that a pause of an hour does not at once read as 59 minutes.
+    let whole = seconds.unsigned_abs() + if seconds <= -60 { 59 } else { 0 };
     let span = match whole {
         0 => return "just now".to_owned(),
         1..60 => format!("{whole}s"),

@@ -50,6 +50,9 @@ fn resources(text: &mut Text, report: &Report, wording: &Wording) {
     let widths = widths(&shown.map(|line| cells(line, planning)).collect::<Vec<_>>());
     for group in &groups {
         for line in group.iter().take(limit) {
+            if shown_diff(line, wording).is_some() {
+                text.gap();
+            }
             text.row(2, &widths, &cells(line, planning));
             details(text, line, report, wording);
         }
@@ -74,10 +77,29 @@ fn cells(line: &Line, planning: bool) -> Vec<Cell> {
     let note = match (&line.reason, &line.summary) {
         _ if !line.waits_for.is_empty() => format!("for {}", line.waits_for.join(", ")),
         (Some(reason), _) => first_line(reason).to_owned(),
-        (None, Some(summary)) if planning && !summary.is_empty() => format!("to be: {summary}"),
+        (None, Some(summary)) if planning => foretold(summary),
+        (None, Some(summary)) if line.reverted => format!("undone: {summary}"),
         (None, summary) => summary.clone().unwrap_or_default(),
     };
     vec![cell(style, word), cell(PLAIN, &line.id), (if line.state == LineState::Failed { PLAIN } else { DIM }, note)]
+}
+
+/// Kinds say what a change did, and a plan must not sound as if it had.
+fn foretold(summary: &str) -> String {
+    const VERBS: &str = "added:add changed:change created:create deleted:delete disabled:disable enabled:enable \
+        finished:finish held:hold installed:install left:leave loaded:load masked:mask purged:purge ran:run \
+        released:release reloaded:reload removed:remove replaced:replace restarted:restart restored:restore set:set \
+        started:start stopped:stop unmasked:unmask";
+    let verb = |word: &str| VERBS.split(' ').find_map(|pair| pair.strip_prefix(word)?.strip_prefix(':'));
+    let clause = |clause: &str| {
+        let (first, rest) = clause.split_at(clause.find(' ').unwrap_or(clause.len()));
+        format!("{}{rest}", verb(first).unwrap_or(first))
+    };
+    if summary.split([' ', ',']).next().and_then(verb).is_none() {
+        return summary.to_owned();
+    }
+    let parts = summary.split(", ").map(|part| part.split(" and ").map(clause).collect::<Vec<_>>().join(" and "));
+    format!("will {}", parts.collect::<Vec<_>>().join(", "))
 }
 
 fn details(text: &mut Text, line: &Line, report: &Report, wording: &Wording) {
@@ -91,9 +113,13 @@ fn details(text: &mut Text, line: &Line, report: &Report, wording: &Wording) {
     if let Some(why) = line.irreversible.as_ref().filter(|_| undo_matters || line.dropped) {
         text.block(6, WARN, &format!("cannot be undone: {why}"));
     }
-    if let Some(diff) = line.diff.as_ref().filter(|diff| !diff.is_empty() && !matches!(wording, Wording::Rollback)) {
+    if let Some(diff) = shown_diff(line, wording) {
         text.diff(6, diff).gap();
     }
+}
+
+fn shown_diff<'a>(line: &'a Line, wording: &Wording) -> Option<&'a str> {
+    line.diff.as_deref().filter(|diff| !diff.is_empty() && !matches!(wording, Wording::Rollback))
 }
 
 fn verdict(text: &mut Text, report: &Report, wording: &Wording) {
@@ -147,5 +173,18 @@ pub fn hint_at_key<'a>(text: &mut Text, mut awaited: impl Iterator<Item = &'a St
     let is_key = |name: &&String| !name.starts_with('/') && !name.contains([':', ' ']) && *name != KEY_FILE;
     if let Some(key) = awaited.find(is_key) {
         text.hint("To set a key", format_args!("holdfast kv set {} VALUE", shell_word(key)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_speaks_of_what_is_to_come() {
+        assert_eq!(foretold("changed content, mode and owner"), "will change content, mode and owner");
+        assert_eq!(foretold("unmasked, enabled and started"), "will unmask, enable and start");
+        assert_eq!(foretold("restored what was purged"), "will restore what was purged");
+        assert_eq!(foretold("differs"), "differs");
     }
 }

@@ -34,14 +34,16 @@ pub fn status(cx: &Context, args: Args) -> Result {
     })
 }
 
-fn is_grave(topic: Topic) -> bool {
-    matches!(topic, Topic::Store | Topic::RolledBack | Topic::Failed | Topic::Site)
+/// A rollback by hand leaves the delivery applied, and is nothing to be woken for.
+fn is_grave(topic: Topic, status: &Status) -> bool {
+    matches!(topic, Topic::Store | Topic::Failed | Topic::Site)
+        || (topic == Topic::RolledBack && status.delivery.state == "failed")
 }
 
 fn has_failed(status: &Status) -> bool {
     status.counts.failed > 0
         || status.delivery.state == "failed"
-        || status.notices.iter().any(|notice| is_grave(notice.topic))
+        || status.notices.iter().any(|notice| is_grave(notice.topic, status))
 }
 
 fn verdict(status: &Status) -> (Style, String) {
@@ -72,13 +74,13 @@ fn describe(text: &mut Text, status: &Status) {
         ("Pushed", status.mirror.push.as_ref().map(|push| push.last.map_or("never".to_owned(), relative))),
         ("Backup", status.last_backup.map(relative)),
     ]);
-    modules(text.gap(), status);
+    modules(text, status);
     next_step(text, status);
 }
 
 fn notices(text: &mut Text, status: &Status) {
     for notice in &status.notices {
-        let (style, word) = if is_grave(notice.topic) { (BAD, "error: ") } else { (WARN, "note: ") };
+        let (style, word) = if is_grave(notice.topic, status) { (BAD, "error: ") } else { (WARN, "note: ") };
         text.push(style.bold(), word).paragraph(notice.message.trim_start_matches(word));
         text.block(2, NOTE, notice.remedy.as_deref().unwrap_or_default()).gap();
     }
@@ -136,10 +138,14 @@ fn delivery(delivery: &DeliveryView, status: &Status) -> String {
         words += &format!(" in {seconds:.2}s");
     }
     if let Some(at) = delivery.at {
-        let lasts = !matches!(delivery.state.as_str(), "applied" | "failed");
-        words += &format!(", {}{}", if lasts { "since " } else { "" }, relative(at));
+        let since = match delivery.state.as_str() {
+            "applied" | "failed" => relative(at),
+            _ => format!("since {}", output::local_time(at)),
+        };
+        words += &format!(", {since}");
     }
-    if let Some(reason) = delivery.reason.as_ref().filter(|_| delivery.waits_for.is_empty()) {
+    let is_news = |reason: &&String| !status.notices.iter().any(|notice| notice.message.contains(first_line(reason)));
+    if let Some(reason) = delivery.reason.as_ref().filter(is_news).filter(|_| delivery.waits_for.is_empty()) {
         words += &format!(": {}", first_line(reason));
     }
     words
@@ -170,7 +176,7 @@ fn modules(text: &mut Text, status: &Status) {
         vec![cell(PLAIN, &module.module), cell(style_of(&module.status), &module.status), (PLAIN, note)]
     });
     if !status.modules.is_empty() {
-        text.table(2, &std::iter::once(output::heading(["Module", "Status"])).chain(rows).collect::<Vec<_>>());
+        text.gap().table(2, &std::iter::once(output::heading(["Module", "Status"])).chain(rows).collect::<Vec<_>>());
     }
 }
 

@@ -352,7 +352,7 @@ fn a_backup_goes_through_a_file_or_a_pipe_and_never_over_the_database() {
     let node = Node::new();
     node.ok(&["kv", "set", "a", "kept"]);
     node.run(&["backup", "state/holdfast.redb"]).exits(2).says("the node's own file");
-    node.run(&["backup", "nowhere/copy"]).exits(1).says("cannot write nowhere/copy");
+    node.run(&["backup", "nowhere/copy"]).exits(1).says("nowhere/copy: No such file");
     node.run(&["backup", "copy"]).exits(0).says("Backed up");
     node.run(&["verify", "copy"]).exits(0).says("is sound");
     node.run(&["verify"]).exits(0).says("is sound");
@@ -381,7 +381,7 @@ fn a_secret_is_set_in_the_site_and_rekeyed_for_another_node() {
     Ran::of(other.command(&["secret", "rekey"]).current_dir(node.site())).exits(1).says("--identity");
     Ran::of(node.command(&["secret", "rekey"]).current_dir(node.site().join("secrets"))).exits(0).says("1 secret");
     let mut age = Command::new("age");
-    age.arg("-di").arg(other.state().join("node.key")).arg(node.site().join("secrets/db.age"));
+    age.args(["-d", "-i"]).arg(other.state().join("node.key")).arg(node.site().join("secrets/db.age"));
     assert_eq!(Ran::of(&mut age).exits(0).out, "hunter2\n");
 }
 

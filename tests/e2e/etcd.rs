@@ -15,11 +15,23 @@ fn is_connected(node: &Node) -> bool {
 }
 
 #[test]
+fn a_site_for_several_nodes_is_warned_that_kv_map_needs_etcd() {
+    let node = Node::named("a");
+    for (nodes, warned) in [("{a: {}, b: {}}", true), ("{a: {}}", false)] {
+        node.declare(&format!(
+            "nodes: {nodes}\nfiles:\n  '@HOST/f': {{content: \"{{{{ kv_map('k') | length }}}}\"}}\n"
+        ));
+        assert_eq!(node.json(&["plan", "site"], 0).to_string().contains("etcd"), warned, "{nodes}");
+    }
+}
+
+#[test]
 fn one_shot_commands_remember_etcd_and_read_it_afresh() {
     let (mut cluster, one, other) = (Cluster::of(1), Node::named("one"), Node::named("other"));
     one.ok(&["kv", "set", "k", "local"]);
     set(&one, &["k", "first", "--etcd", &cluster.url(0)]);
-    assert_eq!(other.ok(&["kv", "get", "k", "--etcd", &cluster.url(0)]), "first\n");
+    set(&other, &["another", "", "--etcd", &cluster.url(0)]);
+    assert_eq!(get(&other, "k").unwrap(), "first");
     set(&one, &["k", "second"]);
     assert_eq!(get(&other, "k").unwrap(), "second");
 

@@ -219,7 +219,7 @@ impl Kind for Kv {
         kind: "kv",
         section: "kv",
         about: "Keys of the world, which templates read with kv() and kv_map()",
-        name_is: "a key",
+        name_is: "the key to hold, or a label if `key` names that",
         shorthand: Some("value"),
         merges: None,
         canonical: |name| world::check_name(name).map(|()| name.to_owned()).map_err(|error| error.to_string()),

@@ -96,6 +96,7 @@ pub fn problems(status: &Status) -> Vec<Problem> {
         .chain(notices(false))
         .chain(status.mirror.error.clone().map(|error| plain("warn", "mirror", error)))
         .chain(push.map(|error| plain("warn", "push", error)))
+        .chain(status.etcd.as_ref().and_then(|link| link.reason.clone()).map(|why| plain("warn", "etcd", why)))
         .collect()
 }
 

@@ -11,6 +11,6 @@ mod tests;
 mod verdict;
 
 pub use ledger::{delivery, fail, is_recorded, modules, record, report_module, send};
-pub use report::{BadReport, ModuleDelivery, ModuleReport, ModuleState, ModuleStatus};
+pub use report::{BadReport, ModuleDelivery, ModuleReport};
 pub use standing::{Standing, derive};
 pub use verdict::{Delivery, DeliveryState};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::DeliveryState::{Applied, Failed, Pending, Waiting};
+use super::report::{ModuleState, ModuleStatus};
 use super::*;
 use crate::model::{Digest, Id, Module, ModuleName, Revision, RevisionNo, RevisionState, Settings, State, Trouble};
 use crate::store::{Store, View};

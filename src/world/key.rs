@@ -1,7 +1,5 @@
 //! Keys, and the limits on keys and values.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::WorldError;
@@ -34,15 +32,6 @@ impl Key {
                 Err(WorldError::Invalid("a node's name has 1 to 255 bytes, with no / and no control character".into()))
             }
             _ => Ok(()),
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.node {
-            Some(node) => write!(f, "{} of {node}", self.name),
-            None => f.write_str(&self.name),
         }
     }
 }

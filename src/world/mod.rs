@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, oneshot};
 
 pub use self::choice::{EtcdConfig, open};
-pub use self::key::{Key, MAX_KEY_BYTES, MAX_VALUE_BYTES, check_name, check_value};
+pub use self::key::{Key, MAX_VALUE_BYTES, check_name, check_value};
 use crate::model::Cancel;
 
 /// How long a write may take.
@@ -134,11 +134,6 @@ pub trait World: Send + Sync {
     fn is_shared(&self) -> bool;
     /// `None` for the local world.
     fn link(&self) -> Option<Link>;
-
-    /// As `submit`, waiting at most [`TIMEOUT`].
-    fn write(&self, write: Write, cancel: &Cancel) -> Result<Written, WorldError> {
-        await_answer(self.submit(write), Instant::now() + TIMEOUT, cancel)
-    }
 }
 
 /// Blocks until a write is answered. One that is given up on may still take effect.

@@ -36,7 +36,7 @@ fn kv_keeps_the_contract() {
         start.into_iter().for_each(|value| set_key(&bench, key.clone(), value));
         let state = || {
             let all = [false, true].into_iter().flat_map(|mapped| bench.world.list(mapped, "", None, 9).unwrap());
-            all.map(|(key, entry)| format!("{key}={}\n", entry.value)).collect()
+            all.map(|(key, entry)| format!("{key:?}={}\n", entry.value)).collect()
         };
         let drift = || set_key(&bench, key.clone(), "drift");
         bench.verify(&Case { declared: kv(typed), state: &state, drift: &drift, drop_restores });

@@ -32,7 +32,8 @@ fn a_write_that_times_out_or_is_cancelled_before_its_turn_is_withdrawn() {
     let blocked = |_: &mut crate::store::Writer| {
         let late = await_answer(world.submit(put("late")), Instant::now() + Duration::from_millis(10), &cancel);
         cancel.cancel();
-        Ok([late, world.write(put("cancelled"), &cancel)].map(|result| result.unwrap_err().to_string()))
+        Ok([late, await_answer(world.submit(put("cancelled")), Instant::now() + TIMEOUT, &cancel)]
+            .map(|result| result.unwrap_err().to_string()))
     };
     let errors = store.write(blocked).unwrap();
     assert_eq!(errors, ["the write was not confirmed within 5 s", "the write was cancelled by shutdown"]);

@@ -13,7 +13,7 @@ fn store() -> Arc<Store> {
     Arc::new(Store::in_memory().unwrap())
 }
 
-/// Waits for as long as a loaded machine may need, which [`World::write`] does not.
+/// Waits for as long as a loaded machine may need.
 fn write(world: &dyn World, key: &Key, value: Option<&str>, expect: Expect) -> Result<Written, WorldError> {
     world.submit(Write { key: key.clone(), value: value.map(str::to_owned), expect }).blocking_recv().unwrap()
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
+use crate::world::key::MAX_KEY_BYTES;
 use crate::world::subscribers::{QUEUED_BYTES, QUEUED_UPDATES};
 
 /// Each gets an empty world.

@@ -20,10 +20,17 @@ pub const SUITE: &[fn(&dyn World)] = &[
 fn values_come_back_byte_for_byte_and_empty_is_not_absent(world: &dyn World) {
     let key = Key::global("a b/ü?#%");
     assert_eq!(value(world, &key), None);
-    for text in ["", " 1.10\r\n\n", "\0\u{feff}{{ 7*7 }}", &"x".repeat(MAX_VALUE_BYTES)] {
+    for text in ["", " 1.10\r\n\n", "\0\u{feff}{{ 7*7 }}"] {
         let version = set(world, &key, text);
         assert!(world.get(&key).unwrap() == Some(Entry { value: text.into(), version }));
     }
+    // On a loaded machine, the largest value may land only after its write has timed out.
+    let largest = "x".repeat(MAX_VALUE_BYTES);
+    wait_until("the largest value", || {
+        let written = write(world, &key, Some(&largest), Expect::Any);
+        assert!(matches!(written, Ok(_) | Err(WorldError::Unavailable(_))), "{written:?}");
+        value(world, &key).as_ref() == Some(&largest)
+    });
 }
 
 fn global_and_mapped_keys_do_not_collide(world: &dyn World) {

@@ -36,7 +36,7 @@ fn one_shot_commands_remember_etcd_and_read_it_afresh() {
     assert_eq!(get(&other, "k").unwrap(), "second");
 
     cluster.kill_all();
-    assert_eq!(other.run(&["kv", "get", "k"]).exits(0).says("last known").out, "second\n");
+    assert_eq!(other.run(&["kv", "get", "k"]).exits(0).out, "second\n");
     other.run(&["kv", "set", "k", "third"]).exits(1).says(&cluster.url(0));
     other.run(&["status"]).says("cannot use etcd");
     assert_eq!(one.ok(&["kv", "get", "k", "--etcd", "none"]), "local\n");

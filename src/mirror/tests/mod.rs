@@ -300,7 +300,7 @@ fn a_restored_database_goes_on_from_the_newer_history_and_a_new_name_from_the_ol
 fn copy_of(store: &Store) -> (tempfile::TempDir, Arc<Store>) {
     let dir = tempfile::tempdir().unwrap();
     let (backup, state) = (dir.path().join("backup"), dir.path().join("state"));
-    store.backup(&mut fs::File::create(&backup).unwrap()).unwrap();
+    std::io::copy(&mut store.snapshot().unwrap().file, &mut fs::File::create(&backup).unwrap()).unwrap();
     crate::store::restore(&state, &backup, false).unwrap();
     (dir, Arc::new(Store::open(&state).unwrap()))
 }

@@ -13,8 +13,8 @@ use std::{fmt, io};
 use parking_lot::RwLock;
 use redb::{BackendError, StorageBackend};
 
-/// Called before each step that changes the file; its error fails the step.
-pub(super) type Tick = Arc<dyn Fn() -> io::Result<()> + Send + Sync>;
+/// Called before each step that changes the file; its error fails the step. It is told whether that is a sync.
+pub(super) type Tick = Arc<dyn Fn(bool) -> io::Result<()> + Send + Sync>;
 
 enum Step {
     Write(u64, Vec<u8>),
@@ -47,7 +47,7 @@ impl Disk {
     pub fn engage(&self) -> io::Result<()> {
         if !self.is_engaged() {
             let mut held = self.held.write();
-            self.tick.as_ref().map_or(Ok(()), |tick| tick())?;
+            self.tick.as_ref().map_or(Ok(()), |tick| tick(true))?;
             self.flush(&mut held)?;
             held.engaged = true;
         }
@@ -92,11 +92,11 @@ impl Disk {
             return self.noted(now(&self.file));
         }
         let mut held = self.held.write();
-        if let (true, Some(tick)) = (held.engaged, &self.tick) {
-            self.noted(tick())?;
-        }
         let step = later();
         let due = held.engaged && matches!(step, Step::Sync);
+        if let (true, Some(tick)) = (held.engaged, &self.tick) {
+            self.noted(tick(due))?;
+        }
         held.steps.push_back(step);
         if due { self.noted(self.flush(&mut held)) } else { Ok(()) }
     }

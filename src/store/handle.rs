@@ -60,7 +60,16 @@ impl Store {
         state_dir: &Path,
         tick: impl Fn() -> io::Result<()> + Send + Sync + 'static,
     ) -> Result<Self, OpenError> {
-        Self::open_with(state_dir, Some(Arc::new(tick)))
+        Self::open_with(state_dir, Some(Arc::new(move |_| tick())))
+    }
+
+    /// As [`Store::open_with_faults`], with only syncs as steps: a cut at any write before one loses the same.
+    #[cfg(test)]
+    pub fn open_with_power(
+        state_dir: &Path,
+        tick: impl Fn() -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<Self, OpenError> {
+        Self::open_with(state_dir, Some(Arc::new(move |is_sync| if is_sync { tick() } else { Ok(()) })))
     }
 
     fn open_with(state_dir: &Path, tick: Option<Tick>) -> Result<Self, OpenError> {

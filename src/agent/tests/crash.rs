@@ -69,7 +69,7 @@ impl Scenario {
     fn cut(&self, node: &Scratch, site: bool, steps: u64) -> bool {
         let power = Power::default();
         let (disk, supply) = (Disk::new(&node.path("host"), &power), power.clone());
-        let store = Store::open_with_faults(&node.path("state"), move || supply.step()).unwrap();
+        let store = Store::open_with_power(&node.path("state"), move || supply.step()).unwrap();
         let agent = node.start(store).unwrap();
         power.cut_after(steps);
         let _ = node.apply(&agent, site);
@@ -131,13 +131,13 @@ fn seed() -> u64 {
 #[test]
 fn a_power_cut_at_any_step_of_a_transaction_leaves_one_whole_revision() {
     let (steps, on_second) = Scenario::new(seed(), false).cut_at_every_step();
-    assert!(steps > 30 && on_second > 20, "{steps} steps, of which {on_second} led to the new revision");
+    assert!(steps > 20 && on_second > 15, "{steps} steps, of which {on_second} led to the new revision");
 }
 
 #[test]
 fn a_power_cut_at_any_step_of_a_rollback_leaves_the_previous_revision() {
     let (steps, _) = Scenario::new(seed() + 1, true).cut_at_every_step();
-    assert!(steps > 60, "only {steps} steps");
+    assert!(steps > 40, "only {steps} steps");
 }
 
 #[test]

@@ -6,17 +6,20 @@ use super::records::{OWED, Owed, key};
 use crate::model::{Change, Delta, Event, Id, What};
 use crate::store::{Vault, View, Writer, history};
 
-/// Appends an event to the history, and logs it.
-pub fn note(writer: &mut Writer, event: &mut Event) -> Result<()> {
-    history::append(writer, event)?;
-    let (what, id) = (event.what.as_str(), event.id.as_ref().map(Id::as_str));
-    match event.what {
-        What::Failed | What::Contested | What::RolledBack | What::Refused => {
-            tracing::warn!(id, "{what}: {}", event.detail.as_ref().unwrap_or(&event.summary));
+/// Appends events to the history and logs them. Gives the number of the last.
+pub fn note<'a>(writer: &mut Writer, events: impl IntoIterator<Item = &'a mut Event>) -> Result<Option<u64>> {
+    let mut events: Vec<&mut Event> = events.into_iter().collect();
+    history::append_all(writer, events.iter_mut().map(|event| &mut **event))?;
+    for event in &events {
+        let (what, id) = (event.what.as_str(), event.id.as_ref().map(Id::as_str));
+        match event.what {
+            What::Failed | What::Contested | What::RolledBack | What::Refused => {
+                tracing::warn!(id, "{what}: {}", event.detail.as_ref().unwrap_or(&event.summary));
+            }
+            _ => tracing::info!(id, "{what}: {}", event.summary),
         }
-        _ => tracing::info!(id, "{what}: {}", event.summary),
     }
-    Ok(())
+    Ok(events.last().map(|event| event.seq))
 }
 
 /// The line of an error that anyone may see.

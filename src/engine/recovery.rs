@@ -231,5 +231,5 @@ fn note_destroyed(writer: &mut Writer, entry: &JournalEntry) -> Result<()> {
         sensitive: entry.sensitive,
         ..Event::new(What::Repaired, Head::read(writer)?.revision, "was being changed when Holdfast was interrupted")
     };
-    note(writer, &mut event)
+    note(writer, [&mut event]).map(drop)
 }

@@ -141,8 +141,7 @@ impl Engine {
                 }
             };
             (event.id, event.module) = (Some(entry.id.clone()), Some(entry.module.clone()));
-            note(writer, &mut event)?;
-            newest = Some(event.seq);
+            newest = note(writer, [&mut event])?;
             if event.what == what {
                 told.changes.push(Mirrored { after, what, summary: event.summary, seq: event.seq, at: event.at });
                 entry.notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), how.provisional))?;

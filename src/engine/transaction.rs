@@ -248,10 +248,9 @@ impl Engine {
     pub fn record_event(&self, write: impl FnOnce(&mut Writer) -> Result<Event>) -> Result<()> {
         let newest = self.store.write(|writer| {
             let mut event = write(writer)?;
-            note(writer, &mut event)?;
-            Ok(event.seq)
+            note(writer, [&mut event])
         })?;
-        self.recorded(Some(newest), false);
+        self.recorded(newest, false);
         Ok(())
     }
 }

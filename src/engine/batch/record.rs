@@ -71,7 +71,7 @@ impl Batch<'_> {
         }
         // Losing a cache entry or a sighting in a crash costs only a second look.
         let matters =
-            self.journalled.is_some() || owns || entries.iter().any(|entry| entry.delivered || entry.event.is_some());
+            self.journalled.is_some() || owns || entries.iter().any(|entry| entry.delivered || !entry.events.is_empty());
         let engine = self.engine;
         let write = |writer: &mut Writer| self.write(writer, entries);
         let newest = if matters { engine.store.write(write) } else { engine.store.write_lazily(write) }?;
@@ -79,26 +79,24 @@ impl Batch<'_> {
         Ok(())
     }
 
-    fn write(&mut self, writer: &mut Writer, entries: Vec<Record>) -> Result<Option<u64>> {
+    fn write(&mut self, writer: &mut Writer, mut entries: Vec<Record>) -> Result<Option<u64>> {
         match self.journalled {
             Some(number) => writer.delete(&JOURNAL, &number.to_be_bytes())?,
             None => self.take_charge(writer, JournalBatch { transaction: true, ..JournalBatch::default() })?,
         }
-        let (loaded, vault, mut newest) = (self.loaded, self.engine.store.vault(), None);
+        let (loaded, vault) = (self.loaded, self.engine.store.vault());
+        let newest = note(writer, entries.iter_mut().flat_map(|entry| &mut entry.events))?;
         let mut told = self.engine.mirror_batch(self.manner.pass, Some(loaded.revision));
-        for (work, mut entry) in self.works.iter_mut().zip(entries) {
+        for (work, entry) in self.works.iter_mut().zip(entries) {
             let node = &loaded.nodes[work.task.ix];
             let observation = |state| Observation { id: node.id.clone(), module: node.module.clone(), state };
             told.found.extend(entry.tells_found.then(|| observation(work.found.take())));
             if let Some(seq) = work.task.fold.filter(|_| work.landed == Some(What::Repaired)) {
                 history::fold(writer, seq, 1)?;
             }
-            for event in entry.event.iter_mut().chain(&mut entry.second) {
-                note(writer, event)?;
-                newest = Some(event.seq);
-                work.fold = work.fold.or(Some(event.seq).filter(|_| event.what == What::Contested));
-            }
-            if let Some(Event { what, summary, seq, at, after, .. }) = entry.event.filter(|_| work.attempted) {
+            let event = entry.events.into_iter().next();
+            work.fold = event.as_ref().filter(|event| event.what == What::Contested).map(|event| event.seq);
+            if let Some(Event { what, summary, seq, at, after, .. }) = event.filter(|_| work.attempted) {
                 let body = work.change.as_ref().and_then(|change| change.after.as_ref()?.bytes.as_ref());
                 after.zip(body).map_or(Ok(()), |(content, bytes)| writer.put_blob(&content, bytes))?;
                 let state = work.after.take();
@@ -142,7 +140,6 @@ impl Batch<'_> {
     fn entry(&self, work: &Work) -> Record {
         let node = &self.loaded.nodes[work.task.ix];
         let converged = work.verdict == Some(Verdict::Converged);
-        let mut events = self.events(node, work).into_iter();
         let folded = work.task.fold.is_some() && work.landed == Some(What::Repaired);
         let found = work.found.as_ref().map(|found| cache::told(&node.module, found));
         let told = work.after.as_ref().map(|after| cache::told(&node.module, after)).or(found);
@@ -151,8 +148,7 @@ impl Batch<'_> {
         let seen = told.or(work.seen.as_ref().map(|seen| seen.told));
         let seen = seen.map(|told| Seen { told, entry: work.entry.filter(|_| verified) });
         Record {
-            event: events.next(),
-            second: events.next(),
+            events: self.events(node, work),
             tells_found: found.is_some() && found != work.seen.as_ref().map(|seen| seen.told) && !folded,
             seen: (seen != work.seen).then_some(seen),
             delivered: work.task.owed.is_some() && work.delivered(),
@@ -178,7 +174,7 @@ impl Batch<'_> {
             Some(Verdict::Converged) => work.fell_back.as_ref(),
             _ => None,
         };
-        let mut events = Vec::new();
+        let mut events = Vec::with_capacity(usize::from(work.attempted));
         match (work.landed, &work.change) {
             (Some(What::Repaired), _) if work.task.fold.is_some() => {}
             (Some(what), Some(change)) => {
@@ -205,8 +201,7 @@ impl Batch<'_> {
 
 /// What there is to write about one resource.
 struct Record {
-    event: Option<Event>,
-    second: Option<Event>,
+    events: Vec<Event>,
     tells_found: bool,
     /// The new record, if it differs from the stored one.
     seen: Option<Option<Seen>>,
@@ -217,6 +212,6 @@ struct Record {
 
 impl Record {
     fn is_empty(&self) -> bool {
-        self.event.is_none() && self.seen.is_none() && !self.tells_found && !self.delivered && !self.is_good
+        self.events.is_empty() && self.seen.is_none() && !self.tells_found && !self.delivered && !self.is_good
     }
 }

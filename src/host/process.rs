@@ -74,8 +74,8 @@ impl Run {
         let what = self.title();
         ensure!(!cancel.is_cancelled(), "{what} was not started, because Holdfast is stopping");
         let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-        let mut child = self.spawn(stdout_end, stderr_end)?;
-        let _warden = Warden::over(&child);
+        let warden = Warden::start();
+        let mut child = self.spawn(stdout_end, stderr_end, warden.as_ref())?;
         let mut output = Output { pipes: [Some(stdout), Some(stderr)], ..Output::default() };
         match self.follow(&mut child, &mut output, cancel) {
             Ok(status) => Ok(output.finish(status)),
@@ -100,7 +100,7 @@ impl Run {
         }
     }
 
-    fn spawn(&self, stdout: PipeWriter, stderr: PipeWriter) -> Result<Child> {
+    fn spawn(&self, stdout: PipeWriter, stderr: PipeWriter, warden: Option<&Warden>) -> Result<Child> {
         let (program, arguments) = self.argv.split_first().context("the command is empty")?;
         let cwd = self.cwd.as_deref().unwrap_or(Path::new("/"));
         ensure!(cwd.is_dir(), "the working directory {} does not exist", cwd.display());
@@ -123,7 +123,7 @@ impl Run {
             }
         }
         command.envs(self.env.iter().cloned()).stdin(self.input()?).stdout(stdout).stderr(stderr);
-        detach(&mut command, login);
+        detach(&mut command, login, warden);
         command.spawn().with_context(|| format!("cannot start {}", self.title()))
     }
 
@@ -159,19 +159,21 @@ impl Run {
 }
 
 #[allow(unsafe_code)]
-fn detach(command: &mut Command, login: Option<Login>) {
+fn detach(command: &mut Command, login: Option<Login>, warden: Option<&Warden>) {
     let ids = login.map(|login| {
         let groups: Vec<Gid> = login.groups.into_iter().map(Gid::from_raw).collect();
         (Uid::from_raw(login.uid), Gid::from_raw(login.gid), groups)
     });
+    let enrol = warden.and_then(Warden::enrolment);
     let prepare = move || {
         rustix::process::setsid()?;
+        enrol.iter().try_for_each(|enrol| enrol())?;
         if let Some((uid, gid, groups)) = &ids {
             rustix::thread::set_thread_groups(groups)?;
             rustix::thread::set_thread_gid(*gid)?;
             rustix::thread::set_thread_uid(*uid)?;
         }
-        // Last, because a change of user clears it. It covers the moment before the warden is up.
+        // Last, because a change of user clears it. It holds even if the warden is killed too.
         Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
     };
     // SAFETY: between fork and exec the closure makes only system calls: it takes no lock and allocates nothing.

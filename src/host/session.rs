@@ -1,7 +1,8 @@
 //! What becomes of the processes that a program starts: on a timeout, when Holdfast is killed, and after a clean exit.
 
 use std::collections::HashSet;
-use std::io::PipeReader;
+use std::io::{self, PipeReader, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -74,11 +75,22 @@ impl Process {
 pub(super) struct Warden(Child);
 
 impl Warden {
-    pub(super) fn over(leader: &Child) -> Option<Self> {
+    /// It starts before the program, so that no moment goes uncovered.
+    pub(super) fn start() -> Option<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", r#"read -r _; kill -s KILL -- "-$0""#, &leader.id().to_string()]).env_clear();
+        shell.args(["-c", r#"read -r leader || exit; read -r _; kill -s KILL -- "-$leader""#]).env_clear();
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         shell.spawn().ok().map(Self)
+    }
+
+    /// What the program calls between fork and exec, to put itself in the warden's charge. It allocates nothing.
+    pub(super) fn enrolment(&self) -> Option<impl Fn() -> io::Result<()> + use<>> {
+        let input = self.0.stdin.as_ref()?.as_fd().try_clone_to_owned().ok()?;
+        Some(move || {
+            let mut line = io::Cursor::new([0; 16]);
+            writeln!(line, "{}", std::process::id())?;
+            Ok(rustix::io::write(&input, &line.get_ref()[..line.position() as usize]).map(drop)?)
+        })
     }
 }
 

@@ -91,7 +91,7 @@ impl Kind for File {
             path::GROUP,
             VALIDATE,
             Field::new("sensitive", Shape::Bool, "Hides the content everywhere, and makes 0600 the default mode."),
-            Field::new("delimiters", Shape::List, "What stands for `{{` and `}}` in this file's template."),
+            Field::new("delimiters", Shape::List, "Other markers for values, then perhaps statements and comments."),
         ],
     };
 

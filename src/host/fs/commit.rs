@@ -205,7 +205,8 @@ impl Batch<'_> {
             path.display()
         );
         attributes.adjust(path, &file, &now)?;
-        Ok(if self.few || now.mounted { seam::sync(path, file)? } else { self.touched(path, &dir)? })
+        let synced = if self.few || now.mounted { seam::sync(path, file) } else { self.touched(path, &dir) };
+        Ok(synced?)
     }
 
     fn remove(&mut self, path: &Path, seen: &Stat) -> Result<()> {

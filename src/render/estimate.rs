@@ -140,11 +140,15 @@ impl Estimator<'_> {
     }
 
     fn union<'g>(&self, guesses: impl IntoIterator<Item = &'g Guess>, steps: &mut usize) -> Estimate {
-        let each = guesses.into_iter().map(|guess| self.estimate(guess, steps));
-        each.fold(Ok(Vec::new()), |all, one| match (all, one) {
-            (Ok(all), Ok(one)) => Ok([all, one].concat()),
-            (all, one) => Err(all.err().max(one.err()).unwrap_or(Open::Unknown)),
-        })
+        let (mut all, mut open) = (Vec::new(), None);
+        // It goes on past an unknown one, since a later one may read the world.
+        for guess in guesses {
+            match self.estimate(guess, steps) {
+                Ok(values) => all.extend(values),
+                Err(why) => open = open.max(Some(why)),
+            }
+        }
+        open.map_or(Ok(all), Err)
     }
 
     fn cross(&self, both: &[Guess; 2], steps: &mut usize, join: impl Fn(&Value, &Value) -> Option<Value>) -> Estimate {

@@ -152,13 +152,18 @@ impl Faults {
 fn diagnose(fault: &Fault, text: &str) -> Diagnostic {
     let outer = fault.place.span;
     let span = fault.within.as_ref().and_then(|within| narrow(text, outer, within)).unwrap_or(outer);
+    let excerpt = excerpt(text, span);
+    // Text pasted from a web page has these, and the line looks right.
+    let parts = || excerpt.iter().flat_map(|excerpt| [&excerpt.before, &excerpt.at, &excerpt.after]);
+    let unseen = parts().any(|part| part.contains('\u{a0}'));
+    let unseen = unseen.then(|| "this line has a no-break space (U+00A0); type a plain space instead".to_owned());
     Diagnostic {
         file: fault.place.file.to_string(),
         line: span.line,
         column: span.column,
         message: fault.message.clone(),
-        help: fault.help.clone(),
-        excerpt: excerpt(text, span),
+        help: unseen.or_else(|| fault.help.clone()),
+        excerpt,
         refusal: fault.blame == Blame::Refusal,
     }
 }

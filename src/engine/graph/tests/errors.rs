@@ -71,6 +71,7 @@ fn common_slips_in_yaml_say_what_to_do() {
     site("files:\n  /a:\n    content: {{ a }}").fails("holdfast.yaml:3:15", &["quotes"]);
     site("packages:\n  - nginx").fails("holdfast.yaml:2:3", &["no dash"]);
     site("files:\n\t/a:").fails("holdfast.yaml:2:2", &["spaces"]);
+    site("files:\n  /a: {content: '{{\u{a0}node }}'}").fails("holdfast.yaml:2:17", &["no-break space"]);
     site("files:\n---\nlinks:").fails("holdfast.yaml:3:1", &["second YAML document"]);
     site("files:\n  /a: {timeout: 20}").fails("holdfast.yaml:2:17", &["unit"]);
     site("files:\n  /a:\n\0\0  /b:").fails("holdfast.yaml:3:1", &["NUL"]);

@@ -11,6 +11,7 @@ use super::follow::Following;
 use super::{Node, Resident, identity};
 use crate::engine::{Ask, Candidate, Interrupted, back_off};
 use crate::host::boot::REBOOT_REQUIRED;
+use crate::host::own_unit;
 use crate::model::{Subject, Topic};
 use crate::watch::{Signal, Watcher};
 
@@ -130,6 +131,7 @@ impl Node {
         }
         self.engine.publish();
         self.reboot_if_due()?;
+        own_unit::restart_if_owed().unwrap_or_else(|error| tracing::warn!("cannot restart the agent: {error:#}"));
         Ok(wait)
     }
 

@@ -109,6 +109,7 @@ impl Engine {
     pub(super) fn drop_all(&self, dropped: Vec<Declared>, loaded: &Loaded, how: &Reverting) -> Result<Drops> {
         let tally = Tally::new(loaded.revision, how.ask.all);
         let mut drops = Drops { tally, gone: Vec::new(), left: Vec::new(), failure: None };
+        let mut notified = HashSet::new();
         let runs = dropped.chunk_by(|one, next| one.id.kind() == next.id.kind());
         for run in runs.flat_map(|run| run.chunks(LARGEST_BATCH)) {
             how.ask.tell(drops.gone.len(), dropped.len(), run[0].id.as_str());
@@ -132,9 +133,13 @@ impl Engine {
                     (None, Some(_)) => LineState::Changed,
                     (None, None) => LineState::Unchanged,
                 };
+                notified.extend(old.notifies.iter().filter(|_| state == LineState::Changed));
                 drops.add(old, state, reverted.made, reverted.failure);
             }
             self.reload_owed()?;
+        }
+        for old in drops.gone.iter().filter(|old| notified.contains(&old.id)) {
+            self.original_of(old, loaded)?.inspect(|entry| self.notify_undeclared(how, entry));
         }
         Ok(drops)
     }

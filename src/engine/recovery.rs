@@ -115,6 +115,7 @@ impl Engine {
         let site = Remaining(self.outline()?.into_iter().map(|declared| declared.id).collect());
         let (revision, pass, mut undone) = (transaction.revision, fastrand::u64(..), Undone::default());
         let how = Reverting { purpose: Purpose::Rollback, revision, pass, site: &site, provisional: false, ask };
+        let mut undeclared = Vec::new();
         while let Some((number, mut batch)) = self.newest_batch()? {
             batch.entries.reverse();
             // Commands and keys are not notified of a rollback. Services are, by having been part of it.
@@ -126,6 +127,9 @@ impl Engine {
                 writer.delete(&JOURNAL, &number)
             })?;
             for (entry, reverted) in batch.entries.iter().zip(reverted) {
+                if !site.declares(&entry.id) && kind_of(entry).is_ok_and(|kind| kind.role() == Role::Process) {
+                    undeclared.push(entry.clone());
+                }
                 if let Some(reason) = reverted.failure {
                     undone.failure.get_or_insert_with(|| format!("{} could not be reverted: {reason}", entry.id));
                     undone.left.insert(entry.id.clone(), reason);
@@ -134,6 +138,7 @@ impl Engine {
                 }
             }
         }
+        undeclared.iter().rev().for_each(|entry| self.notify_undeclared(&how, entry));
         self.record_event(|writer| self.abandon(writer, transaction, &undone))?;
         self.show_head()?;
         Ok(undone)

@@ -90,6 +90,18 @@ impl Engine {
         Ok(reverted)
     }
 
+    /// A process that is in no revision has no notification to be owed, so it gets one try.
+    pub(super) fn notify_undeclared(&self, how: &Reverting, entry: &JournalEntry) {
+        let stash = Stash::new(&self.store, None);
+        let notified = unseal(self.store.vault(), entry.undo.clone()).and_then(|undo| {
+            kind_of(entry)?.notify_undeclared(&self.cx(&stash, how.site, false), entry.id.name(), &undo)
+        });
+        if let Err(error) = notified {
+            let reason = explain(self.store.vault(), &error, entry.sensitive);
+            tracing::warn!(id = entry.id.as_str(), "it could not be made to load what was put back: {reason}");
+        }
+    }
+
     /// A revert destroys bytes and leaves temporary files like any change, so it is journalled like a repair.
     fn journal_reverts(
         &self,

@@ -61,8 +61,8 @@ pub trait Manager: Sync {
     /// Carries out as many orders as can be in one run, and gives a result for each.
     fn fulfil(&self, orders: &[Order], terms: &Terms) -> Vec<Result<()>>;
 
-    /// Clears what a `fulfil` that was cut has left.
-    fn sweep(&self) -> Result<()>;
+    /// Clears what a `fulfil` that was cut has left, after waiting up to `patience` for a run that is still going.
+    fn sweep(&self, patience: Duration, cancel: &Cancel) -> Result<()>;
 }
 
 /// The files that change when a package does.

@@ -1,7 +1,10 @@
 //! systemd, over the system bus. One connection is made on first use, and again whenever it has been lost.
 
 use std::collections::HashMap;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -19,6 +22,7 @@ pub const BUS_NAME: &str = "org.freedesktop.systemd1";
 pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 pub const UNIT: &str = "org.freedesktop.systemd1.Unit";
+const BUS_SOCKET: &str = "/run/dbus/system_bus_socket";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 /// A reload holds up every answer, and takes long on a small machine with many units.
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -78,30 +82,45 @@ pub enum Job {
 }
 
 #[derive(Clone)]
-pub struct Systemd(Connection);
+pub struct Systemd {
+    bus: Connection,
+    socket: Arc<UnixStream>,
+}
 
 impl Systemd {
     /// The shared connection.
     pub fn connect() -> Result<Self> {
         static SHARED: Mutex<Option<Systemd>> = Mutex::new(None);
         let mut shared = SHARED.lock();
-        match shared.as_ref().filter(|systemd| !systemd.0.is_closed()) {
+        match shared.as_ref().filter(|systemd| !systemd.bus.is_closed()) {
             Some(systemd) => Ok(systemd.clone()),
             None => Ok(shared.insert(Self::connect_anew()?).clone()),
         }
     }
 
+    /// The socket is opened and shut here. zbus would do either on a pool thread that then wakes twice a second for ever.
     pub fn connect_anew() -> Result<Self> {
-        let connection = connection::Builder::system().and_then(|bus| bus.method_timeout(CALL_TIMEOUT).build());
-        connection.map(Self).map_err(|error| anyhow!("cannot reach systemd over D-Bus ({error}); is dbus installed?"))
+        let connect = || -> zbus::Result<Self> {
+            let socket = UnixStream::connect(BUS_SOCKET)?;
+            let bus =
+                connection::Builder::async_io_unix_stream(socket.try_clone()?).method_timeout(CALL_TIMEOUT).build()?;
+            Ok(Self { bus, socket: Arc::new(socket) })
+        };
+        connect().map_err(|error| anyhow!("cannot reach systemd over D-Bus ({error}); is dbus installed?"))
+    }
+
+    /// Ends the connection, and with it any wait for its messages.
+    pub fn hang_up(&self) {
+        // It fails only if the bus has hung up first.
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 
     pub fn connection(&self) -> &Connection {
-        &self.0
+        &self.bus
     }
 
     fn call(&self, method: &str, body: &(impl Serialize + DynamicType)) -> zbus::Result<Message> {
-        self.0.call_method(Some(BUS_NAME), MANAGER_PATH, Some(MANAGER), method, body)
+        self.bus.call_method(Some(BUS_NAME), MANAGER_PATH, Some(MANAGER), method, body)
     }
 
     fn order(&self, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
@@ -114,7 +133,7 @@ impl Systemd {
     }
 
     pub fn unit(&self, name: &str) -> Result<Unit> {
-        let reply = self.0.call_method(Some(BUS_NAME), unit_path(name), Some(PROPERTIES), "GetAll", &UNIT);
+        let reply = self.bus.call_method(Some(BUS_NAME), unit_path(name), Some(PROPERTIES), "GetAll", &UNIT);
         let mut all: HashMap<String, OwnedValue> = reply.map_err(explained)?.body().deserialize()?;
         let mut take = |property| all.remove(property).with_context(|| format!("systemd does not tell {property}"));
         Ok(Unit {
@@ -132,7 +151,7 @@ impl Systemd {
 
     /// All the names of the unit at an object path.
     pub fn names_at(&self, path: &str) -> Result<Vec<String>> {
-        let reply = self.0.call_method(Some(BUS_NAME), path, Some(PROPERTIES), "Get", &(UNIT, "Names"));
+        let reply = self.bus.call_method(Some(BUS_NAME), path, Some(PROPERTIES), "Get", &(UNIT, "Names"));
         Ok(reply.map_err(explained)?.body().deserialize::<OwnedValue>()?.try_into()?)
     }
 
@@ -181,7 +200,7 @@ impl Systemd {
         let rule = MatchRule::builder().msg_type(zbus::message::Type::Signal).sender(BUS_NAME)?.member("JobRemoved")?;
         // A full queue would hold up the replies to the calls below, so there is room for a whole boot's jobs.
         let room = Some(4096 + 2 * jobs.len());
-        let mut ended = MessageIterator::for_match_rule(rule.build(), &self.0, room)?.into_inner();
+        let mut ended = MessageIterator::for_match_rule(rule.build(), &self.bus, room)?.into_inner();
         let started = Instant::now();
         let queued: Vec<_> = jobs.iter().map(|(name, job, _)| self.queue(name, *job)).collect();
         let mut open: HashMap<_, _> =

@@ -43,6 +43,7 @@ pub trait AnyKind: Send + Sync {
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>>;
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>>;
     fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>>;
+    fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
     fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
     fn cacheable(&self, name: &str, spec: &Opaque) -> Option<Cacheable>;
     fn slow(&self, spec: &Opaque) -> bool;
@@ -144,6 +145,10 @@ impl<K: Kind> AnyKind for Erased<K> {
             undoings.iter().map(|undoing| Self::typed_undoing(undoing).map(|typed| readable.push(typed))).collect();
         let mut results = self.0.revert(cx, &readable).into_iter();
         decoded.into_iter().map(|read| read.and_then(|()| results.next().context("no result from the kind")?)).collect()
+    }
+
+    fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()> {
+        self.0.notify_undeclared(cx, name, &Self::decode(undo)?)
     }
 
     fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()> {

@@ -71,6 +71,11 @@ pub trait Kind: Send + Sync + 'static {
     /// Takes changes back, in the order given. It may be repeated, or follow an `apply` that never ran or was cut.
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Self::Undo>]) -> Vec<Result<()>>;
 
+    /// For a [`Role::Process`] that the site no longer declares: what it has loaded was taken back after its own revert.
+    fn notify_undeclared(&self, _cx: &Cx, _name: &str, _undo: &Self::Undo) -> Result<()> {
+        Ok(())
+    }
+
     /// Clears what a cut `apply` or `revert` may have left beside the object, such as a temporary file.
     fn sweep(&self, _cx: &Cx, _name: &str, _undo: &Self::Undo) -> Result<()> {
         Ok(())

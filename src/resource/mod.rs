@@ -19,6 +19,8 @@ mod program;
 mod registry;
 mod service;
 mod sysctl;
+#[cfg(test)]
+mod system_contract;
 mod user;
 
 pub use erased::*;

@@ -157,8 +157,8 @@ impl Kind for Package {
         goals.iter().map(|goal| goal.and_then(|_| results.next()).unwrap_or(Ok(()))).collect()
     }
 
-    fn sweep(&self, _: &Cx, _: &str, _: &Undo) -> Result<()> {
-        manager()?.sweep()
+    fn sweep(&self, cx: &Cx, _: &str, _: &Undo) -> Result<()> {
+        manager()?.sweep(DEFAULT_TIMEOUT, cx.cancel)
     }
 
     fn supported(&self) -> Result<()> {

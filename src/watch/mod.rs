@@ -1,12 +1,14 @@
 //! Events that say where to look again.
 //!
-//! A signal may come when nothing has changed, and says nothing about what has. While nothing happens, the one thread
-//! here is blocked and no timer runs.
+//! A signal may come when nothing has changed, and says nothing about what has. While nothing happens, the threads
+//! here are blocked and no timer runs.
 
 mod paths;
+mod ruleset;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod units;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,6 +21,8 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use self::paths::Paths;
+use self::ruleset::Ruleset;
+use self::units::Units;
 use crate::model::Subject;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,12 +34,16 @@ pub enum Signal {
     Degraded(Option<String>),
 }
 
-/// Called on the watcher's own thread, with no lock held.
+/// Called on the watcher's own threads, with no lock held.
 pub type Sink = Arc<dyn Fn(Signal) + Send + Sync>;
 
 /// Watches paths, directories' entries, units and the ruleset. Other subjects are ignored.
 pub struct Watcher {
     shared: Arc<Shared>,
+    sink: Sink,
+    /// Each runs only while it has a subject.
+    units: Mutex<Option<Units>>,
+    ruleset: Mutex<Option<Ruleset>>,
 }
 
 struct Shared {
@@ -52,19 +60,43 @@ impl Watcher {
         // Without /proc, a filesystem that is mounted over a watched directory is found by the resync.
         let (theirs, mounts) = (shared.clone(), File::open("/proc/self/mountinfo").ok());
         let thread = std::thread::Builder::new().name("watch".into());
-        thread.spawn(move || theirs.serve(mounts.as_ref(), &sink)).context("cannot start watching")?;
-        Ok(Self { shared })
+        let their_sink = sink.clone();
+        thread.spawn(move || theirs.serve(mounts.as_ref(), &their_sink)).context("cannot start watching")?;
+        Ok(Self { shared, sink, units: Mutex::default(), ruleset: Mutex::default() })
     }
 
     /// Every change after this returns is signalled, whether or not the subject exists yet.
     pub fn add(&self, subjects: &[Subject]) {
         self.shared.paths.lock().tree.add(subjects);
         self.shared.ring();
+        for subject in subjects {
+            if let Err(error) = self.add_to_system_watch(subject) {
+                tracing::warn!("changes to {subject} are only found by the resync: {error:#}");
+            }
+        }
+    }
+
+    fn add_to_system_watch(&self, subject: &Subject) -> Result<()> {
+        match subject {
+            Subject::Unit(unit) => match &mut *self.units.lock() {
+                Some(units) => units.add(unit.clone()),
+                none => *none = Some(Units::start(self.sink.clone(), unit.clone())?),
+            },
+            Subject::Ruleset => {
+                if let none @ None = &mut *self.ruleset.lock() {
+                    *none = Some(Ruleset::start(self.sink.clone())?);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Stops watching all for which `wanted` is false.
     pub fn retain(&self, wanted: &dyn Fn(&Subject) -> bool) {
         self.shared.paths.lock().tree.retain(wanted);
+        self.units.lock().take_if(|units| !units.retain(wanted));
+        self.ruleset.lock().take_if(|_| !wanted(&Subject::Ruleset));
         self.shared.ring();
     }
 }

@@ -28,11 +28,9 @@ impl Apt {
 
 impl Manager for Apt {
     fn installed(&self, names: &[&str], patience: Duration, cancel: &Cancel) -> Result<Vec<Option<Installed>>> {
-        let started = Instant::now();
         let mut database = Database::read()?;
         let in_flux = names.iter().any(|name| database.get(name).is_some_and(|found| !found.whole));
-        if in_flux {
-            while dpkg::lock_holder().is_some() && started.elapsed() < patience && cancel.sleep(LOCK_POLL) {}
+        if in_flux && unlocked_within(patience, cancel) {
             database = Database::read()?;
         }
         names.iter().map(|name| resolve(&database, name, cancel)).collect()
@@ -52,10 +50,20 @@ impl Manager for Apt {
         session::fulfil(orders, terms)
     }
 
-    fn sweep(&self) -> Result<()> {
-        // A run that outlived the last agent still relies on the policy, which does nothing to any other.
-        if dpkg::lock_holder().is_none() { policy::withdraw() } else { Ok(()) }
+    fn sweep(&self, patience: Duration, cancel: &Cancel) -> Result<()> {
+        // A run that outlived the last agent still relies on the policy, and has yet to show what must be undone.
+        if policy::is_ours() && !unlocked_within(patience, cancel) { Ok(()) } else { policy::withdraw() }
     }
+}
+
+fn unlocked_within(patience: Duration, cancel: &Cancel) -> bool {
+    let started = Instant::now();
+    while dpkg::lock_holder().is_some() {
+        if started.elapsed() >= patience || !cancel.sleep(LOCK_POLL) {
+            return false;
+        }
+    }
+    true
 }
 
 /// The package of this name or, if apt knows of none by the name, one that stands for it.

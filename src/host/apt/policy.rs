@@ -74,7 +74,7 @@ impl Policy {
     }
 }
 
-fn is_ours() -> bool {
+pub fn is_ours() -> bool {
     fs::read_to_string(POLICY).is_ok_and(|text| text.lines().nth(1) == Some(MARK))
 }
 

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::policy::{self, Policy};
 use super::run::{self, APT_GET};
@@ -175,7 +175,7 @@ impl<'a> Session<'a> {
     }
 
     fn try_out(&self, moves: &[&Move], leaving: &HashSet<String>) -> Result<()> {
-        let mut going = self.simulate(moves.iter().map(|step| step.argument.clone())).context("apt cannot do this")?;
+        let mut going = self.simulate(moves.iter().map(|step| step.argument.clone())).map_err(with_cause)?;
         going.retain(|name| !leaving.contains(name));
         if !going.is_empty() {
             bail!("apt would also remove {}; declare that `state: absent` if it is meant", going.join(", "));
@@ -289,4 +289,16 @@ impl<'a> Session<'a> {
     fn change(&self, argv: &[&str]) -> Result<()> {
         run::outliving(argv, &self.policy.environment(), self.left(), self.terms.cancel)
     }
+}
+
+/// apt's own words are on the later lines, which not everybody may see.
+fn with_cause(error: anyhow::Error) -> anyhow::Error {
+    let causes = [
+        ("Unable to locate package", "no source has this package"),
+        ("has no installation candidate", "no source has this package, or several provide it"),
+        ("' was not found", "no source has this version"),
+        ("nmet dependencies", "its dependencies cannot be met"),
+    ];
+    let words = error.to_string();
+    error.context(causes.iter().find(|(sign, _)| words.contains(sign)).map_or("apt cannot do this", |(_, cause)| cause))
 }

@@ -8,14 +8,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use self::carry_out::{Task, carry_out};
 use self::plan::{Live, Plan, Spec, Switches};
-use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Role, Step, Thing, Undoing};
+use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Role, Step, Thing, Undoing, program};
 use crate::host::batch::each;
 use crate::host::process::Run;
 use crate::host::systemd::{self, Job, Systemd, Unit, full_name};
-use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject, Value};
+use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 /// Above systemd's own default limits for a stop and a start together.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -24,10 +25,18 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Service;
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undo {
+    found: Switches,
+    /// It was running, and was made to load files that are taken back with it.
+    notified: bool,
+    reloads: bool,
+}
+
 impl Kind for Service {
     type Spec = Spec;
     type Live = Live;
-    type Undo = Switches;
+    type Undo = Undo;
 
     const ROLE: Role = Role::Process;
     const SCHEMA: &'static KindSchema = &KindSchema {
@@ -60,12 +69,10 @@ impl Kind for Service {
         if running.is_some() && name::is_template(name) {
             return Err(vec![FieldError::at("state", "a template cannot run; name an instance, as in getty@tty1")]);
         }
-        let validate = match fields.get("validate") {
-            Some(Value::Text(line)) => Some(vec!["/bin/sh".into(), "-c".into(), line.clone()]),
-            Some(Value::List(argv)) => Some(argv.clone()),
-            _ => None,
-        };
-        Ok(Spec { wanted, reloads: fields.text("on_notify") == Some("reload"), validate })
+        let mut errors = Vec::new();
+        let validate = program::argv(fields, "validate", &mut errors);
+        let reloads = fields.text("on_notify") == Some("reload");
+        if errors.is_empty() { Ok(Spec { wanted, reloads, validate }) } else { Err(errors) }
     }
 
     fn relations(&self, name: &str, _: &Fields) -> Result<Relations, Vec<FieldError>> {
@@ -113,18 +120,19 @@ impl Kind for Service {
         }
     }
 
-    fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Switches> {
+    fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
         let may_come =
             || has_files_in(cx, item.name) || ["package", "command"].iter().any(|k| !cx.site.of_kind(k).is_empty());
         if live.is_missing() && !change.summary.is_empty() && !may_come() {
             change.warnings.push("systemd has no such unit, and nothing in the site brings it".into());
         }
         let wanted = &item.spec.wanted;
-        Ok(Switches {
+        let found = Switches {
             running: wanted.running.and(Some(live.unit.is_active())),
             enabled: wanted.enabled.and(Some(live.is_enabled())),
             masked: wanted.masked.and(Some(live.is_masked())),
-        })
+        };
+        Ok(Undo { found, notified: item.notified && live.unit.is_active(), reloads: item.spec.reloads })
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
@@ -139,26 +147,37 @@ impl Kind for Service {
         results.into_iter().map(|result| result.map(|note| Applied { note, output: None })).collect()
     }
 
-    fn original(&self, _: &Spec, first: Option<Switches>, now: Switches) -> Option<Switches> {
-        let first = first.unwrap_or(now);
-        Some(Switches {
-            running: first.running.or(now.running),
-            enabled: first.enabled.or(now.enabled),
-            masked: first.masked.or(now.masked),
-        })
+    fn original(&self, _: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
+        let first = first.map_or(now.found, |first| first.found);
+        let found = Switches {
+            running: first.running.or(now.found.running),
+            enabled: first.enabled.or(now.found.enabled),
+            masked: first.masked.or(now.found.masked),
+        };
+        Some(Undo { found, notified: true, ..now })
     }
 
-    fn plan_revert(&self, _: &Cx, undoing: &Undoing<Switches>) -> Result<Option<Change>> {
+    fn plan_revert(&self, _: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
         let (plan, live) = way_back(undoing)?;
         Ok(plan.change(&live))
     }
 
-    fn revert(&self, cx: &Cx, undoings: &[Undoing<Switches>]) -> Vec<Result<()>> {
-        let task = |undoing: &Undoing<Switches>| {
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
+        let task = |undoing: &Undoing<Undo>| {
             let plan = way_back(undoing)?.0;
             Ok(Task { unit: full_name(undoing.name), plan, timeout: DEFAULT_TIMEOUT, judging: true })
         };
         carry_out(undoings.iter().map(task).collect(), cx.cancel).into_iter().map(|result| result.map(drop)).collect()
+    }
+
+    fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &Undo) -> Result<()> {
+        let (unit, wanted) = (full_name(name), Switches::default());
+        let live = read(&Systemd::connect()?, &unit, &wanted)?;
+        if !undo.notified || undo.found.running == Some(false) || live.is_missing() {
+            return Ok(());
+        }
+        let plan = plan::forward(&Spec { wanted, reloads: undo.reloads, validate: None }, &live, true, true)?;
+        carry_out(vec![Ok(Task { unit, plan, timeout: DEFAULT_TIMEOUT, judging: true })], cx.cancel).remove(0).map(drop)
     }
 
     fn supported(&self) -> Result<()> {
@@ -185,9 +204,9 @@ fn read(systemd: &Systemd, name: &str, wanted: &Switches) -> Result<Live> {
     Ok(Live { unit, file_state, lost_drop_in })
 }
 
-fn way_back(undoing: &Undoing<Switches>) -> Result<(Plan, Live)> {
-    let live = read(&Systemd::connect()?, &full_name(undoing.name), &undoing.undo)?;
-    let mut plan = plan::back(&undoing.undo, &live);
+fn way_back(undoing: &Undoing<Undo>) -> Result<(Plan, Live)> {
+    let live = read(&Systemd::connect()?, &full_name(undoing.name), &undoing.undo.found)?;
+    let mut plan = plan::back(&undoing.undo.found, &live);
     // What made it crash is still in place. It is notified once its files have been taken back too.
     if undoing.purpose == Purpose::Rollback && live.has_crashed() {
         plan.job = plan.job.filter(|job| *job != Job::Start);

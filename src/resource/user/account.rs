@@ -99,7 +99,7 @@ impl Account {
             .is_some_and(|(keys, file)| file.exposed || keys.set() != file.keys())
     }
 
-    pub fn describe(&self) -> Description {
+    pub fn describe(&self, wanted: Option<&Wanted>) -> Description {
         let mut description: Description = vec![
             ("state".into(), "present".into()),
             ("uid".into(), self.user.uid.to_string()),
@@ -108,6 +108,10 @@ impl Account {
             ("home".into(), self.user.home.display().to_string()),
             ("shell".into(), self.user.shell.clone()),
         ];
+        if let Some(wanted) = wanted.filter(|wanted| wanted.hash.is_some()) {
+            let agrees = if hash_differs(wanted, Some(self)) { "other" } else { "as declared" };
+            description.push(("password_hash".into(), agrees.into()));
+        }
         description.extend(self.key_file.as_ref().map(|file| ("ssh_keys".into(), count(file.keys().len()))));
         description
     }

@@ -88,8 +88,9 @@ impl Kind for User {
         Ok(account::difference(item.spec.wanted.as_ref(), live.as_ref()))
     }
 
-    fn describe(&self, _: &Item<Spec>, live: &Self::Live) -> Description {
-        live.as_ref().map_or_else(|| vec![("state".into(), "absent".into())], Account::describe)
+    fn describe(&self, item: &Item<Spec>, live: &Self::Live) -> Description {
+        live.as_ref()
+            .map_or_else(|| vec![("state".into(), "absent".into())], |live| live.describe(item.spec.wanted.as_ref()))
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Self::Live, change: &mut Change) -> Result<Undo> {

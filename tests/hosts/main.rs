@@ -1,0 +1,13 @@
+//! The real binary in throwaway Debian hosts, with real systemd, apt, useradd and nftables. Needs root.
+
+mod accounts;
+mod firewall;
+mod guest;
+mod harness;
+mod packages;
+mod services;
+#[allow(dead_code, reason = "it serves both test programs")]
+#[path = "../e2e/support.rs"]
+mod support;
+mod sysctl;
+mod web_server;

@@ -17,7 +17,8 @@ use super::output::harmless;
 pub fn start(level: Option<Level>) -> Result<()> {
     let ours = |level| Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_default(Level::ERROR);
     let filter = match std::env::var("HOLDFAST_LOG").ok().filter(|wanted| !wanted.is_empty()) {
-        None => level.map(ours).unwrap_or_default(),
+        // A command's report tells the rest, but not what it is waiting for meanwhile, such as the package lock.
+        None => level.map_or_else(|| Targets::new().with_target("holdfast::host", Level::WARN), ours),
         Some(wanted) if wanted.contains('=') => {
             wanted.parse().map_err(|error| Failure::usage(format!("HOLDFAST_LOG: {error}")))?
         }

@@ -26,7 +26,7 @@ fn host_with_example() -> Host {
 fn the_example_is_planned_applied_guarded_against_bad_configs_and_dropped() {
     let host = host_with_example();
     host.sh("dpkg --purge nftables");
-    let found = "dpkg --get-selections | grep -v deinstall; sysctl -a -r redirects; grep -c ^admin: /etc/passwd /etc/group || true";
+    let found = "dpkg --get-selections | grep -ve deinstall -e ^sudo; sysctl -a -r redirects; grep -c ^admin: /etc/passwd /etc/group || true";
     let blank = host.sh(found);
 
     let plan = host.holdfast(&["plan", SITE, "--json"]).exits(0).json();

@@ -70,8 +70,9 @@ impl Batch<'_> {
             return Ok(());
         }
         // Losing a cache entry or a sighting in a crash costs only a second look.
-        let matters =
-            self.journalled.is_some() || owns || entries.iter().any(|entry| entry.delivered || !entry.events.is_empty());
+        let matters = self.journalled.is_some()
+            || owns
+            || entries.iter().any(|entry| entry.delivered || !entry.events.is_empty());
         let engine = self.engine;
         let write = |writer: &mut Writer| self.write(writer, entries);
         let newest = if matters { engine.store.write(write) } else { engine.store.write_lazily(write) }?;

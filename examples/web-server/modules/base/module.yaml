@@ -8,7 +8,7 @@ users:
 packages:
   nftables:
   openssh-server:
-  sudo:
+  sudo: {keep: true}                   # it refuses to be removed while root has no password
 
 files:
   /etc/sudoers.d/admin:

@@ -66,9 +66,9 @@ pub fn tidy(bare: &Bare, packs: &[Pack], tip: ObjectId, caps: Caps) -> Result<Op
     let Some((from, level)) = due(packs, caps) else { return Ok(None) };
     let repo = git::open(&bare.dir).map_err(damaged)?;
     let (commits, _) = totals(&packs[from..]);
-    let builder = select(&repo, tip, Some(commits), level).map_err(damaged)?;
+    let name = write(bare, || select(&repo, tip, Some(commits), level))?;
     let mut packs = packs[..from].to_vec();
-    packs.push(bare.seal(&write(builder, bare)?, level, commits)?);
+    packs.push(bare.seal(&name, level, commits)?);
     let surplus = if level == Level::Whole { surplus(&packs, caps) } else { 0 };
     if surplus > 0 {
         packs.drain(..surplus);
@@ -81,8 +81,7 @@ pub fn tidy(bare: &Bare, packs: &[Pack], tip: ObjectId, caps: Caps) -> Result<Op
 /// Reads and checks all that `tip` leads to, and writes it as one pack. Gives that and the tip's tree.
 pub fn repack(bare: &Bare, tip: ObjectId) -> Result<(Pack, ObjectId)> {
     let repo = git::open(&bare.dir).map_err(damaged)?;
-    let builder = select(&repo, tip, None, Level::Whole).map_err(damaged)?;
-    let name = write(builder, bare)?;
+    let name = write(bare, || select(&repo, tip, None, Level::Whole))?;
     let tip = repo.find_commit(tip.oid()?)?;
     let tree = ObjectId::of(tip.tree_id())?;
     let (commits, oldest) = lineage(tip).fold((0, None), |(count, _), commit| (count + 1, Some(commit.id())));
@@ -118,10 +117,11 @@ fn select(repo: &Repository, tip: ObjectId, commits: Option<u64>, level: Level) 
     Ok(builder)
 }
 
-fn write(mut builder: PackBuilder<'_>, bare: &Bare) -> Result<String> {
+fn write<'a>(bare: &Bare, select: impl Fn() -> Result<PackBuilder<'a>>) -> Result<String> {
+    let mut builder = select().map_err(damaged)?;
     if let Err(error) = builder.write(&bare.pack_dir(), 0) {
         // A full disk must not pass for damage, which costs the history: see whether reading alone works.
-        builder.foreach(|_| true).map_err(|error| damaged(error.into()))?;
+        select().and_then(|mut again| Ok(again.foreach(|_| true)?)).map_err(damaged)?;
         return Err(error.into());
     }
     Ok(builder.name()?.context("the pack has no name")?.to_owned())

@@ -20,6 +20,7 @@ use crate::model::Cancel;
 /// Ends a transfer that trickles and so never meets the timeout for a stall.
 const LONGEST_TRANSFER: Duration = Duration::from_secs(60 * 60);
 const MOST_REMOTE_TEXT: usize = 2000;
+const HANG_UPS: [&str; 4] = ["syscall failure", "early EOF", "reset by peer", "Broken pipe"];
 
 #[derive(Clone)]
 pub struct Remote {
@@ -185,13 +186,13 @@ impl Talk<'_> {
         callbacks.credentials(move |_, user, kinds| {
             self.object(credentials::answer(&self.offers, &mut tried, self.way, user, kinds))
         });
-        callbacks.certificate_check(|certificate, _| match (&self.host, certificate.as_hostkey()) {
-            (Some(host), Some(key)) => {
-                self.object(host.verify(key.hostkey().unwrap_or_default()))?;
+        // Left unset for TLS, where libgit2 verifies by itself and only then gives its refusal a code of its own.
+        if let Some(host) = &self.host {
+            callbacks.certificate_check(|certificate, _| {
+                self.object(host.verify(certificate.as_hostkey().and_then(|key| key.hostkey()).unwrap_or_default()))?;
                 Ok(CertificateCheckStatus::CertificateOk)
-            }
-            _ => Ok(CertificateCheckStatus::CertificatePassthrough),
-        });
+            });
+        }
         callbacks.transfer_progress(|progress| self.object(self.may_go_on(progress.received_bytes())).is_ok());
         callbacks.sideband_progress(|text| {
             let mut said = self.said.borrow_mut();
@@ -219,13 +220,18 @@ impl Talk<'_> {
     /// Keeps libgit2's error only where callers branch on it; its `Display` ends in numeric codes.
     fn explain(&self, error: git2::Error) -> anyhow::Error {
         let (code, error) = (error.code(), anyhow::Error::from(error));
-        self.objection.take().unwrap_or_else(|| match code {
-            _ if is_damage(&error) => error,
-            ErrorCode::Certificate => {
-                anyhow!("{}; if a private authority signed it, name its certificate with --git-ca", cause(&error))
-            }
-            _ => anyhow!(cause(&error)),
-        })
+        let words = cause(&error);
+        match self.objection.take() {
+            Some(objection) => objection,
+            None if is_damage(&error) => error,
+            None if code == ErrorCode::Certificate => anyhow!(
+                "its certificate is not trusted, has expired or is for another host; if a private authority signed it, \
+                 name that with --git-ca"
+            ),
+            // One wording, or a week's outage would be news at every other try.
+            None if HANG_UPS.iter().any(|sign| words.contains(sign)) => anyhow!("the connection was closed"),
+            None => anyhow!(words),
+        }
     }
 }
 

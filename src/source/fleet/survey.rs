@@ -103,7 +103,15 @@ pub fn survey(
     let times = Times { committed, first_seen: first_seen(&dir, &fetched.commit, now)?, now };
     let mut covers = reports::covers(&source, &fetched.commit);
     let seen = reports.iter().map(|report| Seen::of(report, |commit| commit.is_some_and(&mut covers))).collect();
-    judge(seen, Some(fetched.commit.clone()), rollout(fetched.tree)?, times)
+    let commit = Some(fetched.commit.clone());
+    match rollout(fetched.tree) {
+        Ok(rollout) => judge(seen, commit, rollout, times),
+        // No node will take such a commit, and this is just when one wants to see what they have.
+        Err(error) => {
+            let survey = judge(seen, commit, None, times)?;
+            Ok(Survey { outcome: Walk::Stopped, reason: Some(format!("{error:#}")), ..survey })
+        }
+    }
 }
 
 fn first_seen(dir: &Path, commit: &str, now: Timestamp) -> Result<Timestamp> {
@@ -129,21 +137,21 @@ struct Seen {
     member: Member,
     /// Since when its report has spoken of the commit, if it does.
     since: Option<Timestamp>,
-    /// It says why it has not taken the commit, so it is not to be called silent.
-    explains: bool,
 }
 
 impl Seen {
+    /// A node that heard of the commit late has its own soak to serve, and is given the time for it.
+    fn deadline(&self, rollout: &Rollout) -> Timestamp {
+        let soak = if self.member.state == MemberState::Waiting { rollout.soak } else { Duration::ZERO };
+        self.since.map_or(Timestamp::MIN, |since| later(since, soak.saturating_add(rollout.silent_after)))
+    }
+
     fn of(report: &Report, mut is_current: impl FnMut(Option<&str>) -> bool) -> Self {
         let member = |commit, state, reason| Member { node: report.node.clone(), wave: None, commit, state, reason };
         let (said, since) = match &report.says {
             Ok(published) => (&published.state, published.since),
             Err(why) => {
-                return Self {
-                    member: member(None, MemberState::Unreadable, Some(why.clone())),
-                    since: None,
-                    explains: true,
-                };
+                return Self { member: member(None, MemberState::Unreadable, Some(why.clone())), since: None };
             }
         };
         let held = said.holding.as_ref().filter(|held| is_current(Some(&held.commit)));
@@ -158,11 +166,7 @@ impl Seen {
             _ => (MemberState::Pending, said.reason.clone()),
         };
         let since = since.filter(|_| has_taken || held.is_some());
-        Self {
-            member: member(said.commit.clone(), state, reason),
-            since,
-            explains: has_taken && state == MemberState::Waiting,
-        }
+        Self { member: member(said.commit.clone(), state, reason), since }
     }
 }
 
@@ -212,24 +216,27 @@ fn judge_wave(
     now: Timestamp,
 ) -> Result<Timestamp, (Walk, String)> {
     let deadline = later(opens, rollout.silent_after);
-    let walk = if now >= deadline { Walk::Stopped } else { Walk::Underway };
     if wave.is_empty() {
         let which = if rollout.waves.is_empty() { String::new() } else { format!(" of wave {number}") };
+        let walk = if now >= deadline { Walk::Stopped } else { Walk::Underway };
         return Err((walk, format!("no node{which} has pushed a report")));
     }
     let members = wave.len();
-    let (applied, mut behind): (Vec<_>, Vec<_>) =
+    let (applied, behind): (Vec<_>, Vec<_>) =
         wave.iter_mut().partition(|seen| seen.member.state == MemberState::Applied);
     let done = applied.iter().filter_map(|seen| seen.since).fold(opens, Ord::max);
-    for seen in behind.iter_mut().filter(|seen| walk == Walk::Stopped && !seen.explains) {
-        if seen.member.state != MemberState::Failed {
-            seen.member.state = MemberState::Silent;
-        }
+    let (mut overdue, due): (Vec<_>, Vec<_>) =
+        behind.into_iter().partition(|seen| now >= seen.deadline(rollout).max(deadline));
+    for seen in overdue.iter_mut().filter(|seen| seen.member.state == MemberState::Pending) {
+        seen.member.state = MemberState::Silent;
     }
-    match behind.first() {
-        None => Ok(done),
-        Some(_) if walk == Walk::Stopped && may_leave_behind(rollout, behind.len(), members) => Ok(done.max(deadline)),
-        Some(first) => Err((walk, describe(&first.member))),
+    match (overdue.first(), due.first()) {
+        (Some(first), _) if !may_leave_behind(rollout, overdue.len(), members) => {
+            Err((Walk::Stopped, describe(&first.member)))
+        }
+        (_, Some(first)) => Err((Walk::Underway, describe(&first.member))),
+        (Some(_), None) => Ok(done.max(deadline)),
+        (None, None) => Ok(done),
     }
 }
 
@@ -297,6 +304,9 @@ mod tests {
         assert_eq!(look(1169, 0, &dead_later), "Underway: applied applied pending");
         assert_eq!(look(1170, 0, &dead_later), "Stopped: applied applied silent");
         assert_eq!(look(1170, 1, &dead_later), "Applied: applied applied silent");
+        let came_back = [("a", "holding", 5000), ("c", "applied", 1020)];
+        assert_eq!(look(5149, 0, &came_back), "Underway: applied waiting");
+        assert_eq!(look(5150, 0, &came_back), "Stopped: applied waiting");
     }
 
     #[test]

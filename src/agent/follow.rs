@@ -214,10 +214,10 @@ impl Node {
             ))
         };
         let is_new = in_force.as_ref().is_none_or(|revision| revision.digest != candidate.graph.digest);
-        if let Some(end) = self.engine.paused_until().filter(|_| is_new) {
+        if let Some(end) = self.engine.paused_for(candidate)? {
             let next = Next::Again(Some(end.saturating_duration_since(Instant::now())));
             return Ok(Some((
-                "the site has changed, and the node is paused".into(),
+                "the site has changed, and what it changes is paused".into(),
                 Some("holdfast resume".into()),
                 next,
             )));

@@ -9,13 +9,16 @@ use super::follow::Following;
 use super::load::{facts_hold, refused};
 use super::resident::Ring;
 use super::{Error, Node, OnProgress, Request, identity};
-use crate::engine::{Ask, Candidate};
+use crate::engine::{Ask, Candidate, way_back};
 use crate::host::facts;
-use crate::model::{Id, LineState, Outcome, Report, RevisionNo, RevisionState};
+use crate::model::{Event, Id, LineState, Outcome, Report, RevisionNo, What};
 use crate::source::{Location, Stamps, Unsigned};
+use crate::store::history;
 
 const ONE_SHOT_PUSH: Duration = Duration::from_secs(30);
-const PAUSED: &str = "the node is paused, so the new revision is not taken; `holdfast resume` ends the pause";
+const EVENTS_SEARCHED: usize = 10_000;
+const PAUSED: &str =
+    "the new revision is not taken, because what it changes is paused; `holdfast resume` ends the pause";
 
 /// The first few of many ids, for a message.
 pub fn some_of(ids: &[Id]) -> String {
@@ -92,8 +95,7 @@ impl Node {
     pub(super) fn roll_back(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
         self.engine.recover()?;
         let in_force = self.engine.head()?.revision.ok_or_else(|| refused(anyhow::anyhow!(NOTHING_STORED)))?;
-        let earlier = self.engine.revisions(Some(in_force), usize::MAX)?;
-        let previous = earlier.iter().find(|revision| revision.state == RevisionState::Applied).map(|it| it.number);
+        let previous = way_back(&self.engine.revisions(None, usize::MAX)?, in_force);
         let to = match to.or(previous) {
             Some(to) if to == in_force => return Err(Error::Refused(format!("revision {to} is in force already"))),
             Some(to) => to,
@@ -104,13 +106,25 @@ impl Node {
             }
         };
         let candidate = Candidate { by_hand: true, ..self.engine.load_stored(to, None).map_err(refused)? };
-        self.take(&candidate, &Request { diffs: true, ..Request::default() }.ask(progress))
+        let removals = self.removals_since(to)?;
+        let mut report = self.take(&candidate, &Request { diffs: true, ..Request::default() }.ask(progress))?;
+        report.warnings.extend(removals);
+        Ok(report)
     }
 
-    /// Applies a candidate, unless it is new and the node is paused: it would land later, with no rollback.
+    /// A rollback by hand drops what later revisions declared, and a drop brings back nothing that was to be absent.
+    fn removals_since(&self, revision: RevisionNo) -> anyhow::Result<Vec<String>> {
+        let events = self.engine.store.read(|view| history::page(view, None, None, EVENTS_SEARCHED))?;
+        let later = events.into_iter().filter(|event| event.revision > Some(revision) && event.what == What::Changed);
+        let removals = later.filter(|event| !event.removed.is_empty() || event.summary == "removed");
+        let warning =
+            |Event { id, seq, .. }| Some(format!("what {} removed may stay away; `holdfast show {seq}` has it", id?));
+        Ok(removals.filter_map(warning).take(20).collect())
+    }
+
+    /// Applies a candidate, unless something that it changes is paused: that would land later, with no rollback.
     fn take(&self, candidate: &Candidate, ask: &Ask) -> Result<Report, Error> {
-        let is_new = self.engine.in_force()?.is_none_or(|revision| revision.digest != candidate.graph.digest);
-        if !is_new || self.engine.paused_until().is_none() {
+        if self.engine.paused_for(candidate)?.is_none() {
             return Ok(self.engine.apply(candidate, ask)?);
         }
         let mut report = self.engine.plan(candidate, ask)?;

@@ -7,8 +7,10 @@ use anyhow::Result;
 use super::cache::SEEN;
 use super::graph::{Graph, Ix};
 use super::keeper::Stash;
-use super::loaded::Loaded;
-use super::records::{Declared, GOOD, Head, JournalEntry, ONLY, OUTLINE, OUTPUTS, OWED, OWNED, key};
+use super::loaded::{Loaded, object_of};
+use super::records::{
+    Declared, GOOD, Head, JOURNAL, JournalBatch, JournalEntry, ONLY, OUTLINE, OUTPUTS, OWED, OWNED, key,
+};
 use super::report::{Made, Tally};
 use super::revert::Reverting;
 use super::{Ask, Candidate, Engine, explain};
@@ -20,9 +22,13 @@ use crate::store::{View, Writer};
 const LARGEST_BATCH: usize = 5_000;
 const NOT_ALLOWED: &str = "it has left the site, but changes are not allowed or it is paused";
 
-/// What `graph` leaves out of the revision in force, and of earlier ones whose drops are still due.
+/// What `graph` leaves out of the revision in force, and of earlier ones whose drops are still due. A resource
+/// that now manages another object is among them, and is then applied as a new one.
 pub fn dropped(outline: &[Declared], head: &Head, graph: &Graph) -> Vec<Declared> {
-    outline.iter().rev().chain(&head.undropped).filter(|old| graph.find(&old.id).is_none()).cloned().collect()
+    let moved =
+        |old: &Declared, ix: Ix| old.object.zip(object_of(&graph.nodes[ix])).is_some_and(|(old, new)| old != new);
+    let gone = |old: &&Declared| graph.find(&old.id).is_none_or(|ix| moved(old, ix));
+    outline.iter().rev().chain(&head.undropped).filter(gone).cloned().collect()
 }
 
 /// How a revision's drops went.
@@ -42,7 +48,7 @@ impl Engine {
     /// The resources in force that taking `graph` would take away.
     pub fn would_drop(&self, graph: &Graph) -> Result<Vec<Id>> {
         let dropped = dropped(&self.outline()?, &Head::default(), graph);
-        Ok(dropped.into_iter().filter(|old| !old.keep).map(|old| old.id).collect())
+        Ok(dropped.into_iter().filter(|old| !old.keep && graph.find(&old.id).is_none()).map(|old| old.id).collect())
     }
 
     /// What to revert for a dropped resource, unless it is to be left as it is.
@@ -141,7 +147,23 @@ impl Engine {
         for old in drops.gone.iter().filter(|old| notified.contains(&old.id)) {
             self.original_of(old, loaded)?.inspect(|entry| self.notify_undeclared(how, entry));
         }
+        drops.left.retain(|old| loaded.find(&old.id).is_none());
+        let moved: Vec<_> = drops.gone.extract_if(.., |old| loaded.find(&old.id).is_some()).collect();
+        if !moved.is_empty() {
+            self.store.write(|writer| self.disown(writer, moved))?;
+        }
         Ok(drops)
+    }
+
+    /// Lets the open transaction take charge of these afresh.
+    fn disown(&self, writer: &mut Writer, moved: Vec<Declared>) -> Result<()> {
+        let mut batch = JournalBatch { transaction: true, ..JournalBatch::default() };
+        for Declared { id, module, .. } in moved {
+            let owned = writer.get(&OWNED, key(&id))?;
+            writer.delete(&OWNED, key(&id))?;
+            batch.owned.push((id, module, owned));
+        }
+        writer.put(&JOURNAL, &self.next_journal_key().to_be_bytes(), &batch)
     }
 
     /// Deletes all that is kept about resources that are no longer Holdfast's.

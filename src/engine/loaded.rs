@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use super::graph::{Graph, Ix};
+use super::graph::{Graph, Ix, Node};
 use super::records::Declared;
-use crate::model::{Id, RevisionNo, Subject};
+use crate::model::{Digest, Id, RevisionNo, Subject};
 use crate::resource::Role;
 
 pub struct Loaded {
@@ -50,11 +50,16 @@ impl Loaded {
             module: node.module.clone(),
             origin: node.origin.clone(),
             digest: node.declared,
+            object: object_of(node),
             keep: node.options.keep,
             notifies: self.ids(&node.notifies),
         });
         declared.collect()
     }
+}
+
+pub fn object_of(node: &Node) -> Option<Digest> {
+    node.kind.object(node.fixed.as_ref()?.resource.opaque())
 }
 
 impl Deref for Loaded {

@@ -44,7 +44,7 @@ use self::loaded::Loaded;
 pub use self::publish::Offer;
 pub use self::records::Head;
 use self::records::{JOURNAL, OWED, TROUBLES, by_id, select};
-pub use self::revisions::{Candidate, Unloadable};
+pub use self::revisions::{Candidate, Unloadable, way_back};
 use self::schedule::Schedule;
 pub use self::schedule::pace::back_off;
 use crate::mirror::Mirror;

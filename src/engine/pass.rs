@@ -1,6 +1,6 @@
 //! One walk over the whole graph, in order, until nothing that it changed has woken anything more.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,7 +13,7 @@ use super::report::{Made, Tally};
 use super::schedule::Claim;
 use super::{Ask, Engine, Interrupted};
 use crate::host::fs::Fingerprint;
-use crate::model::Report;
+use crate::model::{Report, State, Subject};
 use crate::resource::Role;
 
 /// How often readers are rendered again because a command may have changed what they read.
@@ -29,6 +29,9 @@ pub struct Pass<'a> {
     cached: Vec<bool>,
     /// What each resource was verified as.
     pub objects: Vec<Option<Fingerprint>>,
+    /// What a transaction has changed, and who has read any of it. A bad value from elsewhere is not its fault.
+    changed: HashSet<Subject>,
+    provoked: HashSet<Ix>,
     ran_commands: bool,
     second_looks: usize,
 }
@@ -42,11 +45,18 @@ impl<'a> Pass<'a> {
             engine,
             loaded,
             ask,
-            manner: Manner { pass: Some(fastrand::u64(..)), diffs: ask.diffs, ..Manner::default() },
+            manner: Manner {
+                pass: Some(fastrand::u64(..)),
+                diffs: ask.diffs,
+                afresh: ask.explicit,
+                ..Manner::default()
+            },
             todo: (0..count).collect(),
             made: HashMap::new(),
             cached: vec![false; count],
             objects: vec![None; count],
+            changed: HashSet::new(),
+            provoked: HashSet::new(),
             ran_commands: false,
             second_looks: 0,
         }
@@ -66,7 +76,12 @@ impl<'a> Pass<'a> {
             }
             for work in &done.works {
                 let failure = match &work.verdict {
-                    Some(Verdict::Failed(reason)) if work.refuted.is_none() => Some(reason),
+                    Some(Verdict::Failed(reason))
+                        if work.refuted.is_none() || self.provoked.contains(&work.task.ix) =>
+                    {
+                        Some(reason)
+                    }
+                    Some(Verdict::Converged) if self.provoked.contains(&work.task.ix) => work.fell_back.as_ref(),
                     _ => None,
                 };
                 if let Some(reason) = failure.filter(|_| is_fatal(work.task.ix) && !engine.cancel.is_cancelled()) {
@@ -83,6 +98,9 @@ impl<'a> Pass<'a> {
         if only_judges_left && std::mem::take(&mut self.ran_commands) && self.second_looks < MOST_SECOND_LOOKS {
             self.second_looks += 1;
             self.todo.extend(schedule.blind_readers());
+            // Once only, or a command that overwrites the file that notifies it would run again and again.
+            let verified = (0..self.objects.len()).filter(|ix| self.second_looks == 1 && self.objects[*ix].is_some());
+            self.todo.extend(verified);
             if let Some(frozen) = &self.manner.frozen {
                 frozen.lock().thaw_the_unseen();
             }
@@ -103,7 +121,7 @@ impl<'a> Pass<'a> {
 
     fn tally(&mut self, work: &Work) {
         let (ix, node) = (work.task.ix, &self.loaded.nodes[work.task.ix]);
-        self.cached[ix] = work.cached;
+        self.cached[ix] = work.cached && (self.cached[ix] || self.objects[ix].is_none());
         self.objects[ix] = work.object.filter(|_| work.delivered() && work.task.held.is_none());
         if work.change.is_some() && work.verdict != Some(Verdict::Raced) || work.landed.is_some() {
             let made = Made::of(self.engine, &*self.engine.store, &node.id, work, self.ask);
@@ -115,9 +133,14 @@ impl<'a> Pass<'a> {
         if let (Some(_), Some(rendered)) = (work.landed, &work.rendered) {
             self.manner.judging = true;
             self.ran_commands |= node.kind.slow(rendered.resource.opaque());
-            if let Some(frozen) = &self.manner.frozen {
+            if let Some(frozen) = self.manner.frozen.as_ref().filter(|_| self.loaded.dynamic > 0) {
                 node.watches.iter().for_each(|subject| frozen.lock().thaw(subject));
+                let subjects = node.watches.iter().cloned().chain([Subject::Output(node.id.clone())]);
+                self.changed.extend(subjects.filter(|_| work.task.member));
             }
+        }
+        if work.reads.iter().flatten().any(|subject| self.changed.contains(subject)) {
+            self.provoked.insert(ix);
         }
     }
 
@@ -127,7 +150,7 @@ impl<'a> Pass<'a> {
         let mut tally = Tally::new(self.loaded.revision, self.ask.all);
         for (ix, node) in self.loaded.nodes.iter().enumerate() {
             let made = self.made.remove(&ix);
-            let failed = schedule.state(ix) == crate::model::State::Failed;
+            let failed = schedule.state(ix) == State::Failed;
             if self.todo.contains(&ix) && !failed && made.is_none() {
                 tally.unreached(node);
             } else {

@@ -1,6 +1,7 @@
 //! What applying a site would do. It runs the same steps as a pass as far as they change nothing, and writes nothing.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -13,7 +14,7 @@ use super::loaded::Loaded;
 use super::records::{Head, OWED, by_id};
 use super::report::{Made, Tally};
 use super::{Ask, Candidate, Engine, Interrupted, cache};
-use crate::model::{Outcome, Report, Trouble};
+use crate::model::{Change, Outcome, Report, Trouble};
 
 const LARGEST_BATCH: usize = 1_000;
 
@@ -23,6 +24,9 @@ impl Engine {
         let loaded = Loaded::new(self.number_for(candidate, &head)?, candidate.graph.clone());
         let mut notified: HashSet<Ix> = by_id(&self.store, &OWED)?.keys().filter_map(|id| loaded.find(id)).collect();
         let drops = self.plan_drops(candidate, &loaded, &head, ask, &mut notified)?;
+        // Observing meets what those drops will have taken out of the way.
+        let vacated: HashSet<String> =
+            drops.changed().filter(|name| name.starts_with('/')).map(str::to_owned).collect();
 
         let manner = Manner {
             planning: true,
@@ -40,8 +44,14 @@ impl Engine {
             let stash = Stash::new(&self.store, Some(&*candidate.tree));
             let mut batch = Batch::new(self, &loaded, &manner, &stash, self.next_tasks(&loaded, &troubles, &notified));
             batch.plan()?;
-            for work in batch.works {
+            for mut work in batch.works {
                 let node = &loaded.nodes[work.task.ix];
+                let in_the_way = |path: &Path| path.to_str().is_some_and(|name| vacated.contains(name));
+                if matches!(work.verdict, Some(Verdict::Failed(_)))
+                    && Path::new(node.id.name()).ancestors().any(in_the_way)
+                {
+                    (work.verdict, work.change) = (Some(Verdict::Converged), Some(Change::new("created")));
+                }
                 let mut made = work.change.is_some().then(|| Made::of(self, &stash, &node.id, &work, ask));
                 if let Some(made) = made.as_mut().filter(|_| work.delivered()) {
                     made.landed = true;

@@ -131,7 +131,8 @@ impl Engine {
             board.commit = revision.as_ref().and_then(|revision| revision.commit.clone());
             board.changes_allowed = revision.as_ref().is_none_or(|revision| revision.settings.changes_allowed);
         });
-        let again = head.site.as_ref().map_or("holdfast apply SITE".to_owned(), |site| {
+        let tried = head.rejected.as_ref().map(|rejected| self.revision(rejected.revision)).transpose()?.flatten();
+        let again = tried.map(|tried| tried.site).as_ref().map_or("holdfast apply SITE".to_owned(), |site| {
             format!("holdfast apply {}", shlex::try_quote(site).unwrap_or_default())
         });
         let rejected = head.rejected.map(|rejected| match (rejected.revision, rejected.reason) {

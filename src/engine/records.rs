@@ -100,6 +100,8 @@ pub struct Declared {
     pub module: ModuleName,
     pub origin: Origin,
     pub digest: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub object: Option<Digest>,
     #[serde(default, skip_serializing_if = "is_false")]
     pub keep: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -126,6 +128,8 @@ pub struct JournalBatch {
     pub entries: Vec<JournalEntry>,
     /// Ownership as it was before this batch.
     pub owned: Vec<(Id, ModuleName, Option<Owned>)>,
+    /// The outputs that its commands replace.
+    pub outputs: Vec<(Id, Sealable)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,6 +177,8 @@ pub struct Good {
     pub rendered: Digest,
     pub sensitive: bool,
     pub readings: Readings,
+    /// The later rendering that failed, and why, so that a restart does not try it again.
+    pub bad: Option<(Digest, String)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

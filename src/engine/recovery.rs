@@ -23,7 +23,7 @@ use super::transaction::{about_revision, close};
 use super::{Ask, Engine};
 use crate::inventory;
 use crate::mirror::Observation;
-use crate::model::{Digest, Event, Id, Origin, RevisionState, What};
+use crate::model::{Digest, Event, Id, Origin, Revision, RevisionState, What};
 use crate::resource::{Declarations, Purpose, Resource, Role};
 use crate::store::{View, Writer};
 
@@ -33,6 +33,8 @@ const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power
 #[derive(Default)]
 pub struct Undone {
     pub left: HashMap<Id, String>,
+    /// What it did take back.
+    pub reverted: HashSet<Id>,
     /// The first revert that failed.
     pub failure: Option<String>,
 }
@@ -135,6 +137,8 @@ impl Engine {
                     undone.left.insert(entry.id.clone(), reason);
                 } else if let Some(why) = reverted.made.and_then(|made| made.irreversible) {
                     undone.left.insert(entry.id.clone(), why);
+                } else {
+                    undone.reverted.insert(entry.id.clone());
                 }
             }
         }
@@ -173,12 +177,14 @@ impl Engine {
                     module,
                     origin: Origin::default(),
                     digest: Digest::default(),
+                    object: None,
                     keep: false,
                     notifies: Vec::new(),
                 });
                 writer.put(&HEAD, ONLY, &head)?;
             }
         }
+        batch.outputs.iter().try_for_each(|(id, output)| writer.put(&OUTPUTS, key(id), output))?;
         let mut told = self.mirror_batch(Some(how.pass), Some(how.revision));
         for (id, module, owned) in batch.owned.iter().filter(|(id, ..)| !stuck.contains(id)) {
             owned.as_ref().map_or(Ok(()), |owned| writer.put(&OWNED, key(id), owned))?;
@@ -215,10 +221,11 @@ impl Engine {
                 (RevisionState::Failed, What::Failed, "failed, and is only partly undone", format!("{reason}\n{undo}"))
             }
         };
-        let digest = set_state(writer, number, state, Some(&reason))?.digest;
+        let Revision { digest, site, .. } = set_state(writer, number, state, Some(&reason))?;
         inventory::fail(writer, &self.node, number, &reason, Timestamp::now())?;
         head.interrupted = None;
-        if !transaction.by_hand {
+        // The failure of another site must not make the agent forget what it is to leave alone in its own.
+        if !transaction.by_hand && (head.rejected.is_none() || head.site == Some(site)) {
             head.rejected = Some(Rejected { revision: number, digest, reason: Some(reason.clone()) });
         }
         writer.put(&HEAD, ONLY, &head)?;

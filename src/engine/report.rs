@@ -109,6 +109,11 @@ impl Tally {
         }
     }
 
+    /// The names of those that change.
+    pub fn changed(&self) -> impl Iterator<Item = &str> {
+        self.report.resources.iter().filter(|line| line.state == LineState::Changed).map(|line| line.id.name())
+    }
+
     pub fn unreached(&mut self, node: &Node) {
         self.count(LineState::Skipped);
         let line = line(&node.id, &node.module, LineState::Skipped, None, &mut self.report.warnings);

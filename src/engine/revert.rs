@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::cache::SEEN;
 use super::keeper::Stash;
 use super::notes::{describe_change, headline, note, owe};
-use super::records::{JOURNAL, JournalBatch, JournalEntry, key, unseal};
+use super::records::{JOURNAL, JournalBatch, JournalEntry, key, seal, unseal};
 use super::report::Made;
 use super::{Ask, Engine, Interrupted, explain};
 use crate::mirror::{Mirrored, Observation};
@@ -20,7 +20,7 @@ pub struct Reverting<'a> {
     pub pass: u64,
     /// The revision that stays.
     pub site: &'a dyn Declarations,
-    /// The notifications that it sends go if the open transaction is undone.
+    /// It is part of the open transaction, and is taken back with its notifications if that is undone.
     pub provisional: bool,
     pub ask: &'a Ask,
 }
@@ -56,7 +56,7 @@ impl Engine {
     ) -> Result<Vec<Reverted>> {
         let (stash, vault) = (Stash::new(&self.store, None), self.store.vault());
         let mut plans: Vec<_> = entries.iter().map(|entry| self.plan_revert(how, &stash, entry)).collect();
-        let number = self.journal_reverts(&stash, entries, &plans)?;
+        let number = self.journal_reverts(how, &stash, entries, &plans)?;
 
         let planned =
             entries.iter().zip(&plans).filter_map(|(entry, plan)| Some(undoing(how, entry, &plan.as_ref().ok()?.0)));
@@ -105,6 +105,7 @@ impl Engine {
     /// A revert destroys bytes and leaves temporary files like any change, so it is journalled like a repair.
     fn journal_reverts(
         &self,
+        how: &Reverting,
         stash: &Stash,
         entries: &[JournalEntry],
         plans: &[Result<(UndoData, Option<Change>)>],
@@ -115,9 +116,23 @@ impl Engine {
         });
         let (batch, number) =
             (JournalBatch { entries: changing.collect(), ..JournalBatch::default() }, self.next_journal_key());
+        let mut undrops = JournalBatch { transaction: true, ..JournalBatch::default() };
+        for (entry, plan) in entries.iter().zip(plans).filter(|_| how.provisional) {
+            let Ok((undo, Some(change))) = plan else { continue };
+            let back =
+                kind_of(entry)?.capture_drop(&self.cx(stash, how.site, false), &undoing(how, entry, undo), change);
+            // Without this, the rollback still enforces the previous revision.
+            let Ok(Some(back)) = back else { continue };
+            undrops
+                .entries
+                .push(JournalEntry { undo: seal(self.store.vault(), back, entry.sensitive)?, ..entry.clone() });
+        }
         if !batch.entries.is_empty() {
             self.store.write(|writer| {
                 stash.commit(writer)?;
+                if !undrops.entries.is_empty() {
+                    writer.put(&JOURNAL, &self.next_journal_key().to_be_bytes(), &undrops)?;
+                }
                 writer.put(&JOURNAL, &number.to_be_bytes(), &batch)
             })?;
         }

@@ -56,6 +56,14 @@ pub fn set_state(
     Ok(revision)
 }
 
+/// Where `rollback` goes from a revision: to the last one before it that was in force and well.
+pub fn way_back(revisions: &[Revision], from: RevisionNo) -> Option<RevisionNo> {
+    let find = |number: RevisionNo| revisions.iter().find(|revision| revision.number == number);
+    let replaced = |revision: &&Revision| find(revision.replaces.filter(|number| *number < revision.number)?);
+    let mut line = std::iter::successors(find(from), replaced).skip(1);
+    line.find(|revision| revision.state == RevisionState::Applied).map(|revision| revision.number)
+}
+
 impl Engine {
     pub fn revision(&self, number: RevisionNo) -> Result<Option<Revision>> {
         self.store.read(|view| view.get(&REVISIONS, &revision_key(number)))
@@ -114,7 +122,8 @@ impl Engine {
         let (key, graph) = (revision_key(number), &candidate.graph);
         self.store.write(|writer| {
             ensure!(self.store.epoch() == epoch, "the database was reopened while the revision was being stored");
-            let earlier = writer.get(&REVISIONS, &key)?;
+            let (earlier, in_force) = (writer.get(&REVISIONS, &key)?, Head::read(writer)?.revision);
+            let number_is_back = candidate.by_hand || in_force == Some(number);
             let revision = Revision {
                 number,
                 at: earlier.as_ref().map_or_else(Timestamp::now, |earlier| earlier.at),
@@ -124,6 +133,7 @@ impl Engine {
                 settings: graph.settings.clone(),
                 modules: graph.modules.clone(),
                 resources: graph.nodes.len(),
+                replaces: if number_is_back { earlier.as_ref().and_then(|earlier| earlier.replaces) } else { in_force },
                 state: earlier.as_ref().map_or(RevisionState::Applying, |earlier| earlier.state),
                 reason: earlier.and_then(|earlier| earlier.reason),
             };

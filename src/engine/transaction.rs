@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -21,7 +21,9 @@ use super::revisions::set_state;
 use super::{Ask, Candidate, Engine, Interrupted, cache, explain, report};
 use crate::host::process::Run;
 use crate::inventory;
-use crate::model::{Event, LineState, OnFailure, Outcome, Report, Revision, RevisionNo, RevisionState, State, What};
+use crate::model::{
+    Event, Id, LineState, OnFailure, Outcome, Report, Revision, RevisionNo, RevisionState, State, What,
+};
 use crate::resource::Purpose;
 use crate::store::{View, Writer};
 
@@ -91,10 +93,12 @@ impl Engine {
         ensure!(!self.cancel.is_cancelled(), Interrupted);
         let reason = explain(self.store.vault(), &error, false);
         self.record_event(|writer| {
+            writer.put(&HEAD, ONLY, &Head { interrupted: None, ..Head::read(writer)? })?;
             set_state(writer, loaded.revision, RevisionState::Failed, Some(&reason))?;
             inventory::fail(writer, &self.node, loaded.revision, &reason, Timestamp::now())?;
             Ok(about_revision(What::Failed, loaded.revision, "was not applied", Some(&reason)))
         })?;
+        self.show_head()?;
         Ok(Some(Report { reason: Some(reason), ..report::empty(loaded.revision, Outcome::Failed) }))
     }
 
@@ -167,6 +171,25 @@ impl Engine {
         Stakes { members, fatal }
     }
 
+    /// When the last pause ends that would keep part of a new revision from landing with the rest, and being judged.
+    pub fn paused_for(&self, candidate: &Candidate) -> Result<Option<Instant>> {
+        let pauses: Vec<_> = {
+            let schedule = self.schedule.lock();
+            let ids = schedule.board.pauses.iter().map(|pause| pause.id.clone());
+            ids.zip(schedule.pause_ends.clone()).filter(|(_, end)| *end > Instant::now()).collect()
+        };
+        let previous = self.in_force()?;
+        if pauses.is_empty() || previous.as_ref().is_some_and(|previous| previous.digest == candidate.graph.digest) {
+            return Ok(None);
+        }
+        let (loaded, outline) = (Loaded::new(RevisionNo(0), candidate.graph.clone()), self.outline()?);
+        let dropped = drops::dropped(&outline, &Head::default(), &loaded);
+        let members = self.stakes(&loaded, &outline, &dropped, previous.as_ref()).members;
+        let is_member = |ix: Ix| members[ix] && !loaded.judges.contains(&ix);
+        let matters = |id: &Id| loaded.find(id).map_or_else(|| dropped.iter().any(|old| old.id == *id), is_member);
+        Ok(pauses.into_iter().filter(|(id, _)| id.as_ref().is_none_or(matters)).map(|(_, end)| end).max())
+    }
+
     fn commit(
         &self,
         candidate: &Candidate,
@@ -218,14 +241,22 @@ impl Engine {
         self.store.write(|writer| writer.put(&TRANSACTION, ONLY, &transaction))?;
         let undone = self.undo(&transaction, ask)?;
         let previous = previous.map_or_else(|| self.load_in_force(), |previous| Ok(Some(previous)))?;
+        let mut left = undone.left;
         if let Some(previous) = &previous {
-            let after = self.enforce(previous, &Ask { progress: ask.progress.clone(), ..Ask::default() }, false)?;
+            // What the failed revision's checks said of any value does not hold for this one.
+            let afresh = Ask { explicit: true, progress: ask.progress.clone(), ..Ask::default() };
+            let after = self.enforce(previous, &afresh, false)?;
+            // What has no undo data of its own is back only if the previous revision could be enforced for it.
+            let unsettled = after.resources.into_iter().filter(|line| line.state != LineState::Changed);
+            for line in unsettled.filter(|line| !undone.reverted.contains(&line.id)) {
+                left.entry(line.id).or_insert(line.reason.unwrap_or_default());
+            }
             let still =
                 after.reason.map(|reason| format!("revision {} is not converged either: {reason}", previous.revision));
             report.warnings.extend(still);
         }
         for line in report.resources.iter_mut().filter(|line| line.state == LineState::Changed) {
-            line.irreversible = undone.left.get(&line.id).cloned().or(line.irreversible.take());
+            line.irreversible = left.get(&line.id).cloned().or(line.irreversible.take());
             line.reverted = line.irreversible.is_none();
         }
         report.outcome = if undone.failure.is_some() { Outcome::Failed } else { Outcome::RolledBack };

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::Engine;
 use super::records::{Head, INPUTS, JOURNAL, ONLY, OWNED, Owned, REVISIONS, TRANSACTION, WEIGHTS};
-use super::revisions::revision_key;
-use crate::model::{Content, Digest, RevisionNo, RevisionState};
+use super::revisions::{revision_key, way_back};
+use crate::model::{Content, Digest, RevisionNo};
 use crate::store::{View, history};
 
 const REVISIONS_KEPT: usize = 50;
@@ -41,10 +41,9 @@ impl Engine {
         let revisions = self.revisions(None, usize::MAX)?;
         let old: Vec<RevisionNo> = self.store.read(|view| {
             let (head, open) = (Head::read(view)?, view.get(&TRANSACTION, ONLY)?);
-            let earlier =
-                revisions.iter().find(|it| Some(it.number) < head.revision && it.state == RevisionState::Applied);
+            let earlier = head.revision.and_then(|number| way_back(&revisions, number));
             let needed = [head.revision, open.map(|open| open.revision), head.interrupted.map(|cut| cut.revision)];
-            let needed = [&needed[..], &[earlier.map(|it| it.number), revisions.first().map(|it| it.number)]].concat();
+            let needed = [&needed[..], &[earlier, revisions.first().map(|it| it.number)]].concat();
             let most = if revisions.len() > REVISIONS_KEPT + REVISIONS_SLACK { REVISIONS_KEPT } else { usize::MAX };
             let (mut weight, mut old) = (0, Vec::new());
             for (rank, revision) in revisions.iter().filter(|it| !needed.contains(&Some(it.number))).enumerate() {

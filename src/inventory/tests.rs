@@ -54,6 +54,7 @@ impl Node {
 
     fn send(&mut self, number: u64, modules: &[Module]) {
         let revision = Revision {
+            replaces: None,
             number: RevisionNo(number),
             at: self.tick(),
             site: String::new(),

@@ -31,6 +31,8 @@ pub struct Revision {
     pub settings: Settings,
     pub modules: Vec<Module>,
     pub resources: usize,
+    /// The revision that was in force when this one was taken from the site.
+    pub replaces: Option<RevisionNo>,
     pub state: RevisionState,
     /// Why it failed. It may quote a command's output.
     pub reason: Option<String>,

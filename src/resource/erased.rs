@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Applied, Cacheable, Child, Cx, Item, Kind, Relations, Role, Step, Undoing};
-use crate::model::{Change, Description, Entry, FieldError, Fields, KindSchema, UndoData};
+use crate::model::{Change, Description, Digest, Entry, FieldError, Fields, KindSchema, UndoData};
 
 /// Some kind's `Spec` or `Live`.
 pub type Opaque = dyn Any + Send + Sync;
@@ -42,10 +42,12 @@ pub trait AnyKind: Send + Sync {
     fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>>;
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>>;
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>>;
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<&UndoData>, change: &Change) -> Result<Option<UndoData>>;
     fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>>;
     fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
     fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
     fn cacheable(&self, name: &str, spec: &Opaque) -> Option<Cacheable>;
+    fn object(&self, spec: &Opaque) -> Option<Digest>;
     fn slow(&self, spec: &Opaque) -> bool;
     fn poll(&self, spec: &Opaque) -> Option<Duration>;
     fn supported(&self) -> Result<()>;
@@ -139,6 +141,10 @@ impl<K: Kind> AnyKind for Erased<K> {
         self.0.plan_revert(cx, &Self::typed_undoing(undoing)?)
     }
 
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<&UndoData>, change: &Change) -> Result<Option<UndoData>> {
+        self.0.capture_drop(cx, &Self::typed_undoing(undoing)?, change)?.map(|undo| self.encode(&undo)).transpose()
+    }
+
     fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>> {
         let mut readable = Vec::new();
         let decoded: Vec<Result<()>> =
@@ -157,6 +163,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn cacheable(&self, name: &str, spec: &Opaque) -> Option<Cacheable> {
         self.0.cacheable(name, typed(spec))
+    }
+
+    fn object(&self, spec: &Opaque) -> Option<Digest> {
+        self.0.object(typed(spec))
     }
 
     fn slow(&self, spec: &Opaque) -> bool {

@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 
 use super::Resource;
 pub use crate::host::fs::Raced;
-use crate::model::{Blobs, Cancel, Change, Content, Description, Entry, FieldError, Fields, Id, KindSchema, Subject};
+use crate::model::{
+    Blobs, Cancel, Change, Content, Description, Digest, Entry, FieldError, Fields, Id, KindSchema, Subject,
+};
 use crate::world::World;
 
 pub trait Kind: Send + Sync + 'static {
@@ -68,6 +70,12 @@ pub trait Kind: Send + Sync + 'static {
     /// nothing to do. A change that only has `irreversible` to tell is reported and passed to `revert` all the same.
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Self::Undo>) -> Result<Option<Change>>;
 
+    /// Records how the object is before `change`, the plan of a drop, so that a rollback can take the drop back. With
+    /// `None`, enforcing the previous revision has to do that.
+    fn capture_drop(&self, _cx: &Cx, _undoing: &Undoing<Self::Undo>, _change: &Change) -> Result<Option<Self::Undo>> {
+        Ok(None)
+    }
+
     /// Takes changes back, in the order given. It may be repeated, or follow an `apply` that never ran or was cut.
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Self::Undo>]) -> Vec<Result<()>>;
 
@@ -84,6 +92,11 @@ pub trait Kind: Send + Sync + 'static {
     /// The blobs that `undo` refers to.
     fn blobs(&self, _undo: &Self::Undo) -> Vec<Content> {
         Vec::new()
+    }
+
+    /// What it manages, where its name does not say. When that changes, the old one is dropped.
+    fn object(&self, _spec: &Self::Spec) -> Option<Digest> {
+        None
     }
 
     /// The path whose `statx` covers all that this resource manages, if there is one. Only such resources are cached.

@@ -119,6 +119,10 @@ impl Kind for Link {
         undo::plan_revert(cx, undoing, Type::Link)
     }
 
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
+        undo::capture_drop(cx, undoing, change)
+    }
+
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
         undo::revert(cx, undoings, Type::Link)
     }

@@ -161,3 +161,27 @@ fn what_is_not_enforced_is_reported_and_never_touched() {
     node.apply(0);
     assert_eq!(node.read("a").as_deref(), Some("by hand"));
 }
+
+#[test]
+fn checks_that_hang_and_a_revision_that_waits_for_them_hold_up_no_repair() {
+    let check = |name| {
+        format!(
+            "  c{name}: {{run: 'test -e @HOST/hang || exit 0; printf x >> @HOST/hung; sleep 600', every: 1s, timeout: 10m}}\n"
+        )
+    };
+    let site = format!(
+        "files:\n  @HOST/a: {{content: right, validate: true %s}}\nchecks:\n{}",
+        (0..5).map(check).collect::<String>()
+    );
+    let node = Node::new();
+    node.declare(&site);
+    let agent = node.agent(&["site"]);
+    node.wait_ready();
+    node.write("hang", "");
+    node.wait_for_file("hung", "xxxx");
+    node.declare(&format!("{site}links:\n  @HOST/l: {{target: a}}\n"));
+    wait_until("the revision", || node.status()["applying"] == 2);
+    node.write("a", "drift");
+    node.wait_for_file("a", "right");
+    agent.stop();
+}

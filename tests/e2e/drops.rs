@@ -96,3 +96,33 @@ fn with_changes_not_allowed_everything_waits_and_lands_when_they_are() {
     node.apply(0);
     assert_eq!([node.read("stays"), node.read("goes")], [Some("y".into()), None]);
 }
+
+#[test]
+fn a_line_or_a_key_that_moves_leaves_nothing_behind() {
+    let site = |at: &str, text: &str| {
+        format!("lines:\n  l: {{path: @HOST/{at}, line: {text}}}\nkv:\n  k: {{key: {at}, value: v}}\n")
+    };
+    let node = Node::new();
+    node.write("one", "stays\n");
+    for (at, text) in [("one", "first"), ("one", "second"), ("two", "second")] {
+        node.declare(&site(at, text));
+        node.apply(0);
+        assert!(!node.read(at).unwrap().contains(if text == "first" { "second" } else { "first" }));
+    }
+    assert_eq!([node.read("one"), node.read("two")], [Some("stays\n".into()), Some("second\n".into())]);
+    node.run(&["kv", "get", "one"]).exits(1);
+    node.declare(&(site("one", "third") + "checks:\n  never: {run: 'false', within: 0s}\n"));
+    node.apply(1);
+    assert_eq!([node.read("one"), node.read("two")], [Some("stays\n".into()), Some("second\n".into())]);
+    assert_eq!(node.ok(&["kv", "get", "two"]), "v\n");
+}
+
+#[test]
+fn a_directory_can_make_way_for_a_link_in_a_plan_too() {
+    let node = Node::new();
+    node.declare("directories:\n  @HOST/d:\nfiles:\n  @HOST/d/a: {content: a}\n");
+    node.apply(0);
+    node.declare("links:\n  @HOST/d: {target: elsewhere}\n");
+    assert_eq!(node.json(&["plan", "site"], 0)["summary"]["changed"], node.apply(0)["summary"]["changed"]);
+    assert!(node.host("d").is_symlink());
+}

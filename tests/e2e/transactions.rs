@@ -191,3 +191,85 @@ fn a_revision_that_kills_the_agent_twice_is_rolled_back() {
     wait_until("the first revision", || node.status()["ready"] == true && node.read("a").as_deref() == Some("old"));
     assert_eq!(node.read("tries").as_deref(), Some("xxx"));
 }
+
+const FAILS: &str = "checks:\n  never: {run: 'false', within: 0s}\n";
+
+#[test]
+fn a_rollback_brings_back_dropped_files_that_the_previous_revision_could_not_rebuild() {
+    let node = Node::new();
+    node.ok(&["kv", "set", "k", "value"]);
+    node.declare("files:\n  @HOST/data: {mode: 600}\n  @HOST/k: {content: \"{{ kv('k') }}\"}\n");
+    node.apply(0);
+    node.write("data", "precious");
+    node.ok(&["kv", "delete", "k"]);
+    node.declare(FAILS);
+    assert_eq!(line(&node.apply(1), "/data")["reverted"], true);
+    assert_eq!([node.read("data"), node.read("k")], [Some("precious".into()), Some("value".into())]);
+}
+
+#[test]
+fn a_revision_waits_while_a_resource_that_it_changes_is_paused() {
+    let node = Node::new();
+    node.declare(&guarded("good"));
+    node.apply(0);
+    node.ok(&["pause", "file:@HOST/config", "--for", "1h"]);
+    node.declare(&guarded("bad"));
+    node.run(&["apply", "site"]).exits(3).says("paused");
+    node.ok(&["resume"]);
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+}
+
+#[test]
+fn a_revision_whose_own_key_fails_a_validation_is_rolled_back() {
+    let site = |value: &str| {
+        format!(
+            "kv:\n  k: {{value: {value}}}\nfiles:\n  @HOST/a: {{content: \"{{{{ kv('k') }}}}\", validate: grep -q ok %s}}\n"
+        )
+    };
+    let node = Node::new();
+    node.declare(&site("ok"));
+    node.apply(0);
+    node.declare(&site("bad"));
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+    assert_eq!((node.ok(&["kv", "get", "k"]), node.read("a")), ("ok\n".into(), Some("ok".into())));
+}
+
+#[test]
+fn a_rollback_returns_to_what_was_replaced_and_not_to_what_was_left() {
+    let node = Node::new();
+    for step in ["one", "two", "rollback", "three", "rollback"] {
+        if step == "rollback" {
+            node.ok(&["rollback"]);
+            assert_eq!(node.read("a").as_deref(), Some("one"));
+        } else {
+            node.declare(&format!("files:\n  @HOST/a: {{content: {step}}}\n"));
+            node.apply(0);
+        }
+    }
+}
+
+#[test]
+fn a_rollback_takes_back_a_command_s_output() {
+    let site = |n: u8| {
+        format!(
+            "files:\n  @HOST/a: {{content: \"{{{{ output('command:g') }}}}\"}}\n\
+             commands:\n  g: {{run: 'echo {n}; touch @HOST/g{n}', creates: @HOST/g{n}, undo: rm @HOST/g{n}}}\n"
+        )
+    };
+    let node = Node::new();
+    node.declare(&site(1));
+    node.apply(0);
+    node.declare(&(site(2) + FAILS));
+    node.apply(1);
+    assert_eq!((node.read("a").as_deref(), &node.status()["ready"]), (Some("1"), &true.into()));
+}
+
+#[test]
+fn a_file_that_a_later_command_overwrites_is_put_right_in_the_same_apply() {
+    let node = Node::new();
+    node.declare(
+        "files:\n  @HOST/a: {content: a}\ncommands:\n  c: {run: 'echo z > @HOST/a; touch @HOST/c', creates: @HOST/c}\n",
+    );
+    node.apply(0);
+    assert_eq!(node.read("a").as_deref(), Some("a"));
+}

@@ -43,6 +43,8 @@ pub struct Task {
     pub depth: u32,
     pub noticed: Option<Instant>,
     pub bad: Option<Box<(Digest, String)>>,
+    /// A rendering that had failed gets another hearing.
+    pub retry: bool,
     /// The event that this repair is one more of.
     pub fold: Option<u64>,
     pub on_the_brink: bool,
@@ -81,6 +83,8 @@ pub struct Work {
     /// The event that later repeats are folded into.
     pub fold: Option<u64>,
     has_good: bool,
+    /// The record of its last good rendering, if that is to say something else about a bad one.
+    amended: Option<Box<Good>>,
     /// The object may still hold what was written to it as sensitive, whatever is declared now.
     was_sensitive: bool,
     seen: Option<Seen>,
@@ -119,6 +123,8 @@ pub struct Manner {
     pub ignore_cache: bool,
     pub judging: bool,
     pub planning: bool,
+    /// Renderings that had failed are tried again.
+    pub afresh: bool,
     /// Somebody wants to see what differs, even where it is left so.
     pub diffs: bool,
     pub frozen: Option<Frozen>,

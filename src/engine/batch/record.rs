@@ -48,6 +48,9 @@ impl Batch<'_> {
             if let Some(owned) = &work.owned {
                 writer.put(&OWNED, key(id), owned)?;
             }
+            if work.task.member && work.verdict.is_none() && self.kind.alone() {
+                transaction.outputs.extend(writer.get(&OUTPUTS, key(id))?.map(|output| (id.clone(), output)));
+            }
             if work.task.member && !work.cached && (work.owned.is_some() || work.owned_before.is_none()) {
                 transaction.owned.push((id.clone(), module.clone(), work.owned_before.clone()));
             }
@@ -66,12 +69,14 @@ impl Batch<'_> {
         let entries: Vec<Record> = self.works.iter().map(|work| self.entry(work)).collect();
         let owns =
             self.journalled.is_none() && (!self.stash.is_empty() || self.works.iter().any(|work| work.owned.is_some()));
-        if self.journalled.is_none() && !owns && entries.iter().all(Record::is_empty) {
+        let amends = self.works.iter().any(|work| work.amended.is_some());
+        if self.journalled.is_none() && !owns && !amends && entries.iter().all(Record::is_empty) {
             return Ok(());
         }
         // Losing a cache entry or a sighting in a crash costs only a second look.
         let matters = self.journalled.is_some()
             || owns
+            || amends
             || entries.iter().any(|entry| entry.delivered || !entry.events.is_empty());
         let engine = self.engine;
         let write = |writer: &mut Writer| self.write(writer, entries);
@@ -114,7 +119,7 @@ impl Batch<'_> {
                 Some(None) => writer.delete(&SEEN, key(&node.id))?,
                 None => {}
             }
-            if let Some(good) = work.trial.take_if(|_| entry.is_good) {
+            if let Some(good) = work.trial.take_if(|_| entry.is_good).or(work.amended.take().map(|good| *good)) {
                 writer.put(&GOOD, key(&node.id), &good.stored(vault)?)?;
             }
             if let Some(output) = work.applied.output.take().filter(|_| work.landed.is_some()) {

@@ -76,9 +76,17 @@ impl Batch<'_> {
         let work = &mut self.works[at];
         let objection = match &rendering {
             Rendering::Ready(Rendered { digest, sensitive, .. }) => {
-                let bad = work.task.bad.as_ref().filter(|bad| bad.0 == *digest).map(|bad| bad.1.clone());
+                let stored =
+                    good.as_ref().and_then(|good| good.bad.clone()).filter(|_| !self.manner.afresh && !work.task.retry);
+                // Once the value has moved on, the same one gets a new hearing if it comes again.
+                let bad = work.task.bad.as_deref().cloned().or(stored).filter(|bad| bad.0 == *digest);
+                work.amended = good
+                    .as_ref()
+                    .filter(|good| good.bad != bad)
+                    .map(|good| Box::new(Good { bad: bad.clone(), ..good.clone() }));
+                let bad = bad.map(|bad| bad.1);
                 if bad.is_none() && good.as_ref().is_none_or(|good| good.rendered != *digest) {
-                    work.trial = Some(Good { declared, rendered: *digest, sensitive: *sensitive, readings });
+                    work.trial = Some(Good { declared, rendered: *digest, sensitive: *sensitive, readings, bad: None });
                     work.has_good = good.is_some();
                 }
                 bad

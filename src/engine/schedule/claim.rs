@@ -9,17 +9,27 @@ use crate::engine::batch::{Task, Verdict};
 use crate::engine::graph::Ix;
 use crate::engine::loaded::Loaded;
 use crate::model::State;
+use crate::resource::Role;
 
 /// Bounds a batch's memory and its journal record.
 const LARGEST_BATCH: usize = 5_000;
-const MOST_QUICK_JOBS: usize = 3;
-const MOST_SLOW_JOBS: usize = 4;
+/// How many repairs each [`Lane`] runs at once.
+const MOST_JOBS: [usize; 3] = [3, 4, 4];
+
+/// Work in one lane never waits for room in another, so checks that hang hold up no repair.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Quick,
+    Slow,
+    Checks,
+}
 
 /// Resources of one kind, with no edge among them, that are now one caller's to work on.
 pub struct Claim {
     pub loaded: Arc<Loaded>,
     pub tasks: Vec<Task>,
-    pub(super) slow: bool,
+    pub(super) lane: Lane,
+    pub(super) elder: bool,
 }
 
 impl Schedule {
@@ -51,18 +61,16 @@ impl Schedule {
     /// A batch of stale resources that nothing stands in the way of.
     pub fn claim_repairs(&mut self, now: Instant) -> Option<Claim> {
         let loaded = self.loaded.clone()?;
-        // While draining, quick repairs go on for as long as slow ones have to be waited for anyway.
-        let quick_allowed = self.quick_jobs < MOST_QUICK_JOBS && (!self.draining || self.slow_jobs > 0);
-        let slow_allowed = self.slow_jobs < MOST_SLOW_JOBS && !self.draining;
-        if !quick_allowed && !slow_allowed {
+        // During a drain, repairs go on for as long as an earlier slow one has to be waited for anyway.
+        if self.draining && self.elders == 0 {
             return None;
         }
         let (mut batch, mut unseen) = (Vec::<Ix>::new(), HashSet::new());
         for ix in self.dirty.iter().copied() {
-            let slow = self.slots[ix].slow;
+            let (slow, lane) = (self.slots[ix].slow, self.lane(&loaded, ix) as usize);
             let fits = match batch.first() {
                 Some(first) => same_kind(&loaded, ix, *first) && slow == self.slots[*first].slow,
-                None => (slow && slow_allowed) || (!slow && quick_allowed),
+                None => self.jobs[lane] < MOST_JOBS[lane],
             };
             if !fits || (slow && self.state(ix) == State::Pending) || !self.is_free(&loaded, ix) {
                 continue;
@@ -88,6 +96,14 @@ impl Schedule {
         if unseen.is_empty() { None } else { self.claim_repairs(now) }
     }
 
+    fn lane(&self, loaded: &Loaded, ix: Ix) -> Lane {
+        match self.slots[ix].slow {
+            false => Lane::Quick,
+            true if loaded.nodes[ix].kind.role() == Role::Judge => Lane::Checks,
+            true => Lane::Slow,
+        }
+    }
+
     fn is_free(&self, loaded: &Loaded, ix: Ix) -> bool {
         let node = &loaded.nodes[ix];
         !self.slots[ix].busy
@@ -109,10 +125,12 @@ impl Schedule {
     }
 
     fn claim(&mut self, loaded: Arc<Loaded>, batch: Vec<Ix>, now: Instant) -> Claim {
-        let slow = batch.iter().any(|ix| self.slots[*ix].slow);
-        *(if slow { &mut self.slow_jobs } else { &mut self.quick_jobs }) += 1;
+        let lane = batch.iter().map(|ix| self.lane(&loaded, *ix)).max().unwrap_or(Lane::Quick);
+        let elder = lane != Lane::Quick && !self.draining;
+        self.jobs[lane as usize] += 1;
+        self.elders += usize::from(elder);
         let tasks = batch.into_iter().map(|ix| self.task(&loaded, ix, now)).collect();
-        Claim { loaded, tasks, slow }
+        Claim { loaded, tasks, lane, elder }
     }
 
     fn task(&mut self, loaded: &Loaded, ix: Ix, now: Instant) -> Task {
@@ -135,7 +153,9 @@ impl Schedule {
             judging: slot.judging,
             depth: std::mem::take(&mut slot.depth),
             noticed: slot.noticed.take(),
-            bad: slot.bad.clone(),
+            // From here on the store has it.
+            bad: slot.bad.take(),
+            retry: std::mem::take(&mut slot.retry),
             fold: slot.pace.as_ref().and_then(|pace| pace.fold),
             on_the_brink: slot.pace.as_ref().is_some_and(|pace| pace.on_the_brink(now)),
         }

@@ -9,7 +9,7 @@ mod settle;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use self::claim::Claim;
 use self::pace::Pace;
@@ -40,8 +40,10 @@ pub struct Schedule {
     /// Renderings that have landed and that receivers and checks have yet to judge.
     trials: BTreeMap<Ix, Good>,
     locks: HashSet<String>,
-    quick_jobs: usize,
-    slow_jobs: usize,
+    /// Running batches, by [`claim::Lane`].
+    jobs: [usize; 3],
+    /// Slow batches that were started with no drain under way.
+    elders: usize,
 }
 
 fn is_slow(node: &Node, rendered: &Rendered, shared_world: bool) -> bool {
@@ -59,6 +61,8 @@ struct Slot {
     slow: bool,
     /// A check that is to judge a new rendering.
     judging: bool,
+    /// A check whose failure was pinned on a rendering, so it still counts as one that passes.
+    accusing: bool,
     /// Events do not wake it before its timer does.
     resting: bool,
     /// It is part of a feedback loop, and only a full pass takes it up again.
@@ -73,6 +77,9 @@ struct Slot {
     pace: Option<Box<Pace>>,
     /// A rendering that failed, and why. The last good one is enforced in its place.
     bad: Option<Box<(Digest, String)>>,
+    /// It was condemned along with others, so it may be innocent. It gets another hearing, alone, when its timer fires.
+    doubtful: bool,
+    retry: bool,
     /// It has failed, but its last good rendering is in place, so its dependents go on.
     tolerated: bool,
     /// It has failed because the store would not take its records.
@@ -159,7 +166,7 @@ impl Schedule {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.quick_jobs + self.slow_jobs == 0
+        self.jobs == [0; 3]
     }
 
     pub fn reads(&self, ix: Ix) -> &[Subject] {
@@ -299,6 +306,11 @@ impl Schedule {
                 return Some(due);
             }
             self.set_timer(ix, None, false);
+            if self.slots[ix].doubtful && !self.trials.is_empty() {
+                self.set_timer(ix, Some(now + Duration::from_secs(1)), false);
+                continue;
+            }
+            self.slots[ix].retry = std::mem::take(&mut self.slots[ix].doubtful);
             self.mark(ix);
         }
         None

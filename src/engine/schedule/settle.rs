@@ -23,7 +23,8 @@ const MOST_ROUNDS: usize = 100;
 impl Schedule {
     /// Ends a claim, and gives the resources that its results woke.
     pub fn settle(&mut self, claim: &Claim, works: &mut [Work], now: Instant) -> Vec<Ix> {
-        *(if claim.slow { &mut self.slow_jobs } else { &mut self.quick_jobs }) -= 1;
+        self.jobs[claim.lane as usize] -= 1;
+        self.elders -= usize::from(claim.elder);
         let mut woken = Vec::new();
         for work in works {
             self.release(&claim.loaded, work);
@@ -115,17 +116,26 @@ impl Schedule {
     /// Puts a new rendering on trial, and condemns those that this result speaks against.
     fn try_out(&mut self, loaded: &Loaded, work: &mut Work, woken: &mut Vec<Ix>) {
         let ix = work.task.ix;
+        let accusing = std::mem::take(&mut self.slots[ix].accusing);
+        if let Some(rendered) = work.rendered.as_ref().filter(|_| work.delivered())
+            && self.trials.get(&ix).is_some_and(|trial| trial.rendered != rendered.digest)
+        {
+            // It was withdrawn before it was judged, and the next verdict says nothing about it.
+            self.trials.remove(&ix);
+        }
         if let Some(Verdict::Failed(reason)) = &work.verdict {
             if let Some(digest) = work.refuted {
                 self.condemn(ix, digest, reason.clone(), woken);
             }
-            let judge = loaded.nodes[ix].kind.role() == Role::Judge && work.task.failing.is_none();
+            let judge = loaded.nodes[ix].kind.role() == Role::Judge && (work.task.failing.is_none() || accusing);
             let speaks_against = |trial: &Ix| judge || loaded.nodes[*trial].notifies.contains(&ix);
             let refuted: Vec<_> = self.trials.extract_if(.., |trial, _| speaks_against(trial)).collect();
+            let doubtful = refuted.len() > 1;
             for (trial, good) in refuted {
+                self.slots[trial].doubtful = doubtful;
                 let reason = format!("{} failed with the new value: {reason}", loaded.nodes[ix].id);
                 self.condemn(trial, good.rendered, reason, woken);
-                self.slots[ix].judging = judge;
+                (self.slots[ix].judging, self.slots[ix].accusing) = (judge, judge);
                 woken.push(ix);
             }
         } else if let Some(good) = work.trial.take().filter(|good| self.trials.get(&ix) != Some(good)) {
@@ -197,6 +207,8 @@ impl Schedule {
         let (mut due, mut resting, mut contested) = (poll, false, false);
         if slot.looping {
             due = None;
+        } else if slot.doubtful {
+            due = Some(now + Duration::from_millis(fastrand::u64(1_000..5_000)));
         } else if matches!(work.verdict, Some(Verdict::Failed(_))) || work.unreachable {
             let pace = slot.pace.get_or_insert_default();
             (pace.failures, pace.races) = (pace.failures + 1, 0);

@@ -14,7 +14,7 @@ use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Claim, Cx, Item, Kind, Purpose, Raced, Relations, Step, Thing, Unavailable, Undoing};
-use crate::model::{Body, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject, Value};
+use crate::model::{Body, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Shape, Subject, Value};
 use crate::world::{self, Entry, Expect, Key, WorldError, Write};
 
 /// How many writes are started together, to share a commit and a timeout.
@@ -297,6 +297,10 @@ impl Kind for Kv {
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
         let first = first.filter(|first| first.key == now.key);
         (spec.value.is_some() && spec.rising.is_none()).then(|| first.unwrap_or(now))
+    }
+
+    fn object(&self, spec: &Spec) -> Option<Digest> {
+        Some(Digest::of_parts([spec.key.as_bytes(), &[u8::from(spec.mapped)]]))
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {

@@ -17,7 +17,7 @@ use self::undo::Undo;
 use super::program::{VALIDATE, Validator};
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Raced, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{self, Attributes, Edit, Landed, Put, Stat, Walk};
-use crate::model::{Body, Change, Description, Field, FieldError, Fields, KindSchema, Mode, Shape, Subject};
+use crate::model::{Body, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape, Subject};
 
 pub struct Line;
 
@@ -211,6 +211,12 @@ impl Kind for Line {
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
         (!spec.rule.absent).then(|| Undo::original(first, now))
+    }
+
+    /// With no `match`, the text is all that tells one line from another.
+    fn object(&self, Spec { path, rule, .. }: &Spec) -> Option<Digest> {
+        let text = rule.block.iter().filter(|_| rule.pattern.is_none()).map(|line| &line[..]);
+        (!rule.absent).then(|| Digest::of_parts(text.chain([path.as_os_str().as_encoded_bytes()])))
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {

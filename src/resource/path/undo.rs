@@ -215,6 +215,16 @@ pub fn plan_revert(cx: &Cx, undoing: &Undoing<Undo>, own: Type) -> Result<Option
     Ok(Some(change))
 }
 
+pub fn capture_drop(cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
+    let (mut walk, path) = (Walk::default(), Path::new(undoing.name));
+    let was = match walk.stat(path)? {
+        None => Was::Nothing,
+        Some(stat) if stat.is == Type::File && change.before.is_none() => Was::Attributes(Attributes::of(&stat)),
+        Some(stat) => Was::whole(cx, &mut walk, (path, &stat), change.before, undoing.sensitive)?,
+    };
+    Ok(Some(Undo { was, parents: 0, purged: Vec::new() }))
+}
+
 pub fn revert(cx: &Cx, undoings: &[Undoing<Undo>], own: Type) -> Vec<Result<()>> {
     let (mut results, mut rest) = (Vec::new(), undoings);
     while !rest.is_empty() {

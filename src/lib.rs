@@ -2,7 +2,6 @@
 //!
 //! The crate is the `holdfast` program; [`main`] is its only public item. Imports point one way, down the list of
 //! folders in `docs/architecture.md`.
-#![allow(dead_code, unused_imports)]
 
 mod agent;
 mod api;

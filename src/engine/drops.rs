@@ -37,7 +37,7 @@ pub struct Drops {
     /// Those that are reverted, or need nothing done.
     pub gone: Vec<Declared>,
     pub left: Vec<Declared>,
-    pub failure: Option<String>,
+    pub failures: Vec<(Id, String)>,
 }
 
 impl Engine {
@@ -114,7 +114,7 @@ impl Engine {
     /// Reverts `dropped`. Their ownership stays until [`Engine::forget`], so that a rollback can take them back.
     pub(super) fn drop_all(&self, dropped: Vec<Declared>, loaded: &Loaded, how: &Reverting) -> Result<Drops> {
         let tally = Tally::new(loaded.revision, how.ask.all);
-        let mut drops = Drops { tally, gone: Vec::new(), left: Vec::new(), failure: None };
+        let mut drops = Drops { tally, gone: Vec::new(), left: Vec::new(), failures: Vec::new() };
         let mut notified = HashSet::new();
         let runs = dropped.chunk_by(|one, next| one.id.kind() == next.id.kind());
         for run in runs.flat_map(|run| run.chunks(LARGEST_BATCH)) {
@@ -184,7 +184,7 @@ impl Engine {
 impl Drops {
     fn add(&mut self, old: &Declared, state: LineState, made: Option<Made>, reason: Option<String>) {
         if let (LineState::Failed, Some(reason)) = (state, &reason) {
-            self.failure.get_or_insert_with(|| format!("dropping {}: {reason}", old.id));
+            self.failures.push((old.id.clone(), format!("dropping {}: {reason}", old.id)));
         }
         let done = matches!(state, LineState::Changed | LineState::Unchanged);
         (if done { &mut self.gone } else { &mut self.left }).push(old.clone());

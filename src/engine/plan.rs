@@ -14,7 +14,7 @@ use super::loaded::Loaded;
 use super::records::{Head, OWED, by_id};
 use super::report::{Made, Tally};
 use super::{Ask, Candidate, Engine, Interrupted, cache};
-use crate::model::{Change, Outcome, Report, Trouble};
+use crate::model::{Change, Outcome, Report, Subject, Trouble};
 
 const LARGEST_BATCH: usize = 1_000;
 
@@ -34,6 +34,7 @@ impl Engine {
             ignore_cache: !cache::is_of_this_boot(&self.store)?,
             ..Manner::default()
         };
+        let (mut changing, mut readers) = (HashSet::new(), Vec::new());
         let mut tally = Tally::new(loaded.revision, ask.all);
         let mut troubles: Vec<Option<Trouble>> = Vec::with_capacity(loaded.nodes.len());
         while troubles.len() < loaded.nodes.len() {
@@ -56,7 +57,10 @@ impl Engine {
                 if let Some(made) = made.as_mut().filter(|_| work.delivered()) {
                     made.landed = true;
                     notified.extend(&node.notifies);
+                    let subjects = node.watches.iter().cloned().chain([Subject::Output(node.id.clone())]);
+                    changing.extend(subjects.filter(|_| loaded.dynamic > 0));
                 }
+                readers.extend(work.reads.take().map(|reads| (&node.id, reads)));
                 let trouble = work.verdict.and_then(Verdict::into_trouble);
                 troubles.push(trouble.map(|(state, reason, waits_for)| Trouble {
                     state,
@@ -68,6 +72,12 @@ impl Engine {
             }
         }
         let mut report = drops.followed_by(tally.finish());
+        for (id, reads) in readers {
+            let read = reads.iter().find(|subject| changing.contains(*subject));
+            let warning =
+                |read| format!("{id} is planned with the present value of {read}, which this revision changes");
+            report.warnings.extend(read.map(|read| self.store.vault().redact(&warning(read))));
+        }
         if report.outcome != Outcome::Failed {
             report.outcome = Outcome::Planned;
         }
@@ -90,7 +100,7 @@ impl Engine {
             Task {
                 ix,
                 blocked,
-                held: schedule.held(loaded, ix),
+                held: schedule.held(loaded, ix, false),
                 owed: notified.contains(&ix).then_some(0),
                 ..Task::default()
             }

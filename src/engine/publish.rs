@@ -152,7 +152,7 @@ impl Engine {
                 head.undropped.len(),
                 first.id
             );
-            (message, Some("`holdfast apply` tries again, and says what is in the way".to_owned()))
+            (message, Some("`holdfast apply` tries again, and says what is in the way; to leave one as it is, declare it with `keep: true` before you remove it".to_owned()))
         });
         self.notice(Topic::Drops, undropped);
         self.announce();

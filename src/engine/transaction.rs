@@ -112,7 +112,10 @@ impl Engine {
     ) -> Result<Report> {
         let (outline, enforced, accounts) = (self.outline()?, self.loaded(), cache::accounts());
         let dropped = drops::dropped(&outline, &head, loaded);
-        let stakes = self.stakes(loaded, &outline, &dropped, previous.as_ref());
+        // A drop that an earlier revision could not make is broken already, and does not count against this one.
+        let overdue: HashSet<Id> = head.undropped.iter().map(|old| old.id.clone()).collect();
+        let own: Vec<Declared> = dropped.iter().filter(|old| !overdue.contains(&old.id)).cloned().collect();
+        let stakes = self.stakes(loaded, &outline, &own, previous.as_ref());
         drop(outline);
         self.install(loaded, &stakes.members)?;
 
@@ -121,11 +124,12 @@ impl Engine {
         let (number, site) = (pass.manner.pass.unwrap_or_default(), &*loaded.graph);
         let how =
             Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: number, site, provisional: true, ask };
-        let mut drops = self.drop_all(dropped, loaded, &how)?;
-        let failure = match drops.failure.take() {
-            None => pass.run(&|ix| stakes.fatal[ix])?,
-            failure => failure,
-        };
+        let drops = self.drop_all(dropped, loaded, &how)?;
+        let failure =
+            match drops.failures.iter().find(|(id, _)| !overdue.contains(id)).map(|(_, reason)| reason.clone()) {
+                None => pass.run(&|ix| stakes.fatal[ix])?,
+                failure => failure,
+            };
         if let (Some(reason), Some(previous), OnFailure::Rollback) = (&failure, &previous, loaded.settings.on_failure) {
             let report = drops.tally.followed_by(pass.report());
             let transaction = Transaction { failure: Some(reason.clone()), ..transaction };
@@ -134,7 +138,18 @@ impl Engine {
         pass.run(&|_| false)?;
         self.commit(candidate, loaded, (head, previous), &drops, failure.as_deref(), number)?;
         self.note_quiet(loaded, &pass.objects, accounts)?;
-        let report = drops.tally.followed_by(pass.report());
+        let mut report = drops.tally.followed_by(pass.report());
+        if failure.is_none() && report.outcome == Outcome::Failed {
+            let number = loaded.revision;
+            report
+                .warnings
+                .push(format!("revision {number} is in force all the same, because what failed is not its doing"));
+        }
+        let schedule = self.schedule.lock();
+        let unheard = loaded.judges.iter().filter(|ix| matches!(schedule.state(**ix), State::Skipped | State::Waiting));
+        report.warnings.extend(
+            unheard.map(|ix| format!("{} could not run, so it has not judged this revision", loaded.nodes[*ix].id)),
+        );
         Ok(Report { reason: failure.or(report.reason), ..report })
     }
 

@@ -126,3 +126,17 @@ fn a_directory_can_make_way_for_a_link_in_a_plan_too() {
     assert_eq!(node.json(&["plan", "site"], 0)["summary"]["changed"], node.apply(0)["summary"]["changed"]);
     assert!(node.host("d").is_symlink());
 }
+
+#[test]
+fn an_undo_that_keeps_failing_does_not_block_later_revisions() {
+    let node = Node::new();
+    node.declare(STAYS);
+    node.apply(0);
+    let stuck = "commands:\n  s: {run: touch @HOST/d, creates: @HOST/d, undo: 'false'}\nchecks:\n  c: {run: 'false', within: 0s}\n";
+    node.declare(&format!("{STAYS}{stuck}"));
+    assert_eq!(node.apply(1)["outcome"], "failed");
+    node.declare("files:\n  @HOST/stays: {content: next}\n");
+    node.run(&["apply", "site"]).exits(1).says("in force all the same");
+    assert_eq!(node.read("stays").as_deref(), Some("next"));
+    assert!(notice(&node, "drops").unwrap().contains("command:s"));
+}

@@ -1,5 +1,4 @@
 //! The real binary, on real files. One test program, because linking is slow.
-#![allow(dead_code)]
 
 mod access;
 mod adopt;
@@ -13,17 +12,17 @@ mod clock;
 mod cluster;
 mod commands;
 mod costs;
+mod costs;
 mod delivery;
+mod delivery;
+mod docs;
 mod docs;
 mod drift;
 mod drops;
-mod etcd;
-mod files;
-mod costs;
-mod delivery;
-mod docs;
 mod drops;
 mod etcd;
+mod etcd;
+mod files;
 mod formats;
 mod full_disk;
 mod git_source;

@@ -273,3 +273,14 @@ fn a_file_that_a_later_command_overwrites_is_put_right_in_the_same_apply() {
     node.apply(0);
     assert_eq!(node.read("a").as_deref(), Some("a"));
 }
+
+#[test]
+fn a_plan_names_the_readers_of_what_it_changes() {
+    let site =
+        |value: u8| format!("kv:\n  k: {{value: {value}}}\nfiles:\n  @HOST/a: {{content: \"{{{{ kv('k') }}}}\"}}\n");
+    let node = Node::new();
+    node.declare(&site(1));
+    node.apply(0);
+    node.declare(&site(2));
+    node.run(&["plan", "site"]).exits(0).says("/a is planned with the present value of k");
+}

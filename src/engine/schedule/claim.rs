@@ -138,7 +138,7 @@ impl Schedule {
         for lock in &loaded.nodes[ix].locks {
             self.locks.insert(lock.clone());
         }
-        let (blocked, held) = (self.blocked(loaded, ix), self.held(loaded, ix));
+        let (blocked, held) = (self.blocked(loaded, ix), self.held(loaded, ix, self.slots[ix].locked));
         let failing = self.last_trouble(ix).filter(|trouble| trouble.state == State::Failed);
         let failing = failing.map(|trouble| trouble.reason.clone().unwrap_or_default());
         let slot = &mut self.slots[ix];
@@ -167,14 +167,15 @@ impl Schedule {
         Verdict::following(before.filter_map(|before| Some((&loaded.nodes[*before].id, self.trouble(*before)?))))
     }
 
-    /// Why a resource may not be changed now.
-    pub fn held(&self, loaded: &Loaded, ix: Ix) -> Option<&'static str> {
+    /// Why a resource may not be changed now. A transaction that has begun is not paused half way, or the rest of it
+    /// would land later with nothing to judge it.
+    pub fn held(&self, loaded: &Loaded, ix: Ix, in_transaction: bool) -> Option<&'static str> {
         let node = &loaded.nodes[ix];
         if !loaded.settings.changes_allowed {
             Some("changes are not allowed on this node")
         } else if !node.options.enforce {
             Some("it is not enforced")
-        } else if self.is_paused(&node.id) {
+        } else if !in_transaction && self.is_paused(&node.id) {
             Some("it is paused")
         } else {
             None

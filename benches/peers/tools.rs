@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use inotify::{Inotify, WatchMask};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 /// Runs a command that must succeed.
 pub fn time(command: &mut Command) -> Duration {
@@ -63,12 +63,12 @@ pub fn apply(dir: &Path) -> Command {
 
 /// From the start of `disturb` until `path` is replaced by a file that holds `wanted`.
 pub fn time_to_land(path: &Path, wanted: &str, disturb: impl FnOnce()) -> Duration {
-    let mut inotify = Inotify::init().unwrap();
-    inotify.watches().add(path.parent().unwrap(), WatchMask::MOVED_TO).unwrap();
+    let events = inotify::init(CreateFlags::CLOEXEC).unwrap();
+    inotify::add_watch(&events, path.parent().unwrap(), WatchFlags::MOVED_TO).unwrap();
     let started = Instant::now();
     disturb();
     while fs::read_to_string(path).ok().as_deref() != Some(wanted) {
-        inotify.read_events_blocking(&mut [0; 4096]).unwrap();
+        rustix::io::read(&events, &mut [0u8; 4096]).unwrap();
     }
     started.elapsed()
 }

@@ -15,7 +15,7 @@ use super::transport::Call;
 use super::{Context, run};
 use crate::api::{Compacted, Verified};
 use crate::store::keys::KEY_FILE;
-use crate::store::{self, FILE_NAME, RestoreError, Store};
+use crate::store::{self, FILE_NAME, RestoreError};
 
 /// Write a consistent copy of the database, even while the agent runs
 ///

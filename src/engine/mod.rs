@@ -42,7 +42,6 @@ pub use self::diff::of_event as diff_of_event;
 use self::keeper::Stash;
 use self::loaded::Loaded;
 pub use self::publish::Offer;
-pub use self::records::Head;
 use self::records::{JOURNAL, OWED, TROUBLES, by_id, select};
 pub use self::revisions::{Candidate, Unloadable, way_back};
 use self::schedule::Schedule;

@@ -300,7 +300,7 @@ impl Engine {
     pub(super) fn recorded(&self, newest: Option<u64>, wake_mirror: bool) {
         if let Some(newest) = newest {
             self.newest_event.fetch_max(newest, std::sync::atomic::Ordering::Relaxed);
-            let _ = self.news.send(News::History(newest));
+            let _ = self.news.send(News::History);
         }
         if wake_mirror && self.watcher.get().is_some() {
             self.mirror.kick();

@@ -24,4 +24,4 @@ mod yaml;
 pub use git::GitAccess;
 pub use outbox::{Batch, Mirrored, Observation, enqueue, enqueue_node};
 pub use report::{Holding, NodeState, Published, headline};
-pub use service::{Mirror, MirrorStatus};
+pub use service::Mirror;

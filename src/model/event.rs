@@ -62,11 +62,6 @@ impl Event {
             repeats: 0,
         }
     }
-
-    /// The blobs that must stay while this event does.
-    pub fn blobs(&self) -> impl Iterator<Item = &Content> {
-        self.before.iter().chain(&self.after).chain(self.removed.iter().map(|(_, content)| content))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]

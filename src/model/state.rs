@@ -182,8 +182,8 @@ pub struct Counters {
 /// Told to subscribers as it happens.
 #[derive(Clone, Debug)]
 pub enum News {
-    /// Events were appended to the history, up to this sequence number.
-    History(u64),
+    /// Events were appended to the history.
+    History,
     /// The [`Board`] or the delivery changed.
     Status,
 }

@@ -208,6 +208,7 @@ impl Store {
     }
 
     /// How many transactions, durable or lazy, this value has committed.
+    #[cfg(test)]
     pub fn commits(&self) -> u64 {
         self.commits.load(Relaxed)
     }

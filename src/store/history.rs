@@ -129,12 +129,7 @@ fn hour_of(at: Timestamp) -> u64 {
     (at.as_second() / HOUR).max(0) as u64
 }
 
-/// Appends the event and sets its `seq`.
-pub fn append(writer: &mut Writer, event: &mut Event) -> Result<()> {
-    append_all(writer, [event])
-}
-
-/// As [`append`] for each, at about half the cost.
+/// Appends the events and sets the `seq` of each.
 pub fn append_all<'a>(writer: &mut Writer, events: impl IntoIterator<Item = &'a mut Event>) -> Result<()> {
     let mut events = events.into_iter().peekable();
     if events.peek().is_none() {

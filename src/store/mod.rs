@@ -29,7 +29,7 @@ pub use claim::holder;
 pub use error::{OpenError, is_full};
 pub use handle::Store;
 pub use record::Table;
-pub use restore::{RestoreError, Restored, restore};
+pub use restore::{RestoreError, restore};
 pub use transaction::{Reader, View, Writer};
 pub use vault::{NoKey, Vault};
 pub use verify::{Verified, verify};

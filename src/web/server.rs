@@ -104,10 +104,6 @@ impl Server {
         self.listening.map(|(scheme, address)| format!("{scheme}://{address}/"))
     }
 
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.listening.map(|(_, address)| address)
-    }
-
     /// Removes the socket, ends the streams, and waits for requests in flight. A one-shot command calls it before
     /// `Agent::stop`, so that other commands' work finishes; on a signal, call `Agent::stop` first to cancel it.
     pub fn stop(self) {}

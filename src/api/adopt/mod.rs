@@ -11,7 +11,7 @@ mod yaml;
 use anyhow::Context;
 
 use self::document::Document;
-pub use self::document::{Adopted, Copy, LeftOut};
+pub use self::document::{Adopted, Copy};
 use self::paths::Paths;
 use super::{Error, Result};
 use crate::model::Id;

@@ -8,7 +8,7 @@ use crate::engine::cache::{self, SEEN, Seen};
 use crate::engine::graph::Node;
 use crate::engine::notes::{describe_change, headline, note, owe};
 use crate::engine::records::{GOOD, JOURNAL, JournalBatch, JournalEntry, OUTPUTS, OWED, OWNED, Owned, Sealable, key};
-use crate::mirror::{self, Mirrored, Observation};
+use crate::mirror::{Mirrored, Observation};
 use crate::model::{Event, What};
 use crate::store::{View, Writer, history};
 

@@ -14,8 +14,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use build::Builder;
-pub use provision::{External, ExternalTemplate};
-pub use validate::{Validated, ValidatedNode, validate};
+pub use provision::External;
+pub use validate::{Validated, validate};
 
 use crate::model::{Content, Digest, Facts, Id, KindSchema, Module, ModuleName, Options, Origin, Settings, Subject};
 use crate::render::Reads;

@@ -41,7 +41,8 @@ impl Patch {
         self.found.iter().enumerate().filter(move |(at, _)| Some(*at) != own).map(|(_, found)| found)
     }
 
-    pub fn changes(&self) -> bool {
+    #[cfg(test)]
+    fn changes(&self) -> bool {
         !self.placed.is_empty() || self.removed().next().is_some()
     }
 

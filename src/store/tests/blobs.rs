@@ -69,7 +69,7 @@ fn collecting_spares_what_is_live_in_the_history_or_recently_used() {
     let store = Store::in_memory().unwrap();
     let [live, in_history, again, unwanted] = [1, 2, 3, 4].map(|seed| import(&store, &noise(seed, 200_000), false));
     let mut event = Event { before: Some(in_history), ..Event::new(What::Changed, None, "changed") };
-    store.write(|writer| history::append(writer, &mut event)).unwrap();
+    store.write(|writer| history::append_all(writer, [&mut event])).unwrap();
     let collect = || {
         store.collect(&HashSet::from([live.digest])).unwrap();
         [live, in_history, again, unwanted].map(|content| is_stored(&store, &content))

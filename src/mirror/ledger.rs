@@ -197,7 +197,7 @@ impl Ledger {
     }
 
     pub fn head(&self) -> Result<Head> {
-        self.store.read(|reader| head(reader))
+        self.store.read(head)
     }
 
     /// Costs a few `stat` calls when the files are as they were left.

@@ -192,7 +192,7 @@ pub fn remove(writer: &mut Writer, chunk: &Chunk) -> Result<()> {
 
 /// Makes an entry of the overflow once all that came before it is committed.
 pub fn admit_overflow(store: &Store) -> Result<()> {
-    if !store.read(|reader| queue(reader)).map(|queue| queue.bytes == 0 && queue.folded.is_some())? {
+    if !store.read(queue).map(|queue| queue.bytes == 0 && queue.folded.is_some())? {
         return Ok(());
     }
     store.write_lazily(|writer| {

@@ -50,9 +50,8 @@ pub fn with<T>(ledger: &SharedLedger, work: impl FnOnce(&mut Ledger) -> Result<T
 
 /// Pushes the tip unless the remote has it, and records how that went.
 pub fn push(ledger: &SharedLedger, remote: &Remote, cancel: &Cancel) -> Result<()> {
-    let (head, stored, branch) = with(ledger, |ledger| {
-        Ok((ledger.head()?, ledger.store.read(|reader| pushes(reader))?, ledger.bare.branch.clone()))
-    })?;
+    let (head, stored, branch) =
+        with(ledger, |ledger| Ok((ledger.head()?, ledger.store.read(pushes)?, ledger.bare.branch.clone())))?;
     let Some(report) = head.report else { return Ok(()) };
     let route = [report.identity.machine.clone(), branch, remote.address().to_string()];
     let last = if stored.route == route { stored.clone() } else { Pushes { route, ..Pushes::default() } };

@@ -226,7 +226,7 @@ impl Shared {
     }
 
     fn has_open_pass(&self) -> bool {
-        let queue = push::with(&self.ledger, |ledger| ledger.store.read(|reader| outbox::queue(reader)));
+        let queue = push::with(&self.ledger, |ledger| ledger.store.read(outbox::queue));
         queue.is_ok_and(|queue| !queue.open.is_empty())
     }
 

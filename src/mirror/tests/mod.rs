@@ -334,7 +334,7 @@ fn a_full_outbox_loses_commits_and_never_state() {
     rig.drain();
     assert_eq!(rig.subjects().last().unwrap(), "Catch up on 492 changes");
     assert_eq!(rig.state().into_values().map(|(_, value)| value).collect::<Vec<_>>(), ["v498", "v499"]);
-    assert_eq!(rig.store.read(|reader| outbox::queue(reader)).unwrap().changes, 0);
+    assert_eq!(rig.store.read(outbox::queue).unwrap().changes, 0);
 }
 
 #[test]

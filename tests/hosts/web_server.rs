@@ -26,7 +26,9 @@ fn host_with_example() -> Host {
 fn the_example_is_planned_applied_guarded_against_bad_configs_and_dropped() {
     let host = host_with_example();
     host.sh("dpkg --purge nftables");
-    let found = "dpkg --get-selections | grep -ve deinstall -e ^sudo; sysctl -a -r redirects; grep -c ^admin: /etc/passwd /etc/group || true";
+    // The example keeps sudo, and apt keeps the dependencies that the base system recommends or suggests.
+    let found = "dpkg --get-selections | grep -vE 'deinstall|^(sudo|sensible-utils|libfido2|libcbor)'
+                 sysctl -a -r redirects; grep -c ^admin: /etc/passwd /etc/group || true";
     let blank = host.sh(found);
 
     let plan = host.holdfast(&["plan", SITE, "--json"]).exits(0).json();

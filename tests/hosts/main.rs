@@ -1,10 +1,12 @@
 //! The real binary in throwaway Debian hosts, with real systemd, apt, useradd and nftables. Needs root.
 
 mod accounts;
+mod adopt;
 mod firewall;
 mod guest;
 mod harness;
 mod packages;
+mod packaging;
 mod services;
 #[allow(dead_code, reason = "it serves both test programs")]
 #[path = "../e2e/support.rs"]

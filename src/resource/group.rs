@@ -110,7 +110,7 @@ impl Kind for Group {
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        spec.present.then(|| match first {
+        spec.present.then_some(match first {
             Some(Undo::Present { gid: None, .. }) | None => now,
             Some(first) => first,
         })

@@ -23,7 +23,7 @@ const ENVIRONMENT: [(&str, &str); 7] = [
     ("NEEDRESTART_SUSPEND", "1"),
 ];
 
-pub const APT_GET: [&str; 11] = [
+pub const APT_GET: [&str; 12] = [
     "apt-get",
     "-qy",
     "--allow-downgrades",
@@ -35,6 +35,8 @@ pub const APT_GET: [&str; 11] = [
     "-oDPkg::Options::=--force-confold",
     // On a terminal of its own, dpkg would leave the process group that a timeout ends.
     "-oDPkg::Use-Pty=false",
+    // apt trusts this cache by the size and the second of dpkg's database, which two quick changes can share.
+    "-oDir::Cache::pkgcache=",
     "-oAcquire::Retries=2",
 ];
 

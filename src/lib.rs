@@ -22,6 +22,7 @@ mod world;
 
 /// Runs the command line of this process and gives its exit code.
 pub fn main() -> std::process::ExitCode {
+    host::memory::use_one_heap();
     mirror::git::prepare_environment();
     cli::main()
 }

@@ -152,11 +152,13 @@ impl Engine {
             candidate.inputs.blobs().filter_map(lacking).collect()
         })?;
         let changed = "a file of the site changed while it was being read; try again";
-        let (small, large): (Vec<&Content>, Vec<&Content>) = missing.iter().partition(|it| it.len <= LARGEST_GROUPED);
+        let (mut small, large): (Vec<&Content>, Vec<&Content>) =
+            missing.iter().partition(|it| it.len <= LARGEST_GROUPED);
         for content in large {
             let stored = self.store.import(&mut candidate.tree.open(content).context(changed)?, false)?;
             ensure!(stored == *content, changed);
         }
+        small.sort_unstable_by_key(|content| content.digest);
         let mut small = small.into_iter().peekable();
         while small.peek().is_some() {
             self.store.write_lazily(|writer| {

@@ -9,3 +9,13 @@ pub fn release() {
         libc::malloc_trim(0);
     }
 }
+
+/// Keeps all threads on one heap. [`release`] cannot shrink a thread's own, and few threads are ever busy at once.
+pub fn use_one_heap() {
+    // SAFETY: `mallopt` takes no pointer, and this is called before there is a second thread.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}

@@ -26,6 +26,8 @@ const SETTLE: Duration = Duration::from_millis(100);
 const PASS_PATIENCE: Duration = Duration::from_secs(2);
 const BETWEEN_PUSHES: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
+/// One that takes longer has used memory that is worth giving back.
+const LONG_DRAIN: Duration = Duration::from_millis(50);
 const NICENESS: i32 = 5;
 
 /// How the mirror and its pushes stand.
@@ -217,7 +219,11 @@ impl Shared {
             let patience = Instant::now() + PASS_PATIENCE;
             while self.cancel.sleep(SETTLE) && Instant::now() < patience && self.has_open_pass() {}
             let asked = self.work.lock().commits.asked;
+            let started = Instant::now();
             failures = if self.drain().is_ok() { 0 } else { failures + 1 };
+            if started.elapsed() > LONG_DRAIN {
+                crate::host::memory::release();
+            }
             self.work.lock().commits.answered = asked;
             if failures > 0 {
                 self.cancel.sleep(back_off(failures));

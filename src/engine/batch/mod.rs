@@ -7,6 +7,7 @@ mod record;
 mod survey;
 mod verdict;
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -113,6 +114,13 @@ impl Work {
         let replaced = self.landed.is_some() && self.change.as_ref().is_some_and(|change| change.before.is_some());
         self.was_sensitive && replaced && self.rendered.as_ref().is_some_and(|rendered| !rendered.sensitive)
     }
+}
+
+/// In the order of the store's keys, so that its small cache reads each page once.
+fn by_key<W: Borrow<Work>>(loaded: &Loaded, works: impl IntoIterator<Item = W>) -> Vec<W> {
+    let mut works: Vec<W> = works.into_iter().collect();
+    works.sort_by_key(|work| &loaded.nodes[work.borrow().task.ix].id);
+    works
 }
 
 /// How a batch is to be run.

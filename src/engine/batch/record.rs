@@ -1,9 +1,11 @@
 //! A batch's two commits: the journal before the host is touched, and then history, cache, notifications and the
 //! mirror's outbox together.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
-use super::{Batch, Verdict, Work};
+use super::{Batch, Verdict, Work, by_key};
 use crate::engine::cache::{self, SEEN, Seen};
 use crate::engine::graph::Node;
 use crate::engine::notes::{describe_change, headline, note, owe};
@@ -43,7 +45,7 @@ impl Batch<'_> {
     /// Stores what was kept and who is owned, and for a transaction what that replaces.
     fn take_charge(&self, writer: &mut Writer, mut transaction: JournalBatch) -> Result<()> {
         self.stash.commit(writer)?;
-        for work in &self.works {
+        for work in by_key(self.loaded, &self.works) {
             let Node { id, module, .. } = &self.loaded.nodes[work.task.ix];
             if let Some(owned) = &work.owned {
                 writer.put(&OWNED, key(id), owned)?;
@@ -93,6 +95,7 @@ impl Batch<'_> {
         let (loaded, vault) = (self.loaded, self.engine.store.vault());
         let newest = note(writer, entries.iter_mut().flat_map(|entry| &mut entry.events))?;
         let mut told = self.engine.mirror_batch(self.manner.pass, Some(loaded.revision));
+        let (mut placed, mut sightings) = (Vec::new(), BTreeMap::new());
         for (work, entry) in self.works.iter_mut().zip(entries) {
             let node = &loaded.nodes[work.task.ix];
             let observation = |state| Observation { id: node.id.clone(), module: node.module.clone(), state };
@@ -104,7 +107,7 @@ impl Batch<'_> {
             work.fold = event.as_ref().filter(|event| event.what == What::Contested).map(|event| event.seq);
             if let Some(Event { what, summary, seq, at, after, .. }) = event.filter(|_| work.attempted) {
                 let body = work.change.as_ref().and_then(|change| change.after.as_ref()?.bytes.as_ref());
-                after.zip(body).map_or(Ok(()), |(content, bytes)| writer.put_blob(&content, bytes))?;
+                placed.extend(after.zip(body.cloned()));
                 let state = work.after.take();
                 told.changes.extend(state.is_some().then(|| Mirrored {
                     after: observation(state),
@@ -114,11 +117,7 @@ impl Batch<'_> {
                     at,
                 }));
             }
-            match entry.seen {
-                Some(Some(seen)) => writer.put(&SEEN, key(&node.id), &seen)?,
-                Some(None) => writer.delete(&SEEN, key(&node.id))?,
-                None => {}
-            }
+            sightings.extend(entry.seen.map(|seen| (&node.id, seen)));
             if let Some(good) = work.trial.take_if(|_| entry.is_good).or(work.amended.take().map(|good| *good)) {
                 writer.put(&GOOD, key(&node.id), &good.stored(vault)?)?;
             }
@@ -137,6 +136,14 @@ impl Batch<'_> {
             }
             for receiver in node.notifies.iter().filter(|_| work.landed.is_some()) {
                 owe(writer, &loaded.nodes[*receiver].id, work.token, work.task.member)?;
+            }
+        }
+        placed.sort_unstable_by_key(|(content, _)| content.digest);
+        placed.iter().try_for_each(|(content, bytes)| writer.put_blob(content, bytes))?;
+        for (id, seen) in sightings {
+            match seen {
+                Some(seen) => writer.put(&SEEN, key(id), &seen)?,
+                None => writer.delete(&SEEN, key(id))?,
             }
         }
         self.engine.tell_mirror(writer, &told)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
-use super::{Batch, Verdict};
+use super::{Batch, Verdict, by_key};
 use crate::engine::cache::{self, SEEN};
 use crate::engine::graph::{Rendered, Rendering};
 use crate::engine::reads::{Frozen, Tracked};
@@ -132,7 +132,7 @@ impl Batch<'_> {
         self.fingerprint(&open, false);
         let (loaded, manner) = (self.loaded, self.manner);
         self.engine.store.read(|view| {
-            for work in &mut self.works {
+            for work in by_key(loaded, &mut self.works) {
                 work.seen = view.get(&SEEN, key(&loaded.nodes[work.task.ix].id))?;
                 let hit = work.entry.is_some() && work.entry == work.seen.as_ref().and_then(|seen| seen.entry);
                 if hit && !manner.ignore_cache && work.task.owed.is_none() {

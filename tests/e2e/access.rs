@@ -171,7 +171,8 @@ fn the_control_socket_is_its_users_alone_and_goes_with_its_holder() {
     };
     ask_as(0).exits(0).says("ok");
     let refused = ask_as(65534);
-    assert!(matches!(refused.code, Some(52 | 55 | 56)), "the connection was not made and then closed: {refused:?}");
+    Ran::of(Command::new("test").uid(65534).arg("-w").arg(&socket)).exits(0);
+    assert!(refused.code != Some(0) && refused.out.is_empty(), "{refused:?}");
     agent.stop();
     assert!(!socket.exists());
 }

@@ -285,7 +285,8 @@ fn a_feedback_loop_among_keys_is_reported() {
     let node = Node::new();
     node.declare("kv:\n  a: \"{{ kv('b', default=0) | int + 1 }}\"\n  b: \"{{ kv('a', default=0) | int + 1 }}\"\n");
     assert!(node.apply(1).to_string().contains("loop"));
-    let _agent = node.agent(&["site"]);
+    let agent = node.agent(&["site"]);
+    wait_until("the agent to stop the loop too", || agent.log().contains("feedback loop"));
     let status = wait_for_delivery(&node, "failed");
     assert!(status["ready"] == false && status["delivery"]["reason"].as_str().unwrap().contains("loop"), "{status}");
 }

@@ -8,11 +8,13 @@ use super::Schedule;
 use crate::engine::batch::{Task, Verdict};
 use crate::engine::graph::Ix;
 use crate::engine::loaded::Loaded;
-use crate::model::State;
+use crate::model::{State, Subject};
 use crate::resource::Role;
 
 /// Bounds a batch's memory and its journal record.
 const LARGEST_BATCH: usize = 5_000;
+/// Changes in a row, beyond one per resource that reads the world, after which they are a feedback loop.
+const MOST_ROUNDS: usize = 100;
 /// How many repairs each [`Lane`] runs at once.
 const MOST_JOBS: [usize; 3] = [3, 4, 4];
 
@@ -138,7 +140,10 @@ impl Schedule {
         for lock in &loaded.nodes[ix].locks {
             self.locks.insert(lock.clone());
         }
-        let (blocked, held) = (self.blocked(loaded, ix), self.held(loaded, ix, self.slots[ix].locked));
+        let (blocked, held) = (
+            self.looped(loaded, ix).or_else(|| self.blocked(loaded, ix)),
+            self.held(loaded, ix, self.slots[ix].locked),
+        );
         let failing = self.last_trouble(ix).filter(|trouble| trouble.state == State::Failed);
         let failing = failing.map(|trouble| trouble.reason.clone().unwrap_or_default());
         let slot = &mut self.slots[ix];
@@ -150,7 +155,7 @@ impl Schedule {
             failing,
             member: slot.locked,
             owed: slot.owed,
-            judging: slot.judging,
+            judging: std::mem::take(&mut slot.judging),
             depth: std::mem::take(&mut slot.depth),
             noticed: slot.noticed.take(),
             // From here on the store has it.
@@ -159,6 +164,19 @@ impl Schedule {
             fold: slot.pace.as_ref().and_then(|pace| pace.fold),
             on_the_brink: slot.pace.as_ref().is_some_and(|pace| pace.on_the_brink(now)),
         }
+    }
+
+    fn looped(&mut self, loaded: &Loaded, ix: Ix) -> Option<Verdict> {
+        let slot = &mut self.slots[ix];
+        slot.looping |= slot.depth as usize > MOST_ROUNDS + loaded.dynamic && !slot.reads.is_empty();
+        let reads = || slot.reads.iter().map(Subject::to_string).collect::<Vec<_>>().join(", ");
+        slot.looping.then(|| {
+            Verdict::Failed(format!(
+                "it is in a feedback loop through {}: over {MOST_ROUNDS} changes in a row each caused the next; \
+                 break the loop, then run `holdfast apply`",
+                reads()
+            ))
+        })
     }
 
     /// What follows for a resource from those before it.

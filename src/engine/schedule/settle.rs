@@ -17,8 +17,6 @@ const LONGEST_QUICK_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_SLOW_RETRY: Duration = Duration::from_secs(300);
 /// Races in a row after which a resource has failed.
 const MOST_RACES: u32 = 10;
-/// Changes in a row, beyond one per resource that reads the world, after which they are a feedback loop.
-const MOST_ROUNDS: usize = 100;
 
 impl Schedule {
     /// Ends a claim, and gives the resources that its results woke.
@@ -45,7 +43,6 @@ impl Schedule {
         }
         let slot = &mut self.slots[ix];
         (slot.busy, slot.unrecorded) = (false, work.unrecorded);
-        slot.judging &= !work.task.judging;
         if let Some(rendered) = &work.rendered {
             slot.slow = super::is_slow(&loaded.nodes[ix], rendered, self.shared_world);
         }
@@ -86,7 +83,7 @@ impl Schedule {
     }
 
     /// A change notifies its receivers and wakes its readers.
-    fn pass_on(&mut self, loaded: &Loaded, work: &mut Work, woken: &mut Vec<Ix>) {
+    fn pass_on(&mut self, loaded: &Loaded, work: &Work, woken: &mut Vec<Ix>) {
         let (Some(_), node) = (work.landed, &loaded.nodes[work.task.ix]) else { return };
         let first = woken.len();
         for receiver in &node.notifies {
@@ -97,16 +94,6 @@ impl Schedule {
             for subject in node.watches.iter().chain([&Subject::Output(node.id.clone())]) {
                 woken.extend(self.readers.get(subject).into_iter().flatten());
             }
-        }
-        if work.task.depth as usize > MOST_ROUNDS + loaded.dynamic && !self.slots[work.task.ix].reads.is_empty() {
-            let reads: Vec<String> = self.slots[work.task.ix].reads.iter().map(Subject::to_string).collect();
-            work.verdict = Some(Verdict::Failed(format!(
-                "it is in a feedback loop through {}: {} changes in a row each caused the next; \
-                 break the loop, then run `holdfast apply`",
-                reads.join(", "),
-                work.task.depth
-            )));
-            self.slots[work.task.ix].looping = true;
         }
         for ix in &woken[first..] {
             self.slots[*ix].depth = self.slots[*ix].depth.max(work.task.depth + 1);
@@ -128,7 +115,10 @@ impl Schedule {
                 self.condemn(ix, digest, reason.clone(), woken);
             }
             let judge = loaded.nodes[ix].kind.role() == Role::Judge && (work.task.failing.is_none() || accusing);
-            let speaks_against = |trial: &Ix| judge || loaded.nodes[*trial].notifies.contains(&ix);
+            // A rendering landed while it ran, so it is to run again, and only that run is about all that are on trial.
+            let overtaken = self.slots[ix].judging;
+            self.slots[ix].accusing = judge && (overtaken || work.task.judging && accusing);
+            let speaks_against = |trial: &Ix| (judge && !overtaken) || loaded.nodes[*trial].notifies.contains(&ix);
             let refuted: Vec<_> = self.trials.extract_if(.., |trial, _| speaks_against(trial)).collect();
             let doubtful = refuted.len() > 1;
             for (trial, good) in refuted {
@@ -155,7 +145,9 @@ impl Schedule {
     /// The renderings that every receiver has taken and every check has let pass.
     pub fn passed_trials(&mut self) -> Vec<(Id, Good)> {
         let Some(loaded) = &self.loaded else { return Vec::new() };
-        if self.trials.is_empty() || loaded.judges.iter().any(|judge| self.slots[*judge].judging) {
+        if self.trials.is_empty()
+            || loaded.judges.iter().any(|judge| self.slots[*judge].judging || self.slots[*judge].busy)
+        {
             return Vec::new();
         }
         let delivered = |ix: &Ix| loaded.nodes[*ix].notifies.iter().all(|to| self.slots[*to].owed.is_none());
@@ -227,7 +219,12 @@ impl Schedule {
                 (due, contested) = (Some(ends), true);
             }
         }
-        if resting && !work.task.member && slot.owed == work.task.owed && (contested || slot.reads.is_empty()) {
+        if resting
+            && !work.task.member
+            && !slot.judging
+            && slot.owed == work.task.owed
+            && (contested || slot.reads.is_empty())
+        {
             slot.stale = false;
             self.dirty.remove(&ix);
         }

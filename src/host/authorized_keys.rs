@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::fs::{self, Attributes, Put, Stat, Type, Walk};
 use super::users::User;
@@ -18,6 +19,25 @@ pub struct KeyFile {
     pub bytes: Option<Vec<u8>>,
     /// sshd would not use it, or somebody else could change it.
     pub exposed: bool,
+    /// What is there in place of a file.
+    pub link: Option<Link>,
+    /// The home is another user's or anybody can write it, so sshd ignores the file.
+    pub home_exposed: bool,
+}
+
+/// It keeps its owner, since a link of root's is trusted where a user's is not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Link {
+    target: PathBuf,
+    uid: u32,
+    gid: u32,
+}
+
+impl Link {
+    pub fn restore(&self, home: &Path) -> Result<()> {
+        let attributes = Attributes { mode: None, uid: Some(self.uid), gid: Some(self.gid) };
+        fs::put(&path(home), Put::Link { target: self.target.clone(), attributes }).map(drop)
+    }
 }
 
 impl fmt::Debug for KeyFile {
@@ -49,14 +69,20 @@ impl KeyFile {
         let Some(stat) = walk.stat(&path)? else { return Ok(Self::default()) };
         match stat.is {
             Type::File => {}
-            Type::Link => return Ok(Self { bytes: None, exposed: true }),
+            Type::Link => {
+                let link = Some(Link { target: walk.target(&path)?, uid: stat.uid, gid: stat.gid });
+                return Ok(Self { link, exposed: true, ..Self::default() });
+            }
             other => bail!("{} is not a file but {}", path.display(), other.word()),
         }
         let readable = stat.uid == user.uid || stat.mode.bits() & 0o004 != 0;
         let (_, dir) = walk.resolve(&user.home.join(".ssh"))?;
         let loose = |stat: &Stat| stat.mode.bits() & 0o022 != 0 || ![0, user.uid].contains(&stat.uid);
         let exposed = !readable || loose(&stat) || dir.as_ref().is_some_and(loose);
-        Ok(Self { bytes: Some(walk.read(&path, &stat, LIMIT)?), exposed })
+        // Debian's sshd lets the user's own group write the home.
+        let (_, home) = walk.resolve(&user.home)?;
+        let home_exposed = home.is_some_and(|home| home.mode.bits() & 0o002 != 0 || ![0, user.uid].contains(&home.uid));
+        Ok(Self { bytes: Some(walk.read(&path, &stat, LIMIT)?), exposed, link: None, home_exposed })
     }
 
     pub fn keys(&self) -> BTreeSet<String> {

@@ -46,6 +46,8 @@ pub struct Terms<'a> {
     pub leaving: Vec<&'a str>,
     /// Units that a package may not start. Those that run already, it may restart.
     pub services: Vec<&'a str>,
+    /// With [`Goal::Unneeded`], nothing goes until its file is at hand, if a source lists it.
+    pub reversible: bool,
 }
 
 pub trait Manager: Sync {
@@ -54,6 +56,9 @@ pub trait Manager: Sync {
 
     /// Whether this version could be installed again once it is gone.
     fn offers(&self, package: &Installed, cancel: &Cancel) -> Result<bool>;
+
+    /// The other packages that exact dependencies, in either direction, make change version together with this one.
+    fn companions(&self, name: &str, cancel: &Cancel) -> Result<Vec<Installed>>;
 
     /// The other packages that would go with this one.
     fn dependents(&self, name: &str, cancel: &Cancel) -> Result<Vec<String>>;

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Claim, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
+use super::{Applied, Claim, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
-use crate::host::firewall::{self, Nft, Zone, neighbours};
+use crate::host::firewall::{self, Nft, Zone, Zones, neighbours};
 use crate::host::{packages, systemd};
 use crate::model::{Change, Description, Field, FieldError, Fields, Id, KindSchema, Shape, Subject};
 
@@ -71,12 +71,27 @@ impl Kind for Firewall {
         let Zone { interfaces, sources, .. } = zone(fields, &mut Vec::new());
         let mut traffic: Vec<_> = interfaces.iter().map(|interface| format!("the traffic on {interface}")).collect();
         traffic.extend(sources.iter().map(|source| format!("the traffic from {source}")));
-        if !fields.has("interfaces") && !fields.has("sources") {
+        let takes_the_rest = !fields.has("interfaces") && !fields.has("sources");
+        if takes_the_rest {
             traffic.push("the traffic that no other zone matches".into());
+        }
+        // Debian's unit empties the ruleset when it starts or stops.
+        let mut needs = vec![Thing::package(NFT_PACKAGE), Thing::unit("nftables.service")];
+        // A zone that drops waits with those that may be the way in, or it would take their traffic meanwhile.
+        let [accepting, allowing] = ["a zone that accepts", "a zone that allows"].map(|what| Thing::Named(what.into()));
+        let mut provides = Vec::new();
+        if fields.text("policy") == Some("accept") {
+            provides.push(accepting);
+        } else if takes_the_rest {
+            needs.extend([accepting, allowing]);
+        } else {
+            needs.push(accepting);
+            provides.extend((fields.has("allow") || fields.text("policy").is_none()).then_some(allowing));
         }
         Ok(Relations {
             watches: firewall::FILES.iter().map(Subject::path).chain([Subject::Ruleset]).collect(),
-            needs: vec![Need::Thing(Thing::package(NFT_PACKAGE))],
+            needs: needs.into_iter().map(Need::Thing).collect(),
+            provides,
             locks: vec!["firewall".into()],
             claims: traffic
                 .into_iter()
@@ -113,6 +128,9 @@ impl Kind for Firewall {
                 change.warnings.push("without systemd, nothing loads the firewall at boot until Holdfast runs".into());
             }
         }
+        if let Some(before) = live.zone.as_ref().filter(|before| !item.spec.is_default() && !item.spec.covers(before)) {
+            change.warnings.extend(left_out(cx, item.name, before, &firewall::recorded()?));
+        }
         Ok(Undo { zone: live.zone.clone() })
     }
 
@@ -136,6 +154,10 @@ impl Kind for Firewall {
         change.warnings.extend(
             back.filter(|zone| zone.drops).map(|zone| warnings(zone, zones.get(undoing.name))).unwrap_or_default(),
         );
+        if let (Purpose::Drop, Some(going)) = (undoing.purpose, zones.get(undoing.name)) {
+            refuse_before_successor(cx, going, &zones)?;
+            change.warnings.extend(left_out(cx, undoing.name, going, &zones));
+        }
         Ok(Some(change))
     }
 
@@ -226,6 +248,38 @@ fn difference(from: Option<&Zone>, to: Option<&Zone>) -> Option<Change> {
         _ => format!("changed {}", fields.join(" and ")),
     };
     Some(change)
+}
+
+/// Drops come first in a revision, and a zone that reads the world may then wait for ever.
+fn refuse_before_successor(cx: &Cx, going: &Zone, loaded: &Zones) -> Result<()> {
+    let declared = cx.site.of_kind(Firewall::SCHEMA.kind);
+    let lets_in = !going.drops || !going.allow.is_empty();
+    let another_drops = declared.iter().any(|(name, _)| loaded.get(*name).is_some_and(|zone| zone.drops));
+    match declared.iter().find(|(name, resource)| resource.is_none() && !loaded.contains_key(*name)) {
+        Some((name, _)) if lets_in && another_drops && !going.is_default() => {
+            bail!("it may be the only way in while the zone {name} waits for a value; keep it until that one is loaded")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// For a zone that gives up some of the traffic that it had as `before`.
+fn left_out(cx: &Cx, name: &str, before: &Zone, loaded: &Zones) -> Vec<String> {
+    let declared = cx.site.of_kind(Firewall::SCHEMA.kind);
+    let others: Vec<_> = declared
+        .iter()
+        .filter(|(other, _)| *other != name)
+        .filter_map(|(other, resource)| {
+            Some((other, resource.and_then(|it| it.spec::<Zone>()).or(loaded.get(*other))?))
+        })
+        .collect();
+    let warning = |port: u16| {
+        let taken_over = others.iter().any(|(_, zone)| zone.covers(before) && zone.lets_in_tcp(port));
+        let (other, _) = others.iter().find(|(_, zone)| !taken_over && !zone.lets_in_tcp(port))?;
+        Some(format!("what leaves this zone may fall to {other}, which closes port {port}, on which sshd listens"))
+    };
+    let open = neighbours::sshd_ports().into_iter().filter(|port| !before.is_default() && before.lets_in_tcp(*port));
+    open.filter_map(warning).collect()
 }
 
 /// For a zone that drops, and replaces `before`.

@@ -131,6 +131,11 @@ impl Kind for Group {
         })
     }
 
+    fn capture_drop(&self, _: &Cx, undoing: &Undoing<Undo>, _: &Change) -> Result<Option<Undo>> {
+        let group = Database::read()?.group(undoing.name).cloned();
+        Ok(group.map(|group| Undo::Present { gid: Some(group.gid), members: group.members }))
+    }
+
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
         let tools = Tools { timeout: None, cancel: cx.cancel };
         each(Database::read(), undoings, |database, Undoing { name, undo, .. }| {

@@ -163,6 +163,10 @@ impl Thing {
         Self::Named(format!("the package {name}"))
     }
 
+    pub fn unit(full_name: &str) -> Self {
+        Self::Named(format!("the unit {full_name}"))
+    }
+
     /// A group cannot go while it is some user's own.
     pub fn removed_users() -> Self {
         Self::Named("the removal of users".into())

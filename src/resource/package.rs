@@ -23,13 +23,16 @@ pub struct Spec {
     hold: Option<bool>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Undo {
     installed: bool,
     /// The version that a change replaces or removes.
     version: Option<String>,
     /// There only if it is managed, or goes with the package.
     hold: Option<bool>,
+    /// The names and versions of the packages without which `version` cannot come back.
+    #[serde(default)]
+    companions: Vec<(String, String)>,
 }
 
 impl Kind for Package {
@@ -104,27 +107,32 @@ impl Kind for Package {
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Self::Live, change: &mut Change) -> Result<Undo> {
-        let Some(found) = live else { return Ok(Undo { installed: false, version: None, hold: None }) };
+        let Some(found) = live else { return Ok(Undo::default()) };
         let mut version = (found.whole && item.spec.moves(found)).then(|| found.version.clone());
-        if version.is_some() && !manager()?.offers(found, cx.cancel)? {
-            change.irreversible = Some(format!("no source has version {} any more", found.version));
-            version = None;
+        let mut companions = Vec::new();
+        if version.is_some() {
+            if item.spec.present {
+                companions = manager()?.companions(&found.name, cx.cancel)?;
+            }
+            change.irreversible = unobtainable(cx, found, &companions)?;
+            version = version.filter(|_| change.irreversible.is_none());
         }
+        let companions = companions.into_iter().map(|other| (other.name, other.version)).collect();
         let hold = (item.spec.hold.is_some() || !item.spec.present).then_some(found.held);
-        Ok(Undo { installed: true, version, hold })
+        Ok(Undo { installed: true, version, hold, companions })
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Self::Live>]) -> Vec<Result<Applied>> {
         let orders: Vec<_> =
             steps.iter().map(|step| Order { name: step.item.name, goal: step.item.spec.goal() }).collect();
-        let results = fulfil(cx, &orders, longest(steps.iter().map(|step| &step.item)));
+        let results = fulfil(cx, &orders, longest(steps.iter().map(|step| &step.item)), false);
         results.into_iter().map(|result| result.map(|()| Applied::default())).collect()
     }
 
     /// A drop changes no version: going back to an old one could undo years of fixes.
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
         let first = first.as_ref().unwrap_or(&now);
-        spec.present.then(|| Undo { installed: first.installed, version: None, hold: first.hold.or(now.hold) })
+        spec.present.then(|| Undo { installed: first.installed, hold: first.hold.or(now.hold), ..Undo::default() })
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
@@ -134,6 +142,9 @@ impl Kind for Package {
         if let (Goal::Unneeded, Some(found), Some(change)) = (goal, &live, &mut change)
             && found.whole
         {
+            if undoing.purpose == Purpose::Drop {
+                change.irreversible = unobtainable(cx, found, &[])?;
+            }
             let dependents = manager()?.dependents(&found.name, cx.cancel)?;
             if !dependents.is_empty() {
                 change.summary = "removed unless needed".into();
@@ -141,6 +152,17 @@ impl Kind for Package {
             }
         }
         Ok(change)
+    }
+
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
+        let live = manager()?.installed(&[undoing.name], Duration::ZERO, cx.cancel)?.pop().flatten();
+        let live = live.filter(|found| found.whole && is_itself(undoing.name, found) && change.irreversible.is_none());
+        Ok(live.map(|found| Undo {
+            installed: true,
+            version: Some(found.version),
+            hold: Some(found.held),
+            companions: Vec::new(),
+        }))
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
@@ -151,9 +173,19 @@ impl Kind for Package {
         };
         let goals: Vec<_> =
             undoings.iter().zip(&found).map(|(undoing, live)| way_back(undoing, live.as_ref())).collect();
-        let orders: Vec<_> =
+        let mut orders: Vec<_> =
             names.iter().zip(&goals).filter_map(|(name, goal)| Some(Order { name, goal: (*goal)? })).collect();
-        let mut results = fulfil(cx, &orders, DEFAULT_TIMEOUT).into_iter();
+        let moving = undoings
+            .iter()
+            .zip(&goals)
+            .filter(|(_, goal)| matches!(goal, Some(Goal::Present { version: Some(_), .. })));
+        for (name, version) in moving.flat_map(|(undoing, _)| &undoing.undo.companions) {
+            if orders.iter().all(|order| order.name != name) {
+                orders.push(Order { name, goal: Goal::Present { version: Some(version), hold: None } });
+            }
+        }
+        let reversible = undoings.iter().any(|undoing| undoing.purpose == Purpose::Drop);
+        let mut results = fulfil(cx, &orders, DEFAULT_TIMEOUT, reversible).into_iter();
         goals.iter().map(|goal| goal.and_then(|_| results.next()).unwrap_or(Ok(()))).collect()
     }
 
@@ -236,7 +268,7 @@ fn difference(goal: Goal, live: Option<&Installed>) -> Option<Change> {
 
 /// `None` if there is nothing to take back, or nothing that can be.
 fn way_back<'a>(undoing: &'a Undoing<Undo>, live: Option<&Installed>) -> Option<Goal<'a>> {
-    let Undo { installed, version, hold } = &undoing.undo;
+    let Undo { installed, version, hold, .. } = &undoing.undo;
     let version = version.as_deref().filter(|_| undoing.purpose == Purpose::Rollback);
     let goal = match (installed, version) {
         (false, _) => Goal::Unneeded,
@@ -246,7 +278,20 @@ fn way_back<'a>(undoing: &'a Undoing<Undo>, live: Option<&Installed>) -> Option<
     difference(goal, live).map(|_| goal)
 }
 
-fn fulfil(cx: &Cx, orders: &[Order], timeout: Duration) -> Vec<Result<()>> {
+/// Why this version could not be installed again, if it could not.
+fn unobtainable(cx: &Cx, found: &Installed, companions: &[Installed]) -> Result<Option<String>> {
+    if !manager()?.offers(found, cx.cancel)? {
+        return Ok(Some(format!("no source has version {} any more", found.version)));
+    }
+    for other in companions {
+        if !manager()?.offers(other, cx.cancel)? {
+            return Ok(Some(format!("no source has version {} of {} any more", other.version, other.name)));
+        }
+    }
+    Ok(None)
+}
+
+fn fulfil(cx: &Cx, orders: &[Order], timeout: Duration, reversible: bool) -> Vec<Result<()>> {
     let manager = match manager() {
         Ok(manager) if !orders.is_empty() => manager,
         other => return each(other, orders, |_, _| Ok(())),
@@ -257,7 +302,7 @@ fn fulfil(cx: &Cx, orders: &[Order], timeout: Duration) -> Vec<Result<()>> {
         if absent { leaving.push(name) } else { staying.push(name) }
     }
     let services = cx.site.of_kind("service").into_iter().map(|(name, _)| name).collect();
-    manager.fulfil(orders, &Terms { timeout, cancel: cx.cancel, staying, leaving, services })
+    manager.fulfil(orders, &Terms { timeout, cancel: cx.cancel, staying, leaving, services, reversible })
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Cx, Item, Kind, Relations, Step, Undoing};
@@ -78,7 +78,7 @@ impl Kind for Sysctl {
     }
 
     fn apply(&self, _: &Cx, steps: &[Step<Setting, Setting>]) -> Vec<Result<Applied>> {
-        let set: Vec<_> = steps.iter().map(|step| set_now(step.item.name, step.item.spec)).collect();
+        let set: Vec<_> = steps.iter().map(|step| set_and_confirm(step.item.name, step.item.spec)).collect();
         let accepted = steps.iter().zip(&set).filter(|(_, set)| set.is_ok());
         let stored = sysctl::set_at_boot(accepted.map(|(step, _)| (step.item.name, step.item.spec.at_boot.as_deref())));
         set.into_iter().map(|set| set.and_then(|()| shared(&stored)).map(|()| Applied::default())).collect()
@@ -161,6 +161,18 @@ fn set_now(key: &str, wanted: &Setting) -> Result<()> {
         Some(value) if !same(&wanted.now, &sysctl::get(key)?) => sysctl::set(key, value),
         _ => Ok(()),
     }
+}
+
+/// A value that the kernel prints in another way would never be seen to hold.
+fn set_and_confirm(key: &str, wanted: &Setting) -> Result<()> {
+    set_now(key, wanted)?;
+    let now = sysctl::get(key)?;
+    ensure!(
+        same(&wanted.now, &now),
+        "the kernel took the value but prints it differently; write it as the kernel does\n{}",
+        now.unwrap_or_default()
+    );
+    Ok(())
 }
 
 #[cfg(test)]

@@ -54,7 +54,8 @@ fn users_keep_the_contract() {
     let prepare = |guest: &Guest| drop(guest.sh("useradd -m -c Old -G adm -p '$6$old' old"));
     in_guest(prepare, || {
         let state = "sort /etc/passwd /etc/group; cut -d: -f1,2 /etc/shadow | sort; cat /home/*/.ssh/* || true";
-        let new = [("groups", "adm,sudo"), ("password_hash", "$6$new"), ("ssh_keys", "ssh-ed25519 AAAA a")];
+        let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA a";
+        let new = [("groups", "adm,sudo"), ("password_hash", "$6$new"), ("ssh_keys", key)];
         verify("user", "ann", &new, state, "echo 'ssh-rsa BBBB b' >>/home/ann/.ssh/authorized_keys", true);
         verify("user", "daemonic", &[("system", "true")], state, "userdel daemonic", true);
         let changed =

@@ -129,4 +129,35 @@ fn a_plan_warns_of_closing_sshd_out_and_of_docker() {
     assert!(!quiet.contains("sshd") && !quiet.contains("Docker"), "{quiet}");
     host.sh("touch /run/docker.sock");
     assert!(plan("2222/tcp").contains("Docker's published ports"));
+
+    let with = |zone: &str| format!("packages:\n  openssh-server:\nfirewall:\n  rest: {{policy: drop}}\n{zone}");
+    let office = |network: &str| with(&format!("  office: {{sources: [{network}], policy: accept}}\n"));
+    host.converge(&office("192.0.2.0/24"));
+    for (site, warns) in [(with(""), true), (office("192.0.2.0/25"), true), (office("192.0.0.0/16"), false)] {
+        host.declare(&site);
+        let ran = host.holdfast(&["plan", SITE]).exits(0);
+        assert_eq!((ran.out + &ran.err).contains("fall to rest, which closes port 2222"), warns, "{site}");
+    }
+}
+
+#[test]
+fn nothing_is_shut_out_while_the_way_in_waits_and_stopping_nftables_leaves_the_table() {
+    let host = Host::new();
+    let rest = "firewall:\n  rest: {policy: drop}\n";
+    let lan = "  lan: {sources: ['{{ kv(\"lan\") }}'], policy: accept}\n";
+    host.declare(&format!("{rest}{lan}"));
+    host.apply(3);
+    assert_eq!(host.sh("nft list tables"), "");
+
+    let office = "  office: {sources: [192.0.2.0/24], policy: accept}\n";
+    host.converge(&format!("{rest}{office}"));
+    host.fails(&format!("{rest}{lan}")).says("the zone lan waits");
+    host.sh("nft list chain inet holdfast zone_office");
+
+    host.holdfast(&["kv", "set", "lan", "198.51.100.0/24"]).exits(0);
+    host.converge(&format!("{rest}{office}{lan}"));
+    host.sh("systemctl start nftables");
+    host.wait_until("nft list table inet holdfast && test -z \"$(systemctl list-jobs --no-legend)\"");
+    host.converge(&format!("{rest}{lan}services:\n  nftables: {{state: stopped}}\n"));
+    host.sh("nft list chain inet holdfast zone_lan; ! nft list chain inet holdfast zone_office");
 }

@@ -69,6 +69,14 @@ impl Host {
         self.holdfast(&["apply", SITE]).exits(1)
     }
 
+    /// Applies a site with a check added that fails, and sees it rolled back.
+    #[track_caller]
+    pub fn rolls_back(&self, yaml: &str) {
+        self.declare(&format!("{yaml}checks:\n  never: {{run: 'false', within: 1ms}}\n"));
+        let result = self.apply(1);
+        assert_eq!(result["outcome"], "rolled-back", "{result:#}");
+    }
+
     /// Applies a site that declares nothing.
     #[track_caller]
     pub fn drop_all(&self) {

@@ -181,3 +181,34 @@ fn a_host_without_apt_refuses_the_site_before_touching_anything() {
     host.holdfast(&["apply", SITE]).exits(2).says("no apt");
     assert!(!host.holds("getent group ops"));
 }
+
+#[test]
+fn packages_tied_by_exact_versions_and_dropped_ones_come_back_with_no_source() {
+    let host = Host::new();
+    for number in ["1", "2"] {
+        host.publish("applib", number, "", &[]);
+        for name in ["app", "plugin"] {
+            host.publish(name, number, &format!("Depends: applib (= {number})\n"), &[]);
+        }
+    }
+    host.publish("toollib", "1", "", &[]);
+    host.publish("tool", "1", "Depends: toollib\n", &[]);
+    host.sh("apt-get update; apt-get install -y app=1 applib=1 plugin=1");
+    let app = |number| format!("packages:\n  app: {{version: {number}}}\n");
+    host.converge(&format!("{}  tool:\n", app(1)));
+    let versions = || ["app", "applib", "plugin", "tool", "toollib"].map(|name| version(&host, name));
+
+    host.sh("apt-get clean");
+    let check =
+        "checks:\n  never: {run: 'dpkg-query -W plugin >/run/seen; mv /srv/debian /srv/gone; false', within: 1ms}\n";
+    host.declare(&format!("{}{check}", app(2)));
+    assert_eq!(host.apply(1)["outcome"], "rolled-back");
+    assert_eq!(host.sh("cat /run/seen; grep -c ' remove tool' /var/log/dpkg.log"), "plugin\t2\n2");
+    assert_eq!(versions(), ["1 ii"; 5]);
+
+    host.sh("apt-get clean; mkdir /srv/debian; cp -a /srv/gone/. /srv/debian; rm /srv/debian/tool_1.deb");
+    host.fails(&app(1)).says("cannot be downloaded");
+    assert_eq!(versions(), ["1 ii"; 5]);
+    host.sh("rm /var/lib/apt/lists/*Packages*");
+    host.holdfast(&["plan", SITE]).exits(0).says("no source has version 1");
+}

@@ -25,6 +25,9 @@ fn host_with_example() -> Host {
 #[test]
 fn the_example_is_planned_applied_guarded_against_bad_configs_and_dropped() {
     let host = host_with_example();
+    host.put(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/web-server"), "/srv/keyless");
+    let keyless = host.holdfast(&["plan", "/srv/keyless", "--all"]).exits(0).says("package:nginx").out;
+    assert!(!keyless.contains("user:admin") && !keyless.contains("sudoers.d/admin"), "{keyless}");
     host.sh("dpkg --purge nftables");
     // The example keeps sudo, and apt keeps the dependencies that the base system recommends or suggests.
     let found = "dpkg --get-selections | grep -vE 'deinstall|^(sudo|sensible-utils|libfido2|libcbor)'

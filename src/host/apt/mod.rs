@@ -40,6 +40,10 @@ impl Manager for Apt {
         Ok(archive(&package.name, &package.version).is_some() || is_listed(&package.name, &package.version, cancel)?)
     }
 
+    fn companions(&self, name: &str, cancel: &Cancel) -> Result<Vec<Installed>> {
+        companions(name, cancel)
+    }
+
     fn dependents(&self, name: &str, cancel: &Cancel) -> Result<Vec<String>> {
         let mut going = run::simulate(&[format!("{name}-")], QUERY_TIMEOUT, cancel)?;
         going.retain(|other| other != name);
@@ -76,6 +80,28 @@ fn resolve(database: &Database, name: &str, cancel: &Cancel) -> Result<Option<In
     let policy = run::query(&["apt-cache", "policy", "--", name], QUERY_TIMEOUT, cancel)?;
     let is_real = policy.starts_with(&format!("{name}:\n")) && !policy.contains("Candidate: (none)");
     Ok((!is_real).then_some(stand_in))
+}
+
+fn companions(name: &str, cancel: &Cancel) -> Result<Vec<Installed>> {
+    let database = Database::read()?;
+    let table = run::query(&["dpkg-query", "-Wf", "${Package}\t${Depends},${Pre-Depends}\n"], QUERY_TIMEOUT, cancel)?;
+    let mut ties = Vec::new();
+    for (package, needs) in table.lines().filter_map(|line| line.split_once('\t')) {
+        let exact = needs.split([',', '|']).filter_map(|need| need.split_once("(=")?.0.trim().split(':').next());
+        ties.extend(exact.flat_map(|need| [(package, need), (need, package)]));
+    }
+    let (mut names, mut found) = (vec![name], Vec::new());
+    let mut next = 0;
+    while let Some(&one) = names.get(next) {
+        for &(_, other) in ties.iter().filter(|tie| tie.0 == one) {
+            if let Some(package) = database.get(other).filter(|package| package.whole && !names.contains(&other)) {
+                names.push(other);
+                found.push(package);
+            }
+        }
+        next += 1;
+    }
+    Ok(found)
 }
 
 /// Some source has this version.

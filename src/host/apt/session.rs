@@ -6,11 +6,11 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::policy::{self, Policy};
 use super::run::{self, APT_GET};
-use super::{LOCK_POLL, archive, is_listed, resolve, sources};
+use super::{LOCK_POLL, archive, companions, is_listed, resolve, sources};
 use crate::host::batch::shared;
 use crate::host::dpkg::{self, Database};
 use crate::host::own_unit;
@@ -135,20 +135,44 @@ impl<'a> Session<'a> {
 
     /// Downloads the versions that are about to go, so that a rollback needs no network.
     fn keep_old_versions(&self, moves: &[Move]) {
-        let old = moves.iter().filter_map(|step| step.from.as_ref());
-        let wanted: Vec<_> = old
+        let mut old = Vec::new();
+        for step in moves {
+            let Some(from) = &step.from else { continue };
+            old.push(from.clone());
+            if !step.argument.ends_with('-') {
+                old.extend(companions(&from.name, self.terms.cancel).unwrap_or_default());
+            }
+        }
+        if let Err(error) = self.download(&old) {
+            tracing::warn!("cannot download the installed versions, which a rollback would need: {error:#}");
+        }
+    }
+
+    /// Those that no source lists are passed over.
+    fn download(&self, installed: &[Installed]) -> Result<()> {
+        let wanted: Vec<_> = installed
+            .iter()
             .filter(|old| old.whole && archive(&old.name, &old.version).is_none())
             .filter(|old| is_listed(&old.name, &old.version, self.terms.cancel).unwrap_or(false))
             .map(|old| format!("{}={}", old.name, old.version))
             .collect();
         if wanted.is_empty() {
-            return;
+            return Ok(());
         }
         let options = ["--download-only", "--reinstall", "--allow-change-held-packages", "install"];
         let argv: Vec<_> = APT_GET.into_iter().chain(options).chain(wanted.iter().map(String::as_str)).collect();
-        if let Err(error) = run::query(&argv, self.left() / 2, self.terms.cancel) {
-            tracing::warn!("cannot download the installed versions, which a rollback would need: {error:#}");
-        }
+        run::query(&argv, self.left() / 2, self.terms.cancel).map(drop)
+    }
+
+    /// The removal itself may be what cuts the network.
+    fn keep_before_removal(&mut self, names: &[String]) -> Result<()> {
+        let database = Database::read()?;
+        let going: Vec<_> = names.iter().filter_map(|name| database.get(name)).collect();
+        let outcome = match self.download(&going) {
+            Err(_) if self.refresh() => self.download(&going),
+            outcome => outcome,
+        };
+        outcome.context("it stays, as what a rollback needs cannot be downloaded; `state: absent` removes it anyway")
     }
 
     /// The moves that apt can make. The others get their error.
@@ -241,7 +265,7 @@ impl<'a> Session<'a> {
     }
 
     /// Removes those that no other package needs, and what apt installed for them alone.
-    fn remove_unneeded(&self, mut packages: Vec<Installed>) -> Result<()> {
+    fn remove_unneeded(&mut self, mut packages: Vec<Installed>) -> Result<()> {
         let removal = |names: &[String]| names.iter().map(|name| format!("{name}-")).collect::<Vec<_>>();
         let ours: Vec<_> = packages.iter().map(|package| package.name.clone()).collect();
         let within = |names: &[String], bounds: &[String]| -> Result<bool> {
@@ -266,6 +290,9 @@ impl<'a> Session<'a> {
         wider.retain(|name| going.contains(name) || !(orphaned_already.contains(name) || stays(name)));
         if wider.len() > going.len() && within(&wider, &wider)? {
             going = wider;
+        }
+        if self.terms.reversible {
+            self.keep_before_removal(&going)?;
         }
         packages.retain(|package| package.held && going.contains(&package.name));
         self.mark("unhold", packages.into_iter().map(|package| package.name).collect())?;

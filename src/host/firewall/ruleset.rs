@@ -140,6 +140,12 @@ impl Zone {
         self.interfaces.is_empty() && self.sources.is_empty()
     }
 
+    /// It names all the sources and interfaces that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let has = |Source(theirs): &Source| self.sources.iter().any(|Source(ours)| ours.contains(theirs));
+        other.interfaces.is_subset(&self.interfaces) && other.sources.iter().all(has)
+    }
+
     pub fn lets_in_tcp(&self, port: u16) -> bool {
         let covers = |ports: &Ports| ports.protocol == Protocol::Tcp && (ports.first..=ports.last).contains(&port);
         !self.drops || self.allow.iter().any(covers)

@@ -79,7 +79,8 @@ impl Kind for Service {
         let unit = full_name(name);
         let mut needs: Vec<_> = name::files(&unit).into_iter().map(Need::NotifiedUnder).collect();
         needs.push(Need::Thing(Thing::package(name)));
-        Ok(Relations { watches: vec![Subject::Unit(unit.into())], needs, ..Relations::default() })
+        let provides = vec![Thing::unit(&unit)];
+        Ok(Relations { watches: vec![Subject::Unit(unit.into())], provides, needs, ..Relations::default() })
     }
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {

@@ -47,6 +47,16 @@ pub struct Wanted {
     pub system: bool,
     pub hash: Option<Hash>,
     pub keys: Option<Keys>,
+    /// Where `keys` belong, if not in the home that the user is to have.
+    pub key_home: Option<PathBuf>,
+    /// A user that is made again had no home.
+    pub homeless: bool,
+}
+
+impl Wanted {
+    pub fn key_home_of(&self, user: &users::User) -> PathBuf {
+        self.key_home.as_ref().or(self.home.as_ref()).unwrap_or(&user.home).clone()
+    }
 }
 
 #[derive(Debug)]
@@ -59,7 +69,7 @@ pub struct Account {
     /// Read only if it is managed, as is `key_file`.
     pub hash: Option<Hash>,
     pub key_file: Option<KeyFile>,
-    /// Where `key_file` is from: the home that the user is to have.
+    /// The home that `key_file` is from.
     pub key_home: PathBuf,
 }
 
@@ -77,7 +87,7 @@ impl Account {
         if wanted.hash.is_some() && hashes.is_none() {
             *hashes = Some(users::password_hashes()?);
         }
-        let key_home = wanted.home.clone().unwrap_or_else(|| user.home.clone());
+        let key_home = wanted.key_home_of(&user);
         let at_key_home = users::User { home: key_home.clone(), ..user.clone() };
         let wanted_gid = wanted.group.as_deref().map(|group| database.gid(group)).transpose()?;
         Ok(Some(Self {
@@ -174,6 +184,7 @@ pub fn difference(wanted: Option<&Wanted>, live: Option<&Account>) -> Option<Cha
         let (old, new) = (live.and_then(|live| live.key_file.as_ref()).map(KeyFile::keys), keys.set());
         let to = match &old {
             Some(old) if *old == new => format!("{}, in a file that is the user's alone", count(new.len())),
+            Some(old) if new.is_subset(old) => count(new.len()),
             Some(old) => format!("{}, {} of them new", count(new.len()), new.difference(old).count()),
             None => count(new.len()),
         };
@@ -202,13 +213,14 @@ pub fn converge(tools: &Tools, name: &str, wanted: &Wanted, live: Option<&Accoun
     let Some(keys) = &wanted.keys else { return Ok(()) };
     let database = Database::read()?;
     let user = database.user(name).context("the user is not in /etc/passwd")?;
+    let user = &users::User { home: wanted.key_home_of(user), ..user.clone() };
     let file = KeyFile::read(user)?;
     if file.exposed || file.keys() != keys.set() { authorized_keys::write(user, keys.0.as_deref()) } else { Ok(()) }
 }
 
 fn creation_options(name: &str, wanted: &Wanted) -> Result<Vec<String>> {
     let homeless = match &wanted.home {
-        Some(home) => home.starts_with("/nonexistent") || home.starts_with("/dev"),
+        Some(home) => wanted.homeless || home.starts_with("/nonexistent") || home.starts_with("/dev"),
         None => wanted.system && wanted.keys.is_none(),
     };
     let mut options = vec![if homeless { "--no-create-home" } else { "--create-home" }.to_owned()];

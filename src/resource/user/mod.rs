@@ -10,13 +10,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::account::{Account, Hash, Keys, Wanted};
 use self::spec::Spec;
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing};
-use crate::host::authorized_keys::{self, keys_in};
+use crate::host::authorized_keys::{self, Link, keys_in};
 use crate::host::batch::each;
 use crate::host::users::{self, Database, Tools};
 use crate::model::{Change, Content, Description, FieldError, Fields, Id, KindSchema, Subject};
@@ -42,6 +42,19 @@ pub struct Undo {
     password_hash: Option<Content>,
     manages_keys: bool,
     key_file: Option<Content>,
+    /// What was there in place of `key_file`.
+    key_link: Option<Link>,
+    /// The home that those two are from, which a change of `home` makes another than the one above.
+    key_home: Option<PathBuf>,
+    homeless: bool,
+}
+
+/// What an account is to be again, and what it is now.
+struct WayBack {
+    wanted: Wanted,
+    live: Option<Account>,
+    /// A drop leaves the keys alone, as the user had some before and would have none.
+    keys_stay: bool,
 }
 
 impl Kind for User {
@@ -85,7 +98,15 @@ impl Kind for User {
     }
 
     fn diff(&self, item: &Item<Spec>, live: &Self::Live) -> Result<Option<Change>> {
-        Ok(account::difference(item.spec.wanted.as_ref(), live.as_ref()))
+        let change = account::difference(item.spec.wanted.as_ref(), live.as_ref());
+        if let (None, Some(Account { key_file: Some(file), key_home, .. })) = (&change, live) {
+            ensure!(
+                !file.home_exposed || file.keys().is_empty(),
+                "sshd ignores the keys while {} is another user's or anybody can write it; mend its owner and mode",
+                key_home.display()
+            );
+        }
+        Ok(change)
     }
 
     fn describe(&self, item: &Item<Spec>, live: &Self::Live) -> Description {
@@ -96,6 +117,11 @@ impl Kind for User {
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Self::Live, change: &mut Change) -> Result<Undo> {
         let keep = |bytes: &[u8]| cx.keeper.keep(&mut &*bytes, true);
         let wanted = item.spec.wanted.as_ref();
+        if let Some(shell) = wanted.and_then(|wanted| wanted.shell.as_deref())
+            && live.as_ref().is_none_or(|account| account.user.shell != shell)
+        {
+            change.warnings.extend(missing_shell(cx, Path::new(shell))?);
+        }
         let manages_keys = wanted.is_some_and(|wanted| wanted.keys.is_some());
         let namesake = || Database::read().map(|database| database.group(item.name).map(|group| group.gid));
         let Some(account) = live else { return Ok(Undo { namesake: namesake()?, manages_keys, ..Undo::default() }) };
@@ -123,6 +149,9 @@ impl Kind for User {
             password_hash: hash.map(|hash| keep(hash.0.as_bytes())).transpose()?,
             manages_keys,
             key_file,
+            key_link: account.key_file.as_ref().and_then(|file| file.link.clone()),
+            key_home: wanted.and_then(|wanted| wanted.home.clone()),
+            homeless: !account.user.home.exists(),
         })
     }
 
@@ -144,20 +173,26 @@ impl Kind for User {
         if !first.existed {
             return Some(Undo { manages_keys, ..first });
         }
+        let (key_file, key_link, key_home) = match first.manages_keys {
+            true => (first.key_file, first.key_link, first.key_home),
+            false => (now.key_file, now.key_link, now.key_home),
+        };
         Some(Undo {
             uid: first.uid.or(now.uid),
             gid: first.gid.or(now.gid),
             groups: first.groups.or(now.groups),
             home: first.home.or(now.home),
             shell: first.shell.or(now.shell),
-            key_file: if first.manages_keys { first.key_file } else { now.key_file },
+            key_file,
+            key_link,
+            key_home,
             manages_keys,
             ..first
         })
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
-        let Some((wanted, live)) = way_back(cx, undoing)? else { return Ok(None) };
+        let Some(WayBack { wanted, live, keys_stay }) = way_back(cx, undoing)? else { return Ok(None) };
         let mut change = account::difference(undoing.undo.existed.then_some(&wanted), live.as_ref());
         if let (Some(change), Some(account)) = (&mut change, &live)
             && let Some(bytes) = account.key_file.as_ref().and_then(|file| file.bytes.as_deref())
@@ -166,19 +201,53 @@ impl Kind for User {
             let path = authorized_keys::path(&account.key_home).display().to_string();
             change.removed.push((path, cx.keeper.keep(&mut &*bytes, true)?));
         }
+        if keys_stay {
+            let warning = "its keys stay, since it would have none; declare `ssh_keys: []` to remove them";
+            change.get_or_insert_with(|| Change::new("left with its keys")).warnings.push(warning.into());
+        }
         Ok(change)
+    }
+
+    /// All of the account, since a new one would get another uid and none of what was set by hand.
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, _: &Change) -> Result<Option<Undo>> {
+        let Some(WayBack { live: Some(account), keys_stay, .. }) = way_back(cx, undoing)? else { return Ok(None) };
+        let keep = |bytes: &[u8]| cx.keeper.keep(&mut &*bytes, true);
+        let Account { user, groups, key_file, key_home, .. } = account;
+        let key_file = key_file.filter(|_| !keys_stay);
+        Ok(Some(Undo {
+            existed: true,
+            namesake: Database::read()?.group(undoing.name).map(|group| group.gid),
+            uid: Some(user.uid),
+            gid: Some(user.gid),
+            groups: Some(groups.into_iter().collect()),
+            homeless: !user.home.exists(),
+            home: Some(user.home),
+            shell: Some(user.shell),
+            comment: Some(user.comment),
+            password_hash: users::password_hashes()?.get(undoing.name).map(|hash| keep(hash.as_bytes())).transpose()?,
+            manages_keys: key_file.is_some(),
+            key_file: key_file.as_ref().and_then(|file| file.bytes.as_deref()).map(keep).transpose()?,
+            key_link: key_file.and_then(|file| file.link),
+            key_home: Some(key_home),
+        }))
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
         let tools = Tools { timeout: None, cancel: cx.cancel };
         let revert = |undoing: &Undoing<Undo>| {
-            let Undoing { name, undo, .. } = undoing;
-            let Some((wanted, live)) = way_back(cx, undoing)? else { return Ok(()) };
+            let Undoing { name, undo, purpose, .. } = undoing;
+            let Some(WayBack { wanted, live, .. }) = way_back(cx, undoing)? else { return Ok(()) };
             if undo.existed {
                 if let Some(gid) = undo.namesake.filter(|_| live.is_none()) {
                     account::restore_group(&tools, name, gid)?;
                 }
-                return account::converge(&tools, name, &wanted, live.as_ref());
+                account::converge(&tools, name, &wanted, live.as_ref())?;
+                if let (Purpose::Rollback, Some(link)) = (purpose, &undo.key_link)
+                    && let Some(user) = Database::read()?.user(name)
+                {
+                    link.restore(&wanted.key_home_of(user))?;
+                }
+                return Ok(());
             }
             // The home stays, and its keys would let their holders in as the next user of that name.
             account::converge(&tools, name, &wanted, live.as_ref())?;
@@ -189,7 +258,7 @@ impl Kind for User {
 
     fn sweep(&self, _: &Cx, name: &str, undo: &Undo) -> Result<()> {
         match Database::read()?.user(name).filter(|_| undo.manages_keys) {
-            Some(user) => crate::host::fs::sweep(&authorized_keys::path(&user.home)),
+            Some(user) => crate::host::fs::sweep(&authorized_keys::path(undo.key_home.as_ref().unwrap_or(&user.home))),
             None => Ok(()),
         }
     }
@@ -212,8 +281,20 @@ fn declares_namesake(cx: &Cx, name: &str) -> bool {
     cx.site.declares(&Id::new("group", name))
 }
 
-/// What the account is to be again, and what it is now; `None` if there is no account and none is to come back.
-fn way_back(cx: &Cx, Undoing { name, undo, purpose, .. }: &Undoing<Undo>) -> Result<Option<(Wanted, Option<Account>)>> {
+/// A warning if the site may yet bring the shell, and an error if not: nobody can log in without it.
+fn missing_shell(cx: &Cx, shell: &Path) -> Result<Option<String>> {
+    if shell.is_file() {
+        return Ok(None);
+    }
+    ensure!(
+        cx.site.provides_at_or_under(shell) || ["package", "command"].iter().any(|k| !cx.site.of_kind(k).is_empty()),
+        "its shell does not exist and nothing in the site brings it, so nobody could log in; declare its package"
+    );
+    Ok(Some("its shell does not exist yet, and nobody can log in as this user until it does".into()))
+}
+
+/// `None` if there is no account and none is to come back.
+fn way_back(cx: &Cx, Undoing { name, undo, purpose, .. }: &Undoing<Undo>) -> Result<Option<WayBack>> {
     let database = Database::read()?;
     if database.user(name).is_none() && undo.comment.is_none() {
         return Ok(None);
@@ -235,14 +316,22 @@ fn way_back(cx: &Cx, Undoing { name, undo, purpose, .. }: &Undoing<Undo>) -> Res
         comment: undo.comment.clone(),
         hash: hash.map(String::from_utf8).transpose()?.map(Hash),
         keys: undo.manages_keys.then_some(Keys(old_keys)),
+        key_home: undo.key_home.clone(),
+        homeless: undo.homeless,
         ..Wanted::default()
     };
     let live = Account::read(&database, &mut None, name, Some(&wanted))?;
-    if let (Purpose::Drop, Some(Keys(Some(old))), Some(account)) = (purpose, &wanted.keys, &live) {
+    let mut keys_stay = false;
+    if let (Purpose::Drop, Some(Keys(old)), Some(account)) = (purpose, &wanted.keys, &live)
+        && (old.is_some() || undo.key_link.is_some())
+    {
         // A key that the site took away stays away.
         let now = account.key_file.as_ref().map(|file| file.keys()).unwrap_or_default();
-        let lasting = keys_in(&String::from_utf8_lossy(old)).intersection(&now).cloned().collect();
-        wanted.keys = Some(Keys(Some(authorized_keys::text_of(&lasting))));
+        let old = keys_in(&String::from_utf8_lossy(old.as_deref().unwrap_or_default()));
+        let lasting = &old & &now;
+        keys_stay = lasting.is_empty() && !now.is_empty() && (!old.is_empty() || undo.key_link.is_some());
+        let leaves_link = account.key_file.as_ref().is_some_and(|file| file.link.is_some());
+        wanted.keys = (!keys_stay && !leaves_link).then(|| Keys(Some(authorized_keys::text_of(&lasting))));
     }
-    Ok(Some((wanted, live)))
+    Ok(Some(WayBack { wanted, live, keys_stay }))
 }

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 use super::account::{Hash, Keys, Wanted};
 use crate::host::accounts::numeric;
 use crate::host::authorized_keys::{keys_in, text_of};
@@ -72,10 +75,10 @@ pub fn parse(name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
         groups: groups.map(|groups| groups.iter().cloned().collect()),
         home: fields.text("home").map(|home| PathBuf::from(home).components().collect()),
         shell: fields.text("shell").map(String::from),
-        comment: None,
         system: fields.bool("system") == Some(true),
         hash: hash.map(|hash| Hash(hash.into())),
         keys: keys.map(|entries| Keys(Some(text_of(&entries.iter().flat_map(|entry| keys_in(entry)).collect())))),
+        ..Wanted::default()
     };
     if errors.is_empty() { Ok(Spec { name: name.into(), wanted: Some(wanted) }) } else { Err(errors) }
 }
@@ -88,16 +91,34 @@ fn breaks_an_entry(c: char) -> bool {
     c == ':' || c.is_control()
 }
 
-/// Somewhere after its options, it has a key type and then something more. sshd is the judge of the rest.
+/// Somewhere after its options, it has a key type and then a whole key of that type. sshd is the judge of the rest.
 fn is_public_key(line: &str) -> bool {
     let words: Vec<_> = line.split_whitespace().collect();
-    words.windows(2).any(|pair| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| pair[0].starts_with(start)))
+    words.windows(2).any(|pair| STANDARD.decode(pair[1]).is_ok_and(|blob| is_whole(pair[0], &blob)))
+}
+
+/// A key is its type and further strings, each after its length. A certificate has bare numbers among them.
+fn is_whole(key_type: &str, blob: &[u8]) -> bool {
+    fn string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+        let (length, rest) = bytes.split_first_chunk()?;
+        rest.split_at_checked(u32::from_be_bytes(*length) as usize)
+    }
+    let Some((_, mut rest)) = string(blob).filter(|(named, rest)| *named == key_type.as_bytes() && !rest.is_empty())
+    else {
+        return false;
+    };
+    while let Some((_, later)) = string(rest) {
+        rest = later;
+    }
+    rest.is_empty() || key_type.contains("-cert-")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::Value;
+
+    const BLOB: &str = "AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 
     fn with_keys(entries: &[&str]) -> Result<Vec<u8>, Vec<FieldError>> {
         let fields = Fields::default().with("ssh_keys", Value::List(entries.iter().map(|e| e.to_string()).collect()));
@@ -106,9 +127,19 @@ mod tests {
 
     #[test]
     fn keys_as_people_paste_them_give_the_same_file() {
-        let clean = with_keys(&["ssh-ed25519 AAAA a", "ssh-rsa BBBB b"]).unwrap();
-        assert_eq!(with_keys(&["\u{feff}ssh-rsa  BBBB b\r\n\r\n# old\nssh-ed25519\tAAAA a\n"]).unwrap(), clean);
-        assert_eq!(with_keys(&["command=\"a  b\" ssh-rsa CCCC"]).unwrap(), b"command=\"a  b\" ssh-rsa CCCC\n");
+        let clean = with_keys(&[&format!("ssh-ed25519 {BLOB} a"), &format!("ssh-ed25519 {BLOB} b")]).unwrap();
+        let pasted = format!("\u{feff}ssh-ed25519  {BLOB} b\r\n\r\n# old\nssh-ed25519\t{BLOB} a\n");
+        assert_eq!(with_keys(&[&pasted]).unwrap(), clean);
+        let with_options = format!("command=\"a  b\" ssh-ed25519 {BLOB}\n");
+        assert_eq!(with_keys(&[&with_options]).unwrap(), with_options.as_bytes());
+    }
+
+    #[test]
+    fn a_key_that_is_cut_anywhere_or_is_of_another_type_is_refused() {
+        for length in 0..BLOB.len() {
+            assert!(with_keys(&[&format!("ssh-ed25519 {} a", &BLOB[..length])]).is_err(), "{length}");
+        }
+        assert!(with_keys(&[&format!("ssh-rsa {BLOB}")]).is_err());
     }
 
     #[test]

@@ -1,6 +1,7 @@
 # An administrator who logs in by key, and a host that lets nothing else in.
 users:
   "{{ admin }}":
+    when: admin_keys | length > 0      # with no key, this would lock out an admin who is there already
     shell: /bin/bash
     password_hash: "!"
     ssh_keys: "{{ admin_keys }}"
@@ -12,6 +13,7 @@ packages:
 
 files:
   /etc/sudoers.d/admin:
+    when: admin_keys | length > 0
     content: "{{ admin }} ALL=(ALL) NOPASSWD: ALL\n"
     mode: 0440
     validate: visudo -cf %s

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Node;
 use crate::host::boot;
-use crate::model::{Event, Settings, Topic, What};
+use crate::model::{Event, RevisionState, Settings, Topic, What};
 use crate::store::{Table, View};
 
 /// The values that have been acted on or found to be past.
@@ -28,11 +28,15 @@ impl Node {
         self.unused(settings)?.map_or(Ok(false), |after| Ok(after > boot::booted_at()?))
     }
 
-    /// Gives what to tell an operator, if it has asked for a reboot.
+    /// Gives what to tell an operator, if a reboot is asked for.
     pub(super) fn reboot_if_due(&self) -> Result<Option<String>> {
         let engine = &self.engine;
         let Some(revision) = engine.in_force()?.filter(|_| engine.paused_until().is_none()) else { return Ok(None) };
         let Some(after) = self.unused(&revision.settings)? else { return Ok(None) };
+        // A reboot would end the connections that may be the only way left to mend it.
+        if revision.state == RevisionState::Failed {
+            return Ok(Some(format!("the reboot waits until revision {} no longer fails", revision.number)));
+        }
         if !self.would_reboot(&revision.settings)? {
             return engine.store.write(|writer| writer.put(&USED, &key(after), &())).map(|()| None);
         }

@@ -88,7 +88,7 @@ fn the_running_size_is_that_of_what_is_left() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut content = || {
         let n = random.u8(..200);
-        (n % 3 > 0).then(|| Content { digest: Digest::of(&[n]), len: u64::from(n), sealed: false })
+        (!n.is_multiple_of(3)).then(|| Content { digest: Digest::of(&[n]), len: u64::from(n), sealed: false })
     };
     let events = (0..1800).map(|_| Event { before: content(), after: content(), ..event(What::Changed, "/a", 0) });
     let (trimmed, fresh) = (Store::in_memory().unwrap(), Store::in_memory().unwrap());

@@ -8,7 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::load::{facts_hold, refused};
-use super::requests::some_of;
+use super::requests::{BY_HAND, some_of};
 use super::{Error, Node};
 use crate::engine::{Ask, Candidate, Interrupted, Offer, back_off};
 use crate::model::{Event, Facts, Outcome, Subject, Topic, What};
@@ -173,7 +173,7 @@ impl Node {
             self.engine.notice(Topic::Holding, None);
             self.engine.offer(commit.map(|commit| match rejected.reason {
                 Some(reason) => Offer::Refused { commit, reason },
-                None => Offer::Held { commit, reason: "it was rolled back by hand".to_owned() },
+                None => Offer::Held { commit, reason: BY_HAND.to_owned() },
             }));
             return Ok(Next::Settled);
         }

@@ -45,7 +45,8 @@ struct Node {
 }
 
 impl Agent {
-    pub fn start(store: Arc<Store>, config: Config) -> Result<Self> {
+    pub fn start(store: Arc<Store>, mut config: Config) -> Result<Self> {
+        config.allowed_signers = identity::signers(&store, &config)?;
         let name = identity::name(&store, config.node.as_deref())?;
         let world = world::open(store.clone(), config.etcd.as_ref())?;
         let mirror = Mirror::start(store.clone(), &config.state_dir, &name, config.push.as_deref(), config.git.clone());

@@ -9,7 +9,7 @@ use super::follow::Following;
 use super::load::{facts_hold, refused};
 use super::resident::Ring;
 use super::{Error, Node, OnProgress, Request, identity};
-use crate::engine::{Ask, Candidate, way_back};
+use crate::engine::{Ask, Candidate, Offer, way_back};
 use crate::host::facts;
 use crate::model::{Event, Id, LineState, Outcome, Report, RevisionNo, What};
 use crate::source::{Location, Stamps, Unsigned};
@@ -17,6 +17,7 @@ use crate::store::history;
 
 const ONE_SHOT_PUSH: Duration = Duration::from_secs(30);
 const EVENTS_SEARCHED: usize = 10_000;
+pub const BY_HAND: &str = "it was rolled back by hand";
 const PAUSED: &str =
     "the new revision is not taken, because what it changes is paused; `holdfast resume` ends the pause";
 
@@ -106,9 +107,14 @@ impl Node {
             }
         };
         let candidate = Candidate { by_hand: true, ..self.engine.load_stored(to, None).map_err(refused)? };
-        let removals = self.removals_since(to)?;
+        let (removals, left) = (self.removals_since(to)?, self.engine.in_force()?.and_then(|left| left.commit));
         let mut report = self.take(&candidate, &Request { diffs: true, ..Request::default() }.ask(progress))?;
         report.warnings.extend(removals);
+        if let Some(commit) = left
+            .filter(|_| self.engine.head().is_ok_and(|head| head.rejected.is_some_and(|it| it.revision == in_force)))
+        {
+            self.engine.offer(Some(Offer::Held { commit, reason: BY_HAND.to_owned() }));
+        }
         Ok(report)
     }
 

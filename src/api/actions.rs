@@ -38,6 +38,11 @@ impl Api {
                 Error::bad_request(format!("for: {text:?} is not a length of time; write one such as 30m or 2h"))
             })?;
         let id = request.id.map(|id| self.declared_id(&id)).transpose()?;
+        if let Some(id) = &id
+            && !self.agent.board(|board| board.rows.iter().any(|row| row.id == *id))?
+        {
+            return Err(super::resources::not_declared(id.as_str()));
+        }
         Ok(self.agent.pause(id, duration)?)
     }
 

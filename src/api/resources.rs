@@ -201,7 +201,7 @@ fn recent(target: &str) -> HistoryQuery {
     HistoryQuery { id: Some(target.to_owned()), limit: Some(RECENT), ..HistoryQuery::default() }
 }
 
-fn not_declared(target: &str) -> Error {
+pub(super) fn not_declared(target: &str) -> Error {
     Error::not_found(format!("the revision in force does not declare {target}"))
 }
 

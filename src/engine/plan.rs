@@ -60,7 +60,7 @@ impl Engine {
                     let subjects = node.watches.iter().cloned().chain([Subject::Output(node.id.clone())]);
                     changing.extend(subjects.filter(|_| loaded.dynamic > 0));
                 }
-                readers.extend(work.reads.take().map(|reads| (&node.id, reads)));
+                readers.extend(work.reads.take().filter(|_| work.rendered.is_some()).map(|reads| (&node.id, reads)));
                 let trouble = work.verdict.and_then(Verdict::into_trouble);
                 troubles.push(trouble.map(|(state, reason, waits_for)| Trouble {
                     state,

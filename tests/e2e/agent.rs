@@ -131,6 +131,7 @@ fn a_pause_leaves_drift_and_new_revisions_until_it_ends() {
     node.declare(&format!("{ONE_FILE}  @HOST/b: {{content: b}}\n"));
     let _agent = node.agent(&["site"]);
     node.wait_ready();
+    node.run(&["pause", "file:@HOST/typo", "--for", "1h"]).exits(1).says("typo");
     node.ok(&["pause", "file:@HOST/a", "--for", "1h"]);
     node.write("a", "by hand");
     node.write("b", "drift");

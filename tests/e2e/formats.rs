@@ -18,7 +18,7 @@ fn format_1_opens_with_its_revisions_keys_history_and_originals() {
 
     node.ok(&["verify"]);
     let status = node.status();
-    assert_eq!((&status["revision"], &status["delivery"]["state"]), (&2.into(), &"waiting".into()));
+    assert_eq!((&status["revision"], &status["troubled"][0]["waits_for"][0]), (&2.into(), &"later".into()));
     assert_eq!(
         [node.ok(&["kv", "get", "step"]), node.ok(&["kv", "get", "--mapped", "address"])],
         ["3\n", "192.0.2.1\n"]

@@ -215,3 +215,21 @@ fn a_remote_that_never_answers_holds_up_neither_repairs_nor_the_mirror_nor_a_sto
     agent.stop();
     drop(waiting);
 }
+
+#[test]
+fn a_rollback_by_hand_is_reported_and_the_signers_still_count_with_the_agent_stopped() {
+    let (hub, node) = (Hub::new(), Node::new());
+    let server = hub.https();
+    fs::write(hub.path("signers"), hub.key("ops", "ed25519")).unwrap();
+    let (url, signers) = (&server.url, hub.text("signers"));
+    hub.publish_with(&site(&node, "first"), "-S../ops");
+    let agent = node.agent(&server.args(&[url, "--poll", "200ms", "--allowed-signers", &signers, "--push", url]));
+    node.wait_for_file("motd", "first");
+    hub.publish_with(&site(&node, "second"), "-S../ops");
+    node.wait_for_file("motd", "second");
+    node.ok(&["rollback"]);
+    wait_until("the report", || hub.report("test-node").contains("rolled back by hand"));
+    agent.stop();
+    hub.publish(&site(&node, "unsigned"));
+    node.run(&server.args(&["apply", url])).exits(2).says("is not signed");
+}

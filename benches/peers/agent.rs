@@ -36,8 +36,9 @@ pub fn run(sizes: &[usize]) {
         let (cpu, written) = (agent.cpu().saturating_sub(cpu), agent.figure("io", "write_bytes:") - written);
         let share = cpu.div_duration_f64(IDLE) * 100.0;
         println!(
-            "{count} files, idle: {:.1} MiB, {share:.4}% of a core, {written} bytes written",
-            agent.resident_mib()
+            "{count} files, idle: {:.1} MiB ({:.1} not mapped from files), {share:.4}% of a core, {written} bytes written",
+            agent.resident_mib(),
+            agent.figure("status", "RssAnon:") as f64 / 1024.0
         );
         println!("{count} files, drift to repaired: {}", repairs(&workload));
 

@@ -99,6 +99,9 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
     }
     let cx = &Context { config: Config::load(matches)?, json: cli.json };
     let resident = matches!(cli.command, Command::Run(_));
+    if !resident {
+        crate::host::memory::keep_what_is_freed();
+    }
     // A one-shot command reports failures in its result, and logging them would say everything twice.
     log::start(resident.then_some(Level::INFO))?;
     match cli.command {

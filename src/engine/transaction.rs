@@ -1,11 +1,11 @@
 //! Taking a revision: begin, drop, apply, judge, and then commit or roll back.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::drops::{self, Drops};
@@ -19,6 +19,7 @@ use super::records::{
 use super::revert::Reverting;
 use super::revisions::set_state;
 use super::{Ask, Candidate, Engine, Interrupted, cache, explain, report};
+use crate::host::cores::beside;
 use crate::host::process::Run;
 use crate::inventory;
 use crate::model::{
@@ -64,10 +65,14 @@ impl Engine {
             Transaction { revision: number, interruptions, by_hand: candidate.by_hand, excused: false, failure: None };
         let has_before = loaded.settings.before.is_some() && loaded.settings.changes_allowed && !candidate.by_hand;
         ask.tell(0, loaded.nodes.len(), "storing the revision");
-        self.store_revision(candidate, number, |writer, revision| {
-            inventory::send(writer, &self.node, revision, Timestamp::now())?;
-            if has_before { Ok(()) } else { writer.put(&TRANSACTION, ONLY, &transaction) }
-        })?;
+        let store = || {
+            self.store_revision(candidate, number, |writer, revision| {
+                inventory::send(writer, &self.node, revision, Timestamp::now())?;
+                if has_before { Ok(()) } else { writer.put(&TRANSACTION, ONLY, &transaction) }
+            })
+        };
+        let (stored, outline) = beside(store, || self.outline());
+        stored?;
         if has_before {
             if let Some(refused) = self.run_before(loaded, ask)? {
                 return Ok(refused);
@@ -76,7 +81,8 @@ impl Engine {
         }
         self.schedule.lock().board.applying = Some(number);
         self.announce();
-        let report = self.carry_out(candidate, loaded, (head, previous), transaction, ask);
+        let report =
+            outline.and_then(|outline| self.carry_out(candidate, loaded, (head, previous, outline), transaction, ask));
         if report.is_err() {
             self.excuse();
         }
@@ -106,11 +112,11 @@ impl Engine {
         self: &Arc<Self>,
         candidate: &Candidate,
         loaded: &Arc<Loaded>,
-        (head, previous): (Head, Option<Revision>),
+        (head, previous, outline): (Head, Option<Revision>, Vec<Declared>),
         transaction: Transaction,
         ask: &Ask,
     ) -> Result<Report> {
-        let (outline, enforced, accounts) = (self.outline()?, self.loaded(), cache::accounts());
+        let (enforced, accounts) = (self.loaded(), cache::accounts());
         let dropped = drops::dropped(&outline, &head, loaded);
         // A drop that an earlier revision could not make is broken already, and does not count against this one.
         let overdue: HashSet<Id> = head.undropped.iter().map(|old| old.id.clone()).collect();

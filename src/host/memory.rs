@@ -19,3 +19,15 @@ pub fn use_one_heap() {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
+
+/// Keeps what is freed for the next batch, in a process that will soon end. Taking a page anew costs a fault.
+pub fn keep_what_is_freed() {
+    // SAFETY: `mallopt` takes no pointer, and this is called before there is a second thread.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 1 << 20);
+    }
+}

@@ -5,6 +5,7 @@ mod apt;
 pub mod authorized_keys;
 pub mod batch;
 pub mod boot;
+pub mod cores;
 pub mod download;
 pub mod dpkg;
 pub mod facts;

@@ -8,6 +8,7 @@ use super::path::undo::{self, Undo, Was};
 use super::path::{self, Access, Found, Survey};
 use super::program::{VALIDATE, Validator};
 use super::{Applied, Cacheable, Cx, Item, Kind, Relations, Step, Undoing};
+use crate::host::cores::in_shares;
 use crate::host::fs::{self, Edit, Put, Type, Walk};
 use crate::host::http;
 use crate::model::{Body, Change, Content, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape};
@@ -129,8 +130,7 @@ impl Kind for File {
     }
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
-        let mut survey = Survey::default();
-        let observe = |item: &Item<Spec>| {
+        let observe = |survey: &mut Survey, item: &Item<Spec>| {
             let path = Path::new(item.name);
             let mut found = survey.look(cx, path, &item.spec.access)?;
             found.wanted.mode = found.wanted.mode.or(item.sensitive.then_some(Mode::new(0o600)));
@@ -145,7 +145,10 @@ impl Kind for File {
             };
             Ok(Live { found, digest: Some(digest), content_holds: digest == declared })
         };
-        items.iter().map(observe).collect()
+        in_shares(items, |items| {
+            let mut survey = Survey::default();
+            items.iter().map(|item| observe(&mut survey, item)).collect()
+        })
     }
 
     fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {

@@ -2,9 +2,9 @@
 //!
 //! Aliases and merge keys are expanded here, within a budget. No map has a key twice.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::Faults;

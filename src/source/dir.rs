@@ -3,13 +3,14 @@
 //! Each path is looked at once, so one load sees one version of it. The bytes given for a digest always have that
 //! digest: small files are kept, and reading a larger one fails if it has changed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Cursor, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
@@ -36,6 +37,14 @@ struct Seen {
     listings: HashMap<String, Vec<String>>,
     blobs: HashMap<Digest, Blob>,
     kept: u64,
+}
+
+impl Seen {
+    fn make_room(&mut self, bytes: u64) -> bool {
+        let fits = self.kept + bytes <= MAX_KEPT;
+        self.kept += if fits { bytes } else { 0 };
+        fits
+    }
 }
 
 #[derive(Clone)]
@@ -68,34 +77,34 @@ impl DirTree {
         Stamps { site: self.site.clone(), real: self.real.clone(), dir: self.dir.clone(), paths }
     }
 
-    fn find(&self, seen: &mut Seen, path: &str) -> io::Result<Option<Entry>> {
-        if let Some((_, entry)) = seen.paths.get(path) {
+    /// The lock is not held while the disk is read. If two threads look at one path, both give what the first stored.
+    fn find(&self, path: &str) -> io::Result<Option<Entry>> {
+        if let Some((_, entry)) = self.seen.lock().paths.get(path) {
             return Ok(entry.clone());
         }
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
         if path.starts_with('/') || matches!(name, "." | "..") {
             return Err(io::Error::other("it is not a path inside the site"));
         }
-        if !parent.is_empty() && !matches!(self.find(seen, parent)?, Some(Entry::Directory { .. })) {
+        if !parent.is_empty() && !matches!(self.find(parent)?, Some(Entry::Directory { .. })) {
             return Ok(None);
         }
         let path: Arc<str> = path.into();
         let now = coarse_now();
         let stat = Stat::at(&self.fd, &path)?;
         let mut stamp = Stamp { stat, racy: stat.is_some_and(|stat| stat.is_racy(now)), ..Stamp::default() };
-        let entry = stat.map(|stat| self.read(seen, &path, stat)).transpose()?;
+        let entry = stat.map(|stat| self.read(&path, stat)).transpose()?;
         if let Some(Entry::File { content, .. }) = entry {
             stamp.content = Some(content);
         }
-        seen.paths.insert(path, (stamp, entry.clone()));
-        Ok(entry)
+        Ok(self.seen.lock().paths.entry(path).or_insert((stamp, entry)).1.clone())
     }
 
-    fn read(&self, seen: &mut Seen, path: &Arc<str>, stat: Stat) -> io::Result<Entry> {
+    fn read(&self, path: &Arc<str>, stat: Stat) -> io::Result<Entry> {
         let mode = Mode::new(stat.mode);
         match stat.file_type() {
             FileType::Directory => Ok(Entry::Directory { mode }),
-            FileType::RegularFile => Ok(Entry::File { content: self.content(seen, path, stat)?, mode }),
+            FileType::RegularFile => Ok(Entry::File { content: self.content(path, stat)?, mode }),
             FileType::Symlink => {
                 let target = rustix::fs::readlinkat(&self.fd, &**path, Vec::new())?.into_string();
                 Ok(Entry::Link { target: target.map_err(|_| io::Error::other("the link's target is not UTF-8"))? })
@@ -104,11 +113,13 @@ impl DirTree {
         }
     }
 
-    fn content(&self, seen: &mut Seen, path: &Arc<str>, stat: Stat) -> io::Result<Content> {
+    fn content(&self, path: &Arc<str>, stat: Stat) -> io::Result<Content> {
         let known = self.earlier.get(&**path).filter(|stamp| !stamp.racy && stamp.stat == Some(stat));
         let content = match known.and_then(|stamp| stamp.content) {
             Some(content) => content,
-            None if stat.size > MAX_KEPT_FILE || seen.kept + stat.size > MAX_KEPT => hash(open_file(&self.fd, path)?)?,
+            None if stat.size > MAX_KEPT_FILE || !self.seen.lock().make_room(stat.size) => {
+                hash(open_file(&self.fd, path)?)?
+            }
             None => {
                 let mut bytes = Vec::with_capacity(stat.size as usize + 1);
                 open_file(&self.fd, path)?.take(stat.size + 1).read_to_end(&mut bytes)?;
@@ -116,12 +127,11 @@ impl DirTree {
                     return Err(changed(path));
                 }
                 let content = Content::of(&bytes);
-                seen.kept += content.len;
-                seen.blobs.insert(content.digest, Blob::Kept(bytes.into()));
-                content
+                self.seen.lock().blobs.insert(content.digest, Blob::Kept(bytes.into()));
+                return Ok(content);
             }
         };
-        seen.blobs.entry(content.digest).or_insert_with(|| Blob::At(path.clone()));
+        self.seen.lock().blobs.entry(content.digest).or_insert_with(|| Blob::At(path.clone()));
         Ok(content)
     }
 }
@@ -136,16 +146,16 @@ impl Tree for DirTree {
     }
 
     fn entry(&self, path: &str) -> io::Result<Option<Entry>> {
-        self.find(&mut self.seen.lock(), path)
+        self.find(path)
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        if !matches!(self.find(path)?, Some(Entry::Directory { .. })) {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
         let mut seen = self.seen.lock();
         if let Some(names) = seen.listings.get(path) {
             return Ok(names.clone());
-        }
-        if !matches!(self.find(&mut seen, path)?, Some(Entry::Directory { .. })) {
-            return Err(io::ErrorKind::NotADirectory.into());
         }
         let names = names_in(&self.dir.join(path))?;
         if let Some((stamp, _)) = seen.paths.get_mut(path) {

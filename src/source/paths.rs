@@ -1,9 +1,9 @@
 //! Paths as a site writes them: joined, followed through links and read, without ever leaving the site.
 
-use std::collections::VecDeque;
 use std::io::{self, Read};
 
 use super::Tree;
+use crate::host::cores::in_shares;
 use crate::model::{Content, Entry, Mode};
 
 const MAX_LINKS: usize = 40;
@@ -135,22 +135,25 @@ pub fn read_text(tree: &dyn Tree, path: &str, limit: u64) -> Result<String, Path
 /// once it has more than `limit` entries.
 pub fn walk(tree: &dyn Tree, dir: &str, limit: usize) -> Result<Vec<(String, Entry)>, PathError> {
     let mut found = Vec::new();
-    let mut ahead = VecDeque::from([(dir.to_owned(), String::new())]);
-    while let Some((full, relative)) = ahead.pop_front() {
-        for name in tree.list(&full).map_err(|error| PathError::Io(full.clone(), error))? {
-            let (full, relative) = (child(&full, &name), child(&relative, &name));
+    let mut directories = vec![(dir.to_owned(), String::new())];
+    while !directories.is_empty() && found.len() <= limit {
+        let (mut level, room) = (Vec::new(), (limit - found.len()).saturating_add(1));
+        for (full, relative) in std::mem::take(&mut directories) {
+            let names = tree.list(&full).map_err(|error| PathError::Io(full.clone(), error))?;
+            let paths = names.iter().map(|name| (child(&full, name), child(&relative, name)));
             // A git tree has no such entry, and a site must mean the same from a checkout.
-            if full == ".git" {
-                continue;
+            level.extend(paths.filter(|(full, _)| full != ".git").take(room - level.len()));
+            if level.len() == room {
+                break;
             }
-            let entry = entry(tree, &full)?.ok_or_else(|| PathError::Missing(full.clone()))?;
+        }
+        let entries = in_shares(&level, |share| share.iter().map(|(full, _)| entry(tree, full)).collect());
+        for ((full, relative), entry) in level.into_iter().zip(entries) {
+            let entry = entry?.ok_or_else(|| PathError::Missing(full.clone()))?;
             if matches!(entry, Entry::Directory { .. }) {
-                ahead.push_back((full, relative.clone()));
+                directories.push((full, relative.clone()));
             }
             found.push((relative, entry));
-            if found.len() > limit {
-                return Ok(found);
-            }
         }
     }
     Ok(found)

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::host::cores::in_shares;
 use crate::model::{Content, Digest, Subject};
 
 /// The largest file that [`Stamps::hold`] reads again when its stamp cannot be trusted.
@@ -125,13 +126,9 @@ impl Stamps {
             if fs::canonicalize(&self.site)? != self.real {
                 return Ok(false);
             }
-            let dir = open_dir(&self.dir)?;
-            for (path, stamp) in &self.paths {
-                if !self.holds(&dir, path, stamp)? {
-                    return Ok(false);
-                }
-            }
-            Ok(!self.paths.is_empty())
+            let (dir, paths) = (open_dir(&self.dir)?, self.paths.iter().collect::<Vec<_>>());
+            let holds = |(path, stamp): &(&String, &Stamp)| self.holds(&dir, path, stamp).unwrap_or(false);
+            Ok(!paths.is_empty() && !in_shares(&paths, |share| vec![share.iter().all(holds)]).contains(&false))
         };
         check().unwrap_or(false)
     }

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
@@ -34,13 +35,14 @@ pub(super) struct Disk {
     held: RwLock<Held>,
     /// The first error. redb does nothing more after one.
     failure: OnceLock<(io::ErrorKind, String)>,
+    changes: AtomicU64,
     /// With a tick, writes reach the file only when they are synced, as if the power could fail.
     tick: Option<Tick>,
 }
 
 impl Disk {
     pub fn new(file: Arc<File>, tick: Option<Tick>) -> Arc<Self> {
-        Arc::new(Self { file, held: RwLock::default(), failure: OnceLock::new(), tick })
+        Arc::new(Self { file, held: RwLock::default(), failure: OnceLock::new(), changes: 0.into(), tick })
     }
 
     /// Carries out what was held back, and from then on writes to the file. It can be tried again after an error.
@@ -56,6 +58,11 @@ impl Disk {
 
     pub fn is_engaged(&self) -> bool {
         self.held.read().engaged
+    }
+
+    /// How many changes to the file have been started.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(SeqCst)
     }
 
     pub fn failure(&self) -> Option<io::Error> {
@@ -89,6 +96,7 @@ impl Disk {
             return Err(failure);
         }
         if self.tick.is_none() && self.is_engaged() {
+            self.changes.fetch_add(1, SeqCst);
             return self.noted(now(&self.file));
         }
         let mut held = self.held.write();

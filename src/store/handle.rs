@@ -36,10 +36,19 @@ pub struct Store {
 }
 
 struct Turn {
-    /// The file as the last transaction left it. If it differs later, something else wrote to it.
-    left: Option<Version>,
+    /// How the last transaction left things.
+    left: Left,
     /// The public key that the database is known to name, and the epoch in which that was so.
     key: Option<(u64, Arc<str>)>,
+}
+
+/// The count of Holdfast's own changes to the file, and the file's version.
+struct Left(u64, Option<Version>);
+
+impl Left {
+    fn of(database: &Database) -> Self {
+        Self(database.disk.changes(), Version::of(&database.disk.file))
+    }
 }
 
 impl Store {
@@ -103,7 +112,7 @@ impl Store {
 
     fn around(database: Arc<Database>, vault: Vault, claim: Option<Claim>, tick: Option<Tick>) -> Self {
         Self {
-            turn: FairMutex::new(Turn { left: Version::of(&database.disk.file), key: None }),
+            turn: FairMutex::new(Turn { left: Left::of(&database), key: None }),
             current: Mutex::new(database),
             shared: Arc::new(Shared { vault, recent: Default::default() }),
             epoch: AtomicU64::new(0),
@@ -135,7 +144,7 @@ impl Store {
             let value = write(&mut writer)?;
             self.commit(writer, durable, &mut turn).map(|()| value)
         });
-        turn.left = Version::of(&database.disk.file);
+        turn.left = Left::of(&database);
         result
     }
 
@@ -171,7 +180,7 @@ impl Store {
             turn.look_at(&*self.database()?);
             if let Some(database) = Arc::get_mut(&mut self.current.lock()) {
                 let result = work(database);
-                turn.left = Version::of(&database.disk.file);
+                turn.left = Left::of(database);
                 return result;
             }
             drop(turn);
@@ -229,8 +238,9 @@ impl Store {
 }
 
 impl Turn {
+    /// Notices a write by another program. A reader writes too, when it needs the room that a lazy commit's pages take.
     fn look_at(&self, database: &Database) {
-        if Version::of(&database.disk.file) != self.left {
+        if Version::of(&database.disk.file) != self.left.1 && database.disk.changes() == self.left.0 {
             database.suspect.store(true, Relaxed);
         }
     }

@@ -14,7 +14,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -24,6 +24,9 @@ use self::paths::Paths;
 use self::ruleset::Ruleset;
 use self::units::Units;
 use crate::model::Subject;
+
+/// A busy file beside a watched one, such as a log or the database, wakes the thread no more often than this.
+const AFTER_NOISE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -115,12 +118,15 @@ impl Shared {
     }
 
     fn serve(&self, mounts: Option<&File>, sink: &Sink) {
-        let mut remounted = false;
+        let (mut remounted, mut was_woken) = (false, false);
         while !self.stopping.load(Ordering::Acquire) {
             let mut paths = self.paths.lock();
             let signals = paths.turn(Instant::now(), remounted);
             let (events, deadline) = (paths.tree.inotify(), paths.deadline());
             drop(paths);
+            if was_woken && signals.is_empty() && deadline.is_none() {
+                std::thread::sleep(AFTER_NOISE);
+            }
             signals.into_iter().for_each(|signal| sink(signal));
 
             let mut waits = Vec::from_iter(mounts.map(|mounts| PollFd::new(mounts, PollFlags::PRI)));
@@ -130,7 +136,7 @@ impl Shared {
             // A signal may interrupt it, and a turn that finds nothing does no harm.
             let _ = poll(&mut waits, left.as_ref());
             remounted = mounts.is_some() && waits[0].revents().contains(PollFlags::PRI);
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            was_woken = rustix::io::read(&self.bell, &mut [0; 8]).is_err();
         }
     }
 }

@@ -1,8 +1,9 @@
 //! From declarations to one draft per resource: ids made unique, shared ones merged, and trees expanded.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use crate::model::{Fields, Id, KindSchema, Shape, Value};
 use crate::resource::KINDS;

@@ -1,9 +1,11 @@
 //! Matches what resources provide, need and claim, and what the site says of their order, into edges.
 
+use std::collections::HashSet;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::drafts::Drafts;
 use crate::model::{Id, KindSchema};

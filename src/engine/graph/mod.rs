@@ -41,7 +41,7 @@ pub struct Graph {
     /// Some template calls `kv_map`, and the site has several nodes.
     pub shares_keys: bool,
     pub warnings: Vec<String>,
-    index: HashMap<Id, Ix>,
+    index: foldhash::HashMap<Id, Ix>,
     paths: edges::Paths,
     recipes: HashMap<Ix, recipe::Recipe>,
     /// One for each of `modules`.

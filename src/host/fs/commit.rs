@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::temporary::{self, Version};
 use super::walk::{CAUTIOUSLY, Dir, is_guarded, split};
 use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam};
+use crate::host::cores::in_shares;
 use crate::model::{Blobs, Body, Mode};
 
 /// Up to this many edits are synced one by one. Syncing a whole filesystem costs the same for any number, but waits
@@ -53,6 +54,14 @@ pub struct Landed {
 /// One result per edit. Directories are made first, and the rest lands in the order given. No path may be given two
 /// files or links.
 pub fn commit(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
+    // No file lies under another, so among files alone the order means nothing.
+    match edits.iter().all(|edit| matches!(edit.put, Put::File { .. })) {
+        true => in_shares(edits, |edits| commit_in_order(edits, blobs)),
+        false => commit_in_order(edits, blobs),
+    }
+}
+
+fn commit_in_order(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
     let mut batch = Batch { walk: Walk::default(), blobs, few: edits.len() <= FEW, unsynced: BTreeMap::new() };
     let mut results: Vec<Result<Landed>> =
         edits.iter().map(|edit| batch.stage(edit).map(|()| Landed::default())).collect();

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stat::nanoseconds;
 use super::{Stat, Type, Walk};
+use crate::host::cores::in_shares;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -59,8 +60,10 @@ impl Fingerprint {
 
     /// `None` for what is missing or cannot be reached safely. Neighbours cost one `statx` each.
     pub fn of_all(paths: &[&Path]) -> Vec<Option<Self>> {
-        let mut walk = Walk::default();
-        paths.iter().map(|path| walk.stat(path).ok().flatten().map(Self::from)).collect()
+        in_shares(paths, |paths| {
+            let mut walk = Walk::default();
+            paths.iter().map(|path| walk.stat(path).ok().flatten().map(Self::from)).collect()
+        })
     }
 
     /// Any edit from now on must change the fingerprint. Until then, one in the same tick of the kernel's clock might

@@ -1,6 +1,5 @@
 //! Reaching an object's parent safely, and reading what is in it.
 
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
@@ -10,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
 

@@ -82,8 +82,11 @@ fn standing(report: &Report, covers: &mut impl FnMut(&str) -> bool) -> Standing 
     };
     let reason = || state.reason.clone().unwrap_or_else(|| "no reason given".to_owned());
     match state.delivery {
-        _ if !state.delivery_commit.as_deref().is_some_and(covers) => {
-            Standing::Behind("it has not taken this commit".into())
+        _ if !state.delivery_commit.as_deref().is_some_and(&mut *covers) => {
+            Standing::Behind(match state.holding.as_ref().is_some_and(|held| covers(&held.commit)) {
+                true => "it holds this commit back, and `holdfast fleet` says why".into(),
+                false => "it has not taken this commit".into(),
+            })
         }
         DeliveryState::Applied => Standing::Applied,
         DeliveryState::Failed => Standing::Failed(reason()),
@@ -167,6 +170,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::mirror::{Holding, NodeState, Published};
 
     /// Waves are parted by `|`. A node is `A` for applied, `F` for failed or `b` for behind, and named by its place.
     fn fleet(text: &str) -> Vec<Peer> {
@@ -222,6 +226,17 @@ mod tests {
             };
             assert!(reason.contains(words) && recheck_in == recheck, "{looks:?}: {reason}, {recheck_in:?}");
         }
+    }
+
+    #[test]
+    fn a_node_that_holds_the_commit_back_is_told_from_one_that_has_not_seen_it() {
+        let holding = |commit: &str| {
+            let holding = Some(Holding { commit: commit.into(), reason: "paused".into() });
+            let says = Ok(Published { state: NodeState { holding, ..NodeState::default() }, ..Published::default() });
+            standing(&Report { node: "canary".into(), says }, &mut |commit| commit == "new")
+        };
+        assert!(matches!(holding("new"), Standing::Behind(why) if why.contains("holds this commit back")));
+        assert_eq!(holding("old"), Standing::Behind("it has not taken this commit".into()));
     }
 
     proptest! {

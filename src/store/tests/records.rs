@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Included};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use super::*;
-use crate::store::{OpenError, holder, meta, stamp};
+use crate::store::{OpenError, Writer, holder, meta, stamp};
 
 #[test]
 fn records_and_lazy_commits_outlive_a_clean_close() {
@@ -80,6 +80,24 @@ fn a_session_that_changes_nothing_writes_nothing() {
     assert_eq!(store.commits(), 0);
     drop(store);
     assert_eq!(stamp::Version::at(&scratch.database()), before);
+    assert!(stamp::is_as_closed(&scratch.state(), &fs::File::open(scratch.database()).unwrap()));
+}
+
+#[test]
+fn pages_that_a_reader_writes_out_are_not_taken_for_another_programs_doing() {
+    let scratch = Scratch::new();
+    let store = scratch.open();
+    let keys = || (0..8_000u32).map(u32::to_be_bytes);
+    let fill = |writer: &mut Writer, count| {
+        keys().take(count).try_for_each(|key| writer.put(&NOTES, &key, &count.to_string().repeat(250)))
+    };
+    store.write(|writer| fill(writer, 8_000)).unwrap();
+    store.write_lazily(|writer| fill(writer, 1_000)).unwrap();
+    let before = stamp::Version::at(&scratch.database());
+    crate::host::fs::wait_for_tick();
+    store.read(|view| keys().try_for_each(|key| view.get(&NOTES, &key).map(drop))).unwrap();
+    assert_ne!(stamp::Version::at(&scratch.database()), before, "reading wrote nothing, so this shows nothing");
+    drop(store);
     assert!(stamp::is_as_closed(&scratch.state(), &fs::File::open(scratch.database()).unwrap()));
 }
 

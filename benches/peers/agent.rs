@@ -49,9 +49,9 @@ pub fn run(sizes: &[usize]) {
         println!("{count} files, all moved away at once: {} (first apply {})", ms(started.elapsed()), ms(first));
         agent.wait_calm();
         let started = Instant::now();
-        shell("find host -type f | xargs rm", workload.dir());
+        let deleting = shell("find host -type f | xargs rm", workload.dir());
         (0..count).for_each(|index| wait_until("every file", || workload.target(index).exists()));
-        println!("{count} files, all deleted at once: {}", ms(started.elapsed()));
+        println!("{count} files, all deleted: {}, of which `rm` took {}", ms(started.elapsed()), ms(deleting));
         workload.check();
 
         agent.wait_calm();

@@ -68,7 +68,9 @@ impl Engine {
                 MutexGuard::unlocked(&mut schedule, || self.end_expired_pauses());
             }
             let next = schedule.fire_timers(now).into_iter().chain(schedule.pause_ends.iter().copied()).min();
-            if let Some(claim) = schedule.claim_repairs(now) {
+            if let Some(end) = schedule.held_until(now) {
+                self.stirred.wait_until(&mut schedule, end);
+            } else if let Some(claim) = schedule.claim_repairs(now) {
                 MutexGuard::unlocked(&mut schedule, || self.start_repair(claim));
             } else if let Some(next) = next {
                 self.stirred.wait_until(&mut schedule, next);

@@ -138,6 +138,9 @@ fn a_plan_warns_of_closing_sshd_out_and_of_docker() {
         let ran = host.holdfast(&["plan", SITE]).exits(0);
         assert_eq!((ran.out + &ran.err).contains("fall to rest, which closes port 2222"), warns, "{site}");
     }
+
+    host.sh("systemctl stop ssh.service && systemctl start ssh.socket");
+    assert!(plan("2222/tcp").contains("closes port 22,"));
 }
 
 #[test]

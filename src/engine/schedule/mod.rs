@@ -3,6 +3,7 @@
 //! This is all the state that threads share. It is held under one lock, and nothing here does I/O: time is passed in.
 //! A resource is worked on by one batch at a time, which `claim` starts and `settle` ends.
 
+mod burst;
 mod claim;
 pub mod pace;
 mod settle;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::burst::Burst;
 pub use self::claim::Claim;
 use self::pace::Pace;
 use super::graph::{Ix, Node, Rendered};
@@ -33,6 +35,7 @@ pub struct Schedule {
     slots: Vec<Slot>,
     /// Stale, and neither busy nor locked.
     dirty: BTreeSet<Ix>,
+    burst: Option<Burst>,
     timers: BTreeSet<(Instant, Ix)>,
     troubled: BTreeSet<Ix>,
     pending: usize,
@@ -191,6 +194,11 @@ impl Schedule {
         self.troubled.iter().any(|ix| self.slots[*ix].unrecorded)
     }
 
+    /// When repairs may start, if a burst of drift is being waited out.
+    pub fn held_until(&self, now: Instant) -> Option<Instant> {
+        self.burst.as_ref()?.holds_until(now)
+    }
+
     pub fn has_work(&self) -> bool {
         !self.dirty.is_empty()
     }
@@ -258,8 +266,12 @@ impl Schedule {
     /// An event said that this subject may have changed.
     pub fn touch(&mut self, subject: &Subject, now: Instant) {
         let Some(loaded) = self.loaded.clone() else { return };
+        let dirty = self.dirty.len();
         for ix in loaded.watchers(subject) {
             self.nudge(*ix, now);
+        }
+        if self.dirty.len() > dirty {
+            self.burst = Some(Burst::grow(self.burst.take(), self.dirty.len() - dirty, now));
         }
         for ix in self.readers.get(subject).cloned().unwrap_or_default() {
             self.wake(ix);

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const SSH: u16 = 22;
 const LISTENING: &str = "0A";
 /// 127.0.0.1 and ::1 as /proc prints them, in either byte order.
 const LOOPBACK: [&str; 4] =
@@ -12,17 +13,24 @@ const LOOPBACK: [&str; 4] =
 /// The TCP ports on which sshd can be reached from other hosts.
 pub fn sshd_ports() -> BTreeSet<u16> {
     let is_sshd = |process: &PathBuf| fs::read(process.join("comm")).is_ok_and(|name| name == b"sshd\n");
-    let descriptors = entries(Path::new("/proc")).filter(is_sshd).flat_map(|process| entries(&process.join("fd")));
-    let sockets: HashSet<_> = descriptors.filter_map(|descriptor| fs::read_link(descriptor).ok()).collect();
+    let sockets: HashSet<_> =
+        entries(Path::new("/proc")).filter(is_sshd).flat_map(|process| held_by(&process)).collect();
+    let systemds: HashSet<_> = held_by(Path::new("/proc/1")).collect();
     let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| fs::read_to_string(table).unwrap_or_default());
     let port = |row: &str| {
         let columns: Vec<_> = row.split_whitespace().collect();
         let (address, port) = columns.get(1)?.split_once(':')?;
         let socket = PathBuf::from(format!("socket:[{}]", columns.get(9)?));
-        let reachable = columns[3] == LISTENING && !LOOPBACK.contains(&address) && sockets.contains(&socket);
-        u16::from_str_radix(port, 16).ok().filter(|_| reachable)
+        let port = u16::from_str_radix(port, 16).ok()?;
+        // Under `ssh.socket`, no sshd runs until somebody connects.
+        let leads_to_sshd = sockets.contains(&socket) || (port == SSH && systemds.contains(&socket));
+        (columns[3] == LISTENING && !LOOPBACK.contains(&address) && leads_to_sshd).then_some(port)
     };
     tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
+}
+
+fn held_by(process: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(&process.join("fd")).filter_map(|descriptor| fs::read_link(descriptor).ok())
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -67,10 +67,9 @@ impl Engine {
             if schedule.pause_ends.iter().any(|end| *end <= now) {
                 MutexGuard::unlocked(&mut schedule, || self.end_expired_pauses());
             }
-            let next = schedule.fire_timers(now).into_iter().chain(schedule.pause_ends.iter().copied()).min();
-            if let Some(end) = schedule.held_until(now) {
-                self.stirred.wait_until(&mut schedule, end);
-            } else if let Some(claim) = schedule.claim_repairs(now) {
+            let due = schedule.fire_timers(now).into_iter().chain(schedule.held_until(now));
+            let next = due.chain(schedule.pause_ends.iter().copied()).min();
+            if let Some(claim) = schedule.claim_repairs(now) {
                 MutexGuard::unlocked(&mut schedule, || self.start_repair(claim));
             } else if let Some(next) = next {
                 self.stirred.wait_until(&mut schedule, next);

@@ -238,7 +238,8 @@ impl Store {
 }
 
 impl Turn {
-    /// Notices a write by another program. A reader writes too, when it needs the room that a lazy commit's pages take.
+    /// Notices a write by another program. A reader writes too, when it needs the room that a lazy commit's pages take,
+    /// and between the same two transactions that hides the other. The first open after a boot checks every page anyway.
     fn look_at(&self, database: &Database) {
         if Version::of(&database.disk.file) != self.left.1 && database.disk.changes() == self.left.0 {
             database.suspect.store(true, Relaxed);

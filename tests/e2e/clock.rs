@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Agent, Node, wait_for};
+use crate::support::{Agent, Node, wait_until};
 use crate::transactions::events;
 
 #[test]
@@ -20,7 +20,7 @@ fn resyncs_timers_and_the_order_of_history_survive_a_clock_that_jumps() {
     command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     let agent = Agent::start(command, node.dir.path());
     node.wait_ready();
-    for jump in ["-1h", "+5y", "-50y"] {
+    for (round, jump) in ["-1h", "+5y", "-50y"].into_iter().enumerate() {
         set_clock(jump);
         node.ok(&["pause", "--for", "200ms"]);
         // A write through another name raises no event, so only a resync finds it.
@@ -28,8 +28,11 @@ fn resyncs_timers_and_the_order_of_history_survive_a_clock_that_jumps() {
         fs::write(&elsewhere, jump).unwrap();
         node.wait_for_file("a", "right");
         fs::remove_file(&elsewhere).unwrap();
+        // The repair is recorded after it is made, and the next jump must not come between.
+        wait_until("the repair's event", || events(&node, "repaired").len() > round);
     }
-    let repairs = wait_for("three repairs", || Some(events(&node, "repaired")).filter(|repairs| repairs.len() == 3));
+    let repairs = events(&node, "repaired");
+    assert_eq!(repairs.len(), 3);
     let at: Vec<jiff::Timestamp> = repairs.iter().map(|event| event["at"].as_str().unwrap().parse().unwrap()).collect();
     assert!(at[2] < at[0] && at[0] < at[1], "the clock did not jump, or history is in its order: {at:?}");
     assert!(node.ok(&["show", &repairs[2]["seq"].to_string()]).contains("--50y"));

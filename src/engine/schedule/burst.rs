@@ -9,6 +9,8 @@ const SMALLEST: usize = 32;
 /// A burst is over when no further resource has drifted for this long.
 const LULL: Duration = Duration::from_millis(10);
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
+/// Follows a hold that has run its full length, so that holds never run into each other.
+const RESPITE: Duration = Duration::from_millis(100);
 
 pub struct Burst {
     resources: usize,
@@ -19,19 +21,15 @@ pub struct Burst {
 impl Burst {
     /// Adds resources that have just gone stale to the burst that is under way, or starts one.
     pub fn grow(burst: Option<Self>, resources: usize, now: Instant) -> Self {
-        match burst.filter(|burst| now < burst.end()) {
+        match burst.filter(|burst| now < burst.last + LULL && now < burst.first + LONGEST_HOLD + RESPITE) {
             Some(burst) => Self { resources: burst.resources + resources, last: now, ..burst },
             None => Self { resources, first: now, last: now },
         }
     }
 
-    fn end(&self) -> Instant {
-        (self.last + LULL).min(self.first + LONGEST_HOLD)
-    }
-
-    /// When repairs may start, if that is not yet.
+    /// When quick repairs may start, if that is not yet.
     pub fn holds_until(&self, now: Instant) -> Option<Instant> {
-        Some(self.end()).filter(|end| self.resources >= SMALLEST && now < *end)
+        Some((self.last + LULL).min(self.first + LONGEST_HOLD)).filter(|end| self.resources >= SMALLEST && now < *end)
     }
 }
 
@@ -39,22 +37,25 @@ impl Burst {
 mod tests {
     use super::*;
 
-    /// For each of these drifts, one resource every `gap`, whether its repair is held.
-    fn held(count: u32, gap: Duration) -> Vec<bool> {
+    /// For each of these drifts, of some resources every `gap`, whether its repair is held.
+    fn held(count: u32, resources: usize, gap: Duration) -> Vec<bool> {
         let (start, mut burst) = (Instant::now(), None);
         let drift = |number| {
             let (now, earlier) = (start + gap * number, burst.take());
-            burst.insert(Burst::grow(earlier, 1, now)).holds_until(now).is_some()
+            burst.insert(Burst::grow(earlier, resources, now)).holds_until(now).is_some()
         };
         (0..count).map(drift).collect()
     }
 
     #[test]
     fn only_many_drifts_in_quick_succession_are_held_and_never_for_long() {
-        assert!(!held(1000, LULL).contains(&true));
-        let endless = held(1000, Duration::from_millis(1));
-        let free: Vec<usize> = (0..1000).filter(|number| !endless[*number]).collect();
-        assert_eq!(free, (0..31).chain(500..531).collect::<Vec<_>>());
+        assert!(!held(1000, 1, LULL).contains(&true));
+        let free = |resources| {
+            let endless = held(1000, resources, Duration::from_millis(1));
+            (0..1000).filter(|number| !endless[*number]).collect::<Vec<usize>>()
+        };
+        assert_eq!(free(1), (0..31).chain(500..631).collect::<Vec<_>>());
+        assert_eq!(free(40), (500..600).collect::<Vec<_>>());
 
         let now = Instant::now();
         let burst = Burst::grow(None, 5000, now);

@@ -68,11 +68,12 @@ impl Schedule {
             return None;
         }
         let (mut batch, mut unseen) = (Vec::<Ix>::new(), HashSet::new());
+        let held = self.held_until(now).is_some();
         for ix in self.dirty.iter().copied() {
             let (slow, lane) = (self.slots[ix].slow, self.lane(&loaded, ix) as usize);
             let fits = match batch.first() {
                 Some(first) => same_kind(&loaded, ix, *first) && slow == self.slots[*first].slow,
-                None => self.jobs[lane] < MOST_JOBS[lane],
+                None => self.jobs[lane] < MOST_JOBS[lane] && (slow || !held),
             };
             if !fits || (slow && self.state(ix) == State::Pending) || !self.is_free(&loaded, ix) {
                 continue;

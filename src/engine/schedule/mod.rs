@@ -194,7 +194,7 @@ impl Schedule {
         self.troubled.iter().any(|ix| self.slots[*ix].unrecorded)
     }
 
-    /// When repairs may start, if a burst of drift is being waited out.
+    /// When quick repairs may start, if a burst of drift is being waited out.
     pub fn held_until(&self, now: Instant) -> Option<Instant> {
         self.burst.as_ref()?.holds_until(now)
     }

@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use similar::DiffableStr;
+use similar::algorithms::{Capture, Compact, Replace, myers};
+use similar::udiff::UnifiedHunkHeader;
 
 use crate::model::{Blobs, Body, Change, Content, Event, Id};
 
@@ -10,6 +14,7 @@ use crate::model::{Blobs, Body, Change, Content, Event, Id};
 pub const LARGEST_DIFFED: u64 = 1 << 20;
 /// After this, the diff is still right but may not be the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);
+const CONTEXT: usize = 3;
 
 pub fn of_event(blobs: &dyn Blobs, event: &Event) -> Option<String> {
     let change = Change {
@@ -53,8 +58,25 @@ fn contents(blobs: &dyn Blobs, name: &str, before: Option<&Body>, after: Option<
         return format!("content: {} -> {}, binary or too large to show\n", size(before), size(after));
     };
     let label = |body: Option<&Body>| if body.is_some() { name } else { "/dev/null" };
-    let diff = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
-    diff.unified_diff().header(label(before), label(after)).to_string()
+    let hunks = hunks(&old, &new);
+    if hunks.is_empty() { hunks } else { format!("--- {}\n+++ {}\n{hunks}", label(before), label(after)) }
+}
+
+/// `TextDiff` does this too, but builds in every algorithm, for which the static binary has no room.
+fn hunks(old: &str, new: &str) -> String {
+    let (old, new) = (old.tokenize_lines(), new.tokenize_lines());
+    let mut steps = Compact::new(Replace::new(Capture::new()), &old, &new);
+    let Ok(()) =
+        myers::diff_deadline(&mut steps, &old, 0..old.len(), &new, 0..new.len(), Some(Instant::now() + PATIENCE));
+    let mut text = String::new();
+    for hunk in steps.into_inner().into_inner().into_grouped_ops(CONTEXT) {
+        let _ = writeln!(text, "{}", UnifiedHunkHeader::new(&hunk));
+        for line in hunk.iter().flat_map(|step| step.iter_changes(&old, &new)) {
+            let end = if line.value().ends_with_newline() { "" } else { "\n\\ No newline at end of file\n" };
+            let _ = write!(text, "{}{}{end}", line.tag(), line.value());
+        }
+    }
+    text
 }
 
 fn text_of(blobs: &dyn Blobs, body: Option<&Body>) -> Option<String> {
@@ -64,4 +86,20 @@ fn text_of(blobs: &dyn Blobs, body: Option<&Body>) -> Option<String> {
         body.open(blobs).ok()?.read_to_string(&mut text).ok()?;
     }
     Some(text).filter(|text| !text.contains('\0'))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn hunks_are_those_of_the_librarys_own_unified_diff(head in "([ab]\n){0,12}", old in "[ab\r\n]{0,30}", new in "[ab\r\n]{0,30}") {
+            let (old, new) = (format!("{head}{old}"), format!("{head}{new}"));
+            prop_assert_eq!(super::hunks(&old, &new), similar::TextDiff::from_lines(&old, &new).unified_diff().to_string());
+        }
+    }
 }

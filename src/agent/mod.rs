@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use self::follow::Following;
+pub use self::requests::NEEDS_REPLACE;
 use self::resident::{Bell, Ring};
 pub use self::types::*;
 use crate::engine::graph::Graph;

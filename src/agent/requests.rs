@@ -18,6 +18,7 @@ use crate::store::history;
 const ONE_SHOT_PUSH: Duration = Duration::from_secs(30);
 const EVENTS_SEARCHED: usize = 10_000;
 pub const BY_HAND: &str = "it was rolled back by hand";
+pub const NEEDS_REPLACE: &str = "if that is meant, apply it with --replace";
 const PAUSED: &str =
     "the new revision is not taken, because what it changes is paused; `holdfast resume` ends the pause";
 
@@ -189,13 +190,8 @@ impl Node {
             _ => return Ok(None),
         };
         let dropped = self.engine.would_drop(&candidate.graph)?;
-        Ok((!dropped.is_empty()).then(|| {
-            format!(
-                "{} {what}, and would drop {}; if that is meant, apply it with --replace",
-                candidate.site,
-                some_of(&dropped)
-            )
-        }))
+        Ok((!dropped.is_empty())
+            .then(|| format!("{} {what}, and would drop {}; {NEEDS_REPLACE}", candidate.site, some_of(&dropped))))
     }
 
     pub(super) fn warnings(&self, candidate: &Candidate) -> Vec<String> {

@@ -3,6 +3,7 @@
 use anstyle::Style;
 
 use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, shell_word, widths};
+use crate::agent::NEEDS_REPLACE;
 use crate::model::{Line, LineState, Outcome, Report};
 use crate::store::keys::KEY_FILE;
 
@@ -156,7 +157,9 @@ fn verdict(text: &mut Text, report: &Report, wording: &Wording) {
 }
 
 fn next_step(text: &mut Text, report: &Report, wording: &Wording) {
+    let would_be_refused = report.warnings.iter().any(|warning| warning.ends_with(NEEDS_REPLACE));
     match (report.outcome, wording) {
+        (_, Wording::Plan { .. }) if would_be_refused => {}
         (Outcome::Planned, Wording::Plan { apply }) if report.summary.changed > 0 && report.summary.failed == 0 => {
             text.hint("To carry it out", apply);
         }

@@ -247,13 +247,15 @@ impl Systemd {
     }
 }
 
-/// The last lines that a unit and systemd logged about it, or none if the journal cannot be read.
+/// The last lines that a unit and systemd logged about it, by its full name, or none if the journal cannot be read.
 pub fn journal(name: &str, cancel: &Cancel) -> String {
     let timeout = Duration::from_secs(10);
     // Without this, the lines that tell why may still be on their way to the journal.
     let _ = Run::new(["journalctl", "--sync"], timeout).finish(cancel);
+    // `--unit` misses why a program could not be run, if that process was gone before journald looked up its unit.
+    let (from, about) = (format!("_SYSTEMD_UNIT={name}"), format!("UNIT={name}"));
     let argv =
-        ["journalctl", "--boot", "--quiet", "--no-pager", "--output=cat", "--lines=15", &format!("--unit={name}")];
+        ["journalctl", "--boot", "--quiet", "--no-pager", "--output=cat", "--lines=15", &from, "+", &about, "_UID=0"];
     let lines = Run::new(argv, timeout).finish(cancel).map(|finished| finished.stdout).unwrap_or_default();
     String::from_utf8_lossy(&lines).trim_end().to_owned()
 }

@@ -62,6 +62,8 @@ fn an_empty_or_foreign_site_drops_nothing_without_replace() {
     node.apply(0);
     node.site_file("other.yaml", "files:\n  @HOST/other: {content: x}\n");
     node.run(&["apply", "site/other.yaml"]).exits(2).says("--replace");
+    assert!(!node.run(&["plan", "site/other.yaml"]).says("--replace").out.contains("To carry it out"));
+    node.run(&["plan", "site/other.yaml", "--replace"]).says("To carry it out");
     node.declare("# nothing\n");
     node.run(&["apply", "site"]).exits(2).says("--replace");
     assert_eq!((node.read("stays").as_deref(), node.read("other")), (Some("x"), None));

@@ -71,7 +71,8 @@ fn a_service_that_dies_soon_after_its_start_fails_with_its_journal_and_the_old_o
     host.converge(&site(&logging("good")));
     let dying = "[Service]\nRestart=always\nExecStart=sh -c 'sleep 0.5; echo out of $$((6*7)) widgets; exit 3'\n";
     host.fails(&site(dying)).says("did not stay up").says("out of 42 widgets");
-    assert_eq!(host.sh("systemctl is-active app; cat /run/app.log"), "active\ngood\ngood");
+    // There is a third line if systemd's own restart came just before Holdfast's.
+    assert_eq!(host.sh("systemctl is-active app; head -2 /run/app.log"), "active\ngood\ngood");
 
     host.fails(&site("[Service]\nType=exec\nExecStart=/no/such/program\n"))
         .says("did not restart")

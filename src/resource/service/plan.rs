@@ -49,7 +49,11 @@ impl Live {
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.unit.active == "failed" || self.unit.sub.starts_with("auto-restart")
+        self.unit.active == "failed" || self.is_between_lives()
+    }
+
+    fn is_between_lives(&self) -> bool {
+        self.unit.sub.starts_with("auto-restart")
     }
 }
 
@@ -80,6 +84,10 @@ pub fn forward(spec: &Spec, live: &Live, notified: bool, judging: bool) -> Resul
             true => Some(Job::Restart),
             false => live.has_crashed().then_some(Job::Restart),
         };
+    }
+    // systemd may get there first, with the files that it read before, and then a start would do nothing.
+    if plan.job == Some(Job::Start) && live.is_between_lives() && (notified || live.unit.stale) {
+        plan.job = Some(Job::Restart);
     }
     plan.reload = (live.unit.stale || live.is_missing()) && plan.is_something() || live.unit.stale && notified;
     Ok(plan)
@@ -147,6 +155,15 @@ mod tests {
     fn live(active: &str, file_state: &str) -> Live {
         let unit = Unit { load: "loaded".into(), active: active.into(), can_reload: true, ..Unit::default() };
         Live { unit, file_state: Some(file_state.into()), lost_drop_in: false }
+    }
+
+    #[test]
+    fn a_unit_that_systemd_is_about_to_start_on_its_old_files_is_restarted() {
+        let wanted = Switches { running: Some(true), ..Switches::default() };
+        let (spec, mut looping) = (Spec { wanted, reloads: true, validate: None }, live("activating", "enabled"));
+        looping.unit.sub = "auto-restart".into();
+        let job = |notified| forward(&spec, &looping, notified, false).unwrap().job;
+        assert_eq!((job(true), job(false)), (Some(Job::Restart), Some(Job::Start)));
     }
 
     fn spec(running: Option<bool>, enabled: Option<bool>) -> Spec {

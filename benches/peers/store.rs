@@ -45,7 +45,7 @@ pub fn backup(sizes: &[usize]) {
 
 /// Repairs in small bursts, so that each is its own commit in the mirror, over so many files that none is contested.
 pub fn soak(sizes: &[usize]) {
-    const BURST: usize = 50;
+    const BURST: usize = 25;
     for repairs in sizes.iter().copied() {
         let workload = Workload::new(2_000, Style::Resources);
         let (agent, state) =

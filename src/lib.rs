@@ -6,7 +6,9 @@
 mod agent;
 mod api;
 mod cli;
+mod compile;
 mod engine;
+mod git;
 mod host;
 mod inventory;
 mod mirror;
@@ -23,6 +25,6 @@ mod world;
 /// Runs the command line of this process and gives its exit code.
 pub fn main() -> std::process::ExitCode {
     host::memory::use_one_heap();
-    mirror::git::prepare_environment();
+    git::prepare_environment();
     cli::main()
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Node};
+use crate::compile::{Download, Graph};
 use crate::engine::Candidate;
-use crate::engine::graph::{Download, Graph};
 use crate::host::{download, facts};
 use crate::model::{Content, Digest, Facts, Inputs};
 use crate::source::{DirTree, Fetched, GitLocation, GitSource, Stamps, Tree};

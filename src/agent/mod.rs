@@ -25,7 +25,7 @@ use self::follow::Following;
 pub use self::requests::NEEDS_REPLACE;
 use self::resident::{Bell, Ring};
 pub use self::types::*;
-use crate::engine::graph::Graph;
+use crate::compile::Graph;
 use crate::engine::{self, Engine};
 use crate::mirror::Mirror;
 use crate::model::{Board, Event, Id, News, Pause, Report, Revision, RevisionNo};

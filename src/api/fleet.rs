@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Access, Api, Code, Error, Result};
-use crate::engine::graph::rollout_of;
+use crate::compile::rollout_of;
 use crate::source::fleet::{self, Survey};
 use crate::source::{GitLocation, Tree};
 

@@ -9,7 +9,7 @@ use super::{
     Access, Api, Code, Counts, Error, HistoryQuery, ResourceDetail, ResourceView, Resources, ResourcesQuery, Result,
     Why, page_size,
 };
-use crate::engine::graph::{Graph, Node};
+use crate::compile::{Graph, Node};
 use crate::model::{Id, Row, Subject};
 use crate::resource::KINDS;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Error;
-use crate::engine::graph::External;
+use crate::compile::External;
 use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, What};
 pub use crate::store::{Compacted, Verified};
 use crate::world::Link;

@@ -11,7 +11,7 @@ use super::failure::{Exit, Failure, Result};
 use super::output::{self, BAD, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, short_commit};
 use super::transport::{Call, segment};
 use super::{Context, status, values};
-use crate::engine::graph::rollout_of;
+use crate::compile::rollout_of;
 use crate::source::fleet::{self, Member, Survey, Walk};
 use crate::source::{GitLocation, Location};
 use crate::store::Store;

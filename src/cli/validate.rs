@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::failure::{Failure, Result};
 use super::output::{DIM, GOOD, PLAIN, Text, WARN, cell, count};
 use super::{Context, values};
-use crate::engine::graph::{self, Validated};
+use crate::compile::{self, Validated};
 use crate::host::facts;
 use crate::model::Cancel;
 use crate::source::{DirTree, GitSource, Location};
@@ -33,12 +33,12 @@ struct Valid {
 pub fn validate(cx: &Context, args: Args) -> Result {
     let found = match values::site(&args.site)? {
         Location::Local(path) => {
-            graph::validate(Arc::new(DirTree::open(path, None).map_err(Failure::usage)?), &facts::gather())?
+            compile::validate(Arc::new(DirTree::open(path, None).map_err(Failure::usage)?), &facts::gather())?
         }
         Location::Git(location) => {
             let cache = tempfile::tempdir()?;
             let source = GitSource::new(cache.path(), location, cx.config.git(), None);
-            graph::validate(source.fetch(&Cancel::default())?.tree, &facts::gather())?
+            compile::validate(source.fetch(&Cancel::default())?.tree, &facts::gather())?
         }
     };
     cx.show(&Valid { valid: true, found }, |text, valid| describe(text, &valid.found))

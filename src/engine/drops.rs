@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use super::cache::SEEN;
-use super::graph::{Graph, Ix};
 use super::keeper::Stash;
 use super::loaded::{Loaded, object_of};
 use super::records::{
@@ -14,6 +13,7 @@ use super::records::{
 use super::report::{Made, Tally};
 use super::revert::Reverting;
 use super::{Ask, Candidate, Engine, explain};
+use crate::compile::{Graph, Ix};
 use crate::mirror::Observation;
 use crate::model::{Id, LineState};
 use crate::resource::Purpose;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use super::graph::{Graph, Ix, Node};
 use super::records::Declared;
+use crate::compile::{Graph, Ix, Node};
 use crate::model::{Digest, Id, RevisionNo, Subject};
 use crate::resource::Role;
 

@@ -9,7 +9,6 @@ mod cache;
 mod diff;
 mod drops;
 mod enforce;
-pub mod graph;
 mod keeper;
 mod loaded;
 mod notes;

@@ -7,11 +7,11 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 
 use super::batch::{Manner, Verdict, Work};
-use super::graph::Ix;
 use super::loaded::Loaded;
 use super::report::{Made, Tally};
 use super::schedule::Claim;
 use super::{Ask, Engine, Interrupted};
+use crate::compile::Ix;
 use crate::host::fs::Fingerprint;
 use crate::model::{Report, State, Subject};
 use crate::resource::Role;

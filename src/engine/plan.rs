@@ -8,12 +8,12 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::batch::{Batch, Manner, Task, Verdict};
-use super::graph::Ix;
 use super::keeper::Stash;
 use super::loaded::Loaded;
 use super::records::{Head, OWED, by_id};
 use super::report::{Made, Tally};
 use super::{Ask, Candidate, Engine, Interrupted, cache};
+use crate::compile::Ix;
 use crate::model::{Change, Outcome, Report, Subject, Trouble};
 
 const LARGEST_BATCH: usize = 1_000;

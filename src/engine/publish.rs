@@ -7,12 +7,12 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::Engine;
-use super::graph::Graph;
 use super::loaded::Loaded;
 use super::notes::headline;
 use super::records::{GOOD, Head, ONLY, REVISIONS, TRANSACTION, TROUBLES, key};
 use super::revisions::{revision_key, set_state};
 use super::schedule::Schedule;
+use crate::compile::Graph;
 use crate::inventory::{self, DeliveryState, Standing};
 use crate::mirror::{self, Holding, NodeState};
 use crate::model::{Board, Id, News, Notice, RevisionNo, RevisionState, Row, Settings, Topic, Trouble};

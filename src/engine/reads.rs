@@ -8,9 +8,9 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::Engine;
-use super::graph::Ix;
 use super::loaded::Loaded;
 use super::records::{OUTPUTS, OWNED, Readings, key};
+use crate::compile::Ix;
 use crate::host;
 use crate::model::{Id, Subject};
 use crate::render::{Reading, Reads};

@@ -11,9 +11,9 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::Engine;
 use super::batch::{Batch, Manner, Work};
-use super::graph::Ix;
 use super::keeper::Stash;
 use super::schedule::Claim;
+use crate::compile::Ix;
 use crate::model::{Subject, Topic};
 use crate::watch::{Signal, Watcher};
 use crate::world::Update;

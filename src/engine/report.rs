@@ -1,8 +1,8 @@
 //! Counting up a plan or a pass for whoever asked for it.
 
 use super::batch::Work;
-use super::graph::Node;
 use super::{Ask, Engine, diff};
+use crate::compile::Node;
 use crate::model::{Blobs, Change, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
 
 /// What is told of one change.

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::Engine;
-use super::graph::Graph;
 use super::records::{Head, INPUTS, REVISIONS, WEIGHTS};
+use crate::compile::Graph;
 use crate::model::{Content, Facts, Inputs, Revision, RevisionNo, RevisionState};
 use crate::source::{StoredTree, Tree};
 use crate::store::{View, Writer};

@@ -9,7 +9,6 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::drops::{self, Drops};
-use super::graph::Ix;
 use super::loaded::Loaded;
 use super::notes::{headline, note};
 use super::pass::Pass;
@@ -19,6 +18,7 @@ use super::records::{
 use super::revert::Reverting;
 use super::revisions::set_state;
 use super::{Ask, Candidate, Engine, Interrupted, cache, explain, report};
+use crate::compile::Ix;
 use crate::host::cores::beside;
 use crate::host::process::Run;
 use crate::inventory;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::git::{CONFIG, remove};
 use super::pack::{Finished, ObjectId};
+use crate::git::{CONFIG, remove};
 
 /// A file's length and modification time: enough to see that something else wrote it.
 type Stamp = Option<[i64; 3]>;

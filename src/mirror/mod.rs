@@ -5,7 +5,6 @@
 //! state, so `mirror.git` can always be made again, and nothing here delays convergence.
 
 mod bare;
-pub mod git;
 mod identity;
 mod ledger;
 pub mod names;
@@ -21,7 +20,6 @@ mod state;
 mod tests;
 mod yaml;
 
-pub use git::GitAccess;
 pub use outbox::{Batch, Mirrored, Observation, enqueue, enqueue_node};
 pub use report::{Holding, NodeState, Published, headline};
 pub use service::Mirror;

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use git2::{Commit, PackBuilder, Repository};
 
 use super::bare::{Bare, Level, Pack};
-use super::git;
 use super::pack::ObjectId;
+use crate::git;
 
 #[derive(Clone, Copy)]
 pub struct Caps {

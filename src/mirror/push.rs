@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::git::{self, Remote};
 use super::ledger::Ledger;
 use super::pack::{ObjectId, PackWriter};
 use super::packing::lineage;
 use super::report::Published;
+use crate::git::{self, Remote};
 use crate::model::Cancel;
 use crate::store::{Table, View};
 

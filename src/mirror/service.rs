@@ -12,11 +12,11 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
-use super::git::{self, Address, GitAccess, Remote};
 use super::ledger::{self, Ledger};
 use super::outbox;
 use super::packing::Caps;
 use super::push::{self, SharedLedger};
+use crate::git::{self, Address, GitAccess, Remote};
 use crate::model::Cancel;
 use crate::store::Store;
 

@@ -5,15 +5,16 @@ use std::path::Path;
 use regex::Regex;
 
 /// A folder imports only from its own row and those below.
-const ROWS: [&[&str]; 9] = [
+const ROWS: [&[&str]; 10] = [
     &["cli", "web"],
     &["api"],
     &["agent"],
     &["engine"],
+    &["compile"],
     &["resource"],
     &["source", "site", "render"],
     &["world", "inventory", "mirror", "watch"],
-    &["store", "host"],
+    &["store", "host", "git"],
     &["model"],
 ];
 
@@ -67,5 +68,8 @@ fn the_engine_and_the_kinds_change_the_system_only_through_host() {
 #[test]
 fn the_engine_knows_no_particular_kind() {
     let kinds = r#""(file|directory|link|line|package|service|user|sysctl|firewall|kv|check)[":]|resource::[a-z]+::"#;
-    assert_eq!(offenders(kinds, |path| path.starts_with("engine/") || path.starts_with("agent/")), [""; 0]);
+    assert_eq!(
+        offenders(kinds, |path| ["engine/", "compile/", "agent/"].iter().any(|it| path.starts_with(it))),
+        [""; 0]
+    );
 }

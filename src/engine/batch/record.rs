@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{Batch, Verdict, Work, by_key};
+use crate::compile::Node;
 use crate::engine::cache::{self, SEEN, Seen};
-use crate::engine::graph::Node;
 use crate::engine::notes::{describe_change, headline, note, owe};
 use crate::engine::records::{GOOD, JOURNAL, JournalBatch, JournalEntry, OUTPUTS, OWED, OWNED, Owned, Sealable, key};
 use crate::mirror::{Mirrored, Observation};

@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
 use super::{Batch, Verdict, by_key};
+use crate::compile::{Rendered, Rendering};
 use crate::engine::cache::{self, SEEN};
-use crate::engine::graph::{Rendered, Rendering};
 use crate::engine::reads::{Frozen, Tracked};
 use crate::engine::records::{GOOD, Good, OWNED, Readings, key};
 use crate::host::fs::{self, Fingerprint};

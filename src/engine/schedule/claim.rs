@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Schedule;
+use crate::compile::Ix;
 use crate::engine::batch::{Task, Verdict};
-use crate::engine::graph::Ix;
 use crate::engine::loaded::Loaded;
 use crate::model::{State, Subject};
 use crate::resource::Role;

@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 use self::burst::Burst;
 pub use self::claim::Claim;
 use self::pace::Pace;
-use super::graph::{Ix, Node, Rendered};
 use super::loaded::Loaded;
 use super::records::{Good, Owed};
+use crate::compile::{Ix, Node, Rendered};
 use crate::model::{Board, Digest, Id, Row, State, Subject, Trouble};
 
 #[derive(Default)]

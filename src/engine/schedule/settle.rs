@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::pace::back_off;
 use super::{Claim, Schedule};
+use crate::compile::Ix;
 use crate::engine::batch::{Verdict, Work};
-use crate::engine::graph::Ix;
 use crate::engine::loaded::Loaded;
 use crate::engine::records::Good;
 use crate::model::{Digest, Id, LATENCY_BUCKETS, State, Subject, Trouble, What};

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::ledger::Ledger;
 use super::packing::Caps;
 use super::*;
+use crate::git::GitAccess;
 use crate::model::{Cancel, RevisionNo, What};
 use crate::store::Store;
 

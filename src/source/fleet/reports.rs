@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use git2::Direction;
 
-use crate::mirror::git::{Address, Cache, Remote, cause};
-use crate::mirror::{GitAccess, Published, headline, names};
+use crate::git::{Address, Cache, GitAccess, Remote, cause};
+use crate::mirror::{Published, headline, names};
 use crate::model::Cancel;
 use crate::source::GitSource;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use git2::Oid;
 
-use crate::mirror::git::Address;
+use crate::git::Address;
 use crate::mirror::names::STATE_BRANCHES;
 
 const MOST_LISTED: usize = 8;

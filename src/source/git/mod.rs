@@ -17,8 +17,8 @@ use anyhow::{Context, Result, anyhow};
 use git2::{Direction, Oid, Repository};
 
 use super::Tree;
-pub use crate::mirror::GitAccess;
-use crate::mirror::git::{Cache, Remote, cause, interruptibly};
+pub use crate::git::GitAccess;
+use crate::git::{Cache, Remote, cause, interruptibly};
 use crate::model::Cancel;
 use bundle::Bundle;
 pub use location::GitLocation;

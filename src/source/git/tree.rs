@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use git2::{Oid, Repository};
 use parking_lot::Mutex;
 
-use crate::mirror::git::{Cache, cause, is_damage};
+use crate::git::{Cache, cause, is_damage};
 use crate::model::{Blobs, Content, Digest, Entry, Manifest, Mode};
 use crate::source::{ROOT_FILE, Tree};
 

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::engine::graph::edges::Edge;
-use crate::engine::graph::order::{Rank, break_cycles, order};
+use crate::compile::edges::Edge;
+use crate::compile::order::{Rank, break_cycles, order};
 use crate::source::Place;
 
 #[test]

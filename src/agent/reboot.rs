@@ -1,4 +1,4 @@
-//! `reboot_after`: each value reboots the node at most once, whatever the clock does afterwards.
+//! `reboot_after`: each value reboots the node at most once, when its time has come, whatever the clock does afterwards.
 
 use std::time::Duration;
 
@@ -13,6 +13,38 @@ use crate::store::{Table, View};
 /// The values that have been acted on or found to be past.
 const USED: Table<()> = Table::new("reboots");
 const LAST_PUSH: Duration = Duration::from_secs(10);
+/// Waits run on the monotonic clock, so a wait for a time of day is cut into pieces in case the clock is set.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// Where a value of `reboot_after` stands.
+#[derive(Debug, PartialEq, Eq)]
+enum Timing {
+    /// The node has booted since that time.
+    Met,
+    Due,
+    /// Its time comes after this long.
+    Ahead(Duration),
+}
+
+fn timing(after: Timestamp, booted: Timestamp, now: Timestamp) -> Timing {
+    if after <= booted {
+        Timing::Met
+    } else if after <= now {
+        Timing::Due
+    } else {
+        Timing::Ahead(now.duration_until(after).unsigned_abs())
+    }
+}
+
+fn timing_now(after: Timestamp) -> Result<Timing> {
+    Ok(timing(after, boot::booted_at()?, Timestamp::now()))
+}
+
+fn waiting_message(after: Timestamp) -> String {
+    format!(
+        "`reboot_after` is in the future: the agent reboots the node at {after}, or else the next `apply` after that"
+    )
+}
 
 fn key(after: Timestamp) -> [u8; 16] {
     after.as_nanosecond().to_be_bytes()
@@ -24,8 +56,24 @@ impl Node {
         Ok(self.engine.store.read(|view| view.get(&USED, &key(after)))?.is_none().then_some(after))
     }
 
-    pub(super) fn would_reboot(&self, settings: &Settings) -> Result<bool> {
-        self.unused(settings)?.map_or(Ok(false), |after| Ok(after > boot::booted_at()?))
+    /// What a plan says about a reboot that these settings ask for.
+    pub(super) fn reboot_warning(&self, settings: &Settings) -> Result<Option<String>> {
+        let Some(after) = self.unused(settings)? else { return Ok(None) };
+        Ok(match timing_now(after)? {
+            Timing::Met => None,
+            Timing::Due => Some("`reboot_after` is later than the last boot, so applying this reboots the node".into()),
+            Timing::Ahead(_) => Some(waiting_message(after)),
+        })
+    }
+
+    /// How long the node loop may sleep before it calls [`Self::reboot_if_due`] again, if a reboot lies ahead. Asked
+    /// before that call, it cannot miss a time that comes between the two.
+    pub(super) fn until_reboot(&self) -> Result<Option<Duration>> {
+        let Some(revision) = self.engine.in_force()? else { return Ok(None) };
+        Ok(match self.unused(&revision.settings)?.map(timing_now).transpose()? {
+            Some(Timing::Ahead(wait)) => Some(wait.min(LONGEST_WAIT)),
+            _ => None,
+        })
     }
 
     /// Gives what to tell an operator, if a reboot is asked for.
@@ -37,8 +85,10 @@ impl Node {
         if revision.state == RevisionState::Failed {
             return Ok(Some(format!("the reboot waits until revision {} no longer fails", revision.number)));
         }
-        if !self.would_reboot(&revision.settings)? {
-            return engine.store.write(|writer| writer.put(&USED, &key(after), &())).map(|()| None);
+        match timing_now(after)? {
+            Timing::Met => return engine.store.write(|writer| writer.put(&USED, &key(after), &())).map(|()| None),
+            Timing::Ahead(_) => return Ok(Some(waiting_message(after))),
+            Timing::Due => {}
         }
         let message = format!("rebooting, because `reboot_after` ({after}) is later than the last boot");
         engine.record_event(|writer| {
@@ -64,5 +114,19 @@ impl Node {
     pub(super) fn note_reboot_required(&self) {
         let remedy = "set `reboot_after` in the site to the present time, or reboot by hand";
         self.engine.notice(Topic::Reboot, boot::reboot_required().map(|message| (message, Some(remedy.to_owned()))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reboot_is_due_from_its_time_until_the_next_boot() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert_eq!(timing(at(100), at(10), at(70)), Timing::Ahead(Duration::from_secs(30)));
+        assert_eq!(timing(at(100), at(10), at(100)), Timing::Due);
+        assert_eq!(timing(at(100), at(10), at(900)), Timing::Due);
+        assert_eq!(timing(at(100), at(200), at(900)), Timing::Met);
     }
 }

@@ -64,11 +64,7 @@ impl Node {
         let mut report = self.engine.plan(&candidate, &ask)?;
         report.warnings.extend(self.objection(&candidate)?.filter(|_| !request.replace));
         report.warnings.extend(self.warnings(&candidate));
-        if self.would_reboot(&candidate.graph.settings)? {
-            report
-                .warnings
-                .push("`reboot_after` is later than the last boot, so applying this reboots the node".into());
-        }
+        report.warnings.extend(self.reboot_warning(&candidate.graph.settings)?);
         Ok(report)
     }
 

@@ -130,6 +130,7 @@ impl Node {
             self.engine.mirror.kick();
         }
         self.engine.publish();
+        let wait = wait.map(|wait| self.until_reboot().map(|until| wait.min(until.unwrap_or(wait)))).transpose()?;
         self.reboot_if_due()?;
         own_unit::restart_if_owed().unwrap_or_else(|error| tracing::warn!("cannot restart the agent: {error:#}"));
         Ok(wait)

@@ -10,7 +10,9 @@ use super::order::{self, Cycle, Rank};
 use super::provision::Provision;
 use super::recipe::Recipe;
 use super::{Download, Graph, Ix, Node, Rendered};
-use crate::model::{Body, Content, Digest, FieldError, Fields, KindSchema, Module, Options, Origin, Shape, Value};
+use crate::model::{
+    Body, Content, Digest, Field, FieldError, Fields, KindSchema, Module, Options, Origin, Shape, Value,
+};
 use crate::resource::{FOUNDATIONS, KINDS, Role};
 use crate::site::{Declaration, DeclaredModule, Faults, Part, SHA256};
 use crate::source::{Fault, Tree};
@@ -100,6 +102,7 @@ impl Builder<'_> {
             None => None,
         };
         let relations = relations?;
+        gathered.warnings.extend(null_warnings(draft, kind.schema(), &fields));
         self.faults.check(gathered.matcher.claim(index, relations.claims, drafts));
         let digest = digests::of_fields(&fields);
         let external = gathered.modules[first.module].external && is_templated_file(first);
@@ -194,6 +197,17 @@ impl Gathered<'_> {
         }
         if let [only] = all[..] { only } else { Digest::of_parts(all) }
     }
+}
+
+/// A list is null once its last entry is commented out. For some fields that silently leaves access open.
+fn null_warnings(draft: &Draft, schema: &KindSchema, fields: &Fields) -> Vec<String> {
+    let warning = |field: &Field| {
+        let consequence = field.null_warning.filter(|_| !fields.has(field.name))?;
+        let place = draft.parts().find_map(|part| part.mention_of(field.name))?;
+        let id = &draft.first.id;
+        Some(format!("{place}: `{}` of {id} is null, so it counts as not declared: {consequence}", field.name))
+    };
+    schema.fields.iter().filter_map(warning).collect()
 }
 
 fn is_templated_file(declaration: &Declaration) -> bool {

@@ -23,11 +23,17 @@ pub struct Field {
     pub name: &'static str,
     pub shape: Shape,
     pub about: &'static str,
+    /// What follows from writing it as null, if that leaves more access open than the author may mean.
+    pub null_warning: Option<&'static str>,
 }
 
 impl Field {
     pub const fn new(name: &'static str, shape: Shape, about: &'static str) -> Self {
-        Self { name, shape, about }
+        Self { name, shape, about, null_warning: None }
+    }
+
+    pub const fn warn_if_null(self, consequence: &'static str) -> Self {
+        Self { null_warning: Some(consequence), ..self }
     }
 }
 

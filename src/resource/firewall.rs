@@ -14,6 +14,8 @@ use crate::model::{Change, Description, Field, FieldError, Fields, Id, KindSchem
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const NFT_PACKAGE: &str = "nftables";
+const TAKES_THE_REST: &str =
+    "a zone with neither `sources` nor `interfaces` applies to everyone whom no other zone matches";
 
 pub struct Firewall;
 
@@ -44,8 +46,10 @@ impl Kind for Firewall {
         merges: Some("allow"),
         canonical,
         fields: &[
-            Field::new("interfaces", Shape::List, "Traffic that arrives on these is in the zone; a name may end in *."),
-            Field::new("sources", Shape::List, "Traffic from these addresses or networks is in the zone."),
+            Field::new("interfaces", Shape::List, "Traffic that arrives on these is in the zone; a name may end in *.")
+                .warn_if_null(TAKES_THE_REST),
+            Field::new("sources", Shape::List, "Traffic from these addresses or networks is in the zone.")
+                .warn_if_null(TAKES_THE_REST),
             Field::new("allow", Shape::List, "The ports to let in, as 22/tcp or 60000-61000/udp."),
             Field::new("policy", Shape::Keyword(&["drop", "accept"]), "What becomes of the rest. Required."),
             Field::new("masquerade", Shape::Bool, "Give this host's address to what is routed out for the zone."),

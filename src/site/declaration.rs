@@ -95,6 +95,12 @@ impl Declaration<'_> {
         value.map_or_else(|| self.place(), |value| self.file.at(value.span))
     }
 
+    /// Where the site names a field, even if its value is null.
+    pub fn mention_of(&self, field: &str) -> Option<Place> {
+        let (key, _) = self.written.fields.iter().find(|(key, _)| &*key.name.text == field)?;
+        Some(self.file.at(key.span))
+    }
+
     /// Both come from one entry of the site.
     pub fn is_twin_of(&self, other: &Self) -> bool {
         std::ptr::eq(self.written, other.written)

@@ -23,12 +23,15 @@ pub const SCHEMA: KindSchema = KindSchema {
         Field::new("state", Shape::Keyword(&["present", "absent"]), "Whether the user exists; present by default."),
         Field::new("uid", Shape::Int, "The user's number."),
         Field::new("group", Shape::Text, "The primary group, by name or number."),
-        Field::new("groups", Shape::List, "Exactly the other groups that the user is in."),
+        Field::new("groups", Shape::List, "Exactly the other groups that the user is in.")
+            .warn_if_null("the user stays in every group; write `[]` for none"),
         Field::new("home", Shape::Text, "The home directory. An old one is neither moved nor removed."),
         Field::new("shell", Shape::Text, "The login shell."),
         Field::new("system", Shape::Bool, "Create it as a system account, which gets no home unless one is declared."),
-        Field::new("password_hash", Shape::Text, "As in /etc/shadow; \"!\" allows no password."),
-        Field::new("ssh_keys", Shape::List, "Exactly the lines of ~/.ssh/authorized_keys."),
+        Field::new("password_hash", Shape::Text, "As in /etc/shadow; \"!\" allows no password.")
+            .warn_if_null("the old password goes on working; write \"!\" for none"),
+        Field::new("ssh_keys", Shape::List, "Exactly the lines of ~/.ssh/authorized_keys.")
+            .warn_if_null("the keys that are there go on working; write `[]` for none"),
     ],
 };
 

@@ -119,7 +119,7 @@ impl Node {
     fn removals_since(&self, revision: RevisionNo) -> anyhow::Result<Vec<String>> {
         let events = self.engine.store.read(|view| history::page(view, None, None, EVENTS_SEARCHED))?;
         let later = events.into_iter().filter(|event| event.revision > Some(revision) && event.what == What::Changed);
-        let removals = later.filter(|event| !event.removed.is_empty() || event.summary == "removed");
+        let removals = later.filter(|event| !event.removed.is_empty() || event.removes);
         let warning =
             |Event { id, seq, .. }| Some(format!("what {} removed may stay away; `holdfast show {seq}` has it", id?));
         Ok(removals.filter_map(warning).take(20).collect())

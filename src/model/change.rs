@@ -17,6 +17,8 @@ pub struct Change {
     pub after: Option<Body>,
     /// Other bytes that go, by path, such as the files that a purge removes. Set by `capture`.
     pub removed: Vec<(String, Content)>,
+    /// It takes the object away, as for one that is declared absent. Dropping the resource does not bring it back.
+    pub removes: bool,
     /// Why a revert could not take this back.
     pub irreversible: Option<String>,
     /// What an operator should know before this is applied.
@@ -26,6 +28,10 @@ pub struct Change {
 impl Change {
     pub fn new(summary: impl Into<String>) -> Self {
         Self { summary: summary.into(), ..Self::default() }
+    }
+
+    pub fn removal() -> Self {
+        Self { removes: true, ..Self::new("removed") }
     }
 
     pub fn delta(mut self, field: &str, from: Option<impl ToString>, to: Option<impl ToString>) -> Self {

@@ -31,6 +31,9 @@ pub struct Event {
     pub after: Option<Content>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<(String, Content)>,
+    /// The change took the object away.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removes: bool,
     /// No diff is shown, and `before` and `removed` are sealed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sensitive: bool,
@@ -58,6 +61,7 @@ impl Event {
             before: None,
             after: None,
             removed: Vec::new(),
+            removes: false,
             sensitive: false,
             repeats: 0,
         }

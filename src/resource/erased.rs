@@ -1,6 +1,7 @@
 //! [`Kind`] with its types erased, so that the engine can hold every kind in one list.
 
 use std::any::Any;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ pub trait AnyKind: Send + Sync {
     fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
     fn cacheable(&self, name: &str, spec: &Opaque) -> Option<Cacheable>;
     fn object(&self, spec: &Opaque) -> Option<Digest>;
+    fn footprint<'a>(&self, name: &'a str, spec: &Opaque) -> Option<(&'a Path, u64)>;
     fn slow(&self, spec: &Opaque) -> bool;
     fn poll(&self, spec: &Opaque) -> Option<Duration>;
     fn supported(&self) -> Result<()>;
@@ -167,6 +169,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn object(&self, spec: &Opaque) -> Option<Digest> {
         self.0.object(typed(spec))
+    }
+
+    fn footprint<'a>(&self, name: &'a str, spec: &Opaque) -> Option<(&'a Path, u64)> {
+        self.0.footprint(name, typed(spec))
     }
 
     fn slow(&self, spec: &Opaque) -> bool {

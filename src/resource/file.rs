@@ -155,7 +155,7 @@ impl Kind for File {
         let (spec, found) = (item.spec, &live.found);
         let summary = match (found.is(), &spec.holds) {
             (None, _) if spec.absent => return Ok(None),
-            (Some(Type::File | Type::Link), _) if spec.absent => return Ok(Some(Change::new("removed"))),
+            (Some(Type::File | Type::Link), _) if spec.absent => return Ok(Some(Change::removal())),
             (_, Holds::Unfetched) => bail!("its url has not been fetched"),
             (None, _) => Some("created"),
             (Some(Type::File), _) => None,
@@ -238,6 +238,13 @@ impl Kind for File {
 
     fn cacheable(&self, name: &str, spec: &Spec) -> Option<Cacheable> {
         Some(spec.access.cacheable(name))
+    }
+
+    fn footprint<'a>(&self, name: &'a str, spec: &Spec) -> Option<(&'a Path, u64)> {
+        match &spec.holds {
+            Holds::Body(body) => Some((Path::new(name), body.content.len)),
+            _ => spec.absent.then(|| (Path::new(name), 0)),
+        }
     }
 
     fn slow(&self, spec: &Spec) -> bool {

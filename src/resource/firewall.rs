@@ -245,6 +245,7 @@ fn difference(from: Option<&Zone>, to: Option<&Zone>) -> Option<Change> {
         }
     }
     let fields: Vec<_> = change.deltas.iter().map(|delta| delta.field.as_str()).collect();
+    change.removes = to.is_none();
     change.summary = match (from, to) {
         _ if fields.is_empty() => return None,
         (None, _) => "created".into(),

@@ -162,7 +162,7 @@ fn difference(present: bool, gid: Option<u32>, live: Option<&users::Group>) -> O
         (true, Some(group)) => gid
             .filter(|gid| *gid != group.gid)
             .map(|gid| Change::new("changed gid").delta("gid", Some(group.gid), Some(gid))),
-        (false, Some(_)) => Some(Change::new("removed")),
+        (false, Some(_)) => Some(Change::removal()),
         (false, None) => None,
     }
 }

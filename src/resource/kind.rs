@@ -104,6 +104,11 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// The path that it fills and the bytes that it puts there, so that a revision that cannot fit is refused.
+    fn footprint<'a>(&self, _name: &'a str, _spec: &Self::Spec) -> Option<(&'a Path, u64)> {
+        None
+    }
+
     /// It may run a process or wait on the network, so it is kept out of the way of quick repairs.
     fn slow(&self, _spec: &Self::Spec) -> bool {
         true

@@ -79,7 +79,7 @@ impl Kind for Link {
             (Some(Type::Link), Some(_)) => None,
             (Some(other), _) => return Err(path::obstacle(other, Type::Link)),
         };
-        let mut change = Change::new(summary.unwrap_or_default());
+        let mut change = Change { removes: spec.target.is_none(), ..Change::new(summary.unwrap_or_default()) };
         // As bytes: `Path` takes `a/` for `a`, and the kernel does not.
         if now.map(Path::as_os_str) != spec.target.as_deref().map(AsRef::as_ref) {
             change = change.delta("target", now.map(Path::display), spec.target.as_ref());

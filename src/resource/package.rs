@@ -245,7 +245,7 @@ fn longest<'a>(items: impl Iterator<Item = &'a Item<'a, Spec>>) -> Duration {
 fn difference(goal: Goal, live: Option<&Installed>) -> Option<Change> {
     let had = live.map(|found| &found.version);
     let Goal::Present { version, hold } = goal else {
-        return live.map(|_| Change::new("removed").delta("version", had, None::<&str>));
+        return live.map(|_| Change::removal().delta("version", had, None::<&str>));
     };
     let mut change = Change::default();
     if version.is_some_and(|version| had.is_none_or(|had| !version_matches(version, had))) {

@@ -119,7 +119,7 @@ impl Kind for Directory {
         let change = match found.is() {
             None if spec.absent => return Ok(None),
             None => Some(found.compare(&spec.access, Type::Directory, Change::new("created"))),
-            Some(Type::Directory) if spec.absent => Some(Change::new("removed")),
+            Some(Type::Directory) if spec.absent => Some(Change::removal()),
             Some(Type::Directory) => path::summarise(found.compare(&spec.access, Type::Directory, Change::default())),
             // /lib and /var/run are such links, and a host does not survive their loss.
             Some(Type::Link) => bail!("a link is there, not a directory; declare the path it leads to, or remove it"),

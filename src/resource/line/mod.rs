@@ -172,7 +172,7 @@ impl Kind for Line {
         };
         let after = (!patch.placed.is_empty()).then(|| Body::inline(joined(&patch.placed)));
         let warnings = Vec::from_iter(item.spec.validator.as_ref().and_then(Validator::warning));
-        Ok(Some(Change { after, warnings, ..Change::new(summary) }))
+        Ok(Some(Change { after, warnings, removes: item.spec.rule.absent, ..Change::new(summary) }))
     }
 
     fn describe(&self, item: &Item<Spec>, Live { patch, .. }: &Live) -> Description {

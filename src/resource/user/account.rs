@@ -172,7 +172,7 @@ fn hash_differs(wanted: &Wanted, live: Option<&Account>) -> bool {
 }
 
 pub fn difference(wanted: Option<&Wanted>, live: Option<&Account>) -> Option<Change> {
-    let Some(wanted) = wanted else { return live.map(|_| Change::new("removed")) };
+    let Some(wanted) = wanted else { return live.map(|_| Change::removal()) };
     let mut change = Change::default();
     for Edit { field, from, to } in edits(wanted, live) {
         change = change.delta(field, from, Some(to));

@@ -12,4 +12,5 @@ mod services;
 #[path = "../e2e/support.rs"]
 mod support;
 mod sysctl;
+mod upgrade;
 mod web_server;

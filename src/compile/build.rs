@@ -50,7 +50,7 @@ impl Builder<'_> {
             matcher: Matcher::new(drafts.all.len()),
             recipes: HashMap::new(),
             missing: Vec::new(),
-            warnings: Vec::new(),
+            warnings: std::mem::take(&mut part.warnings),
             maps_keys: false,
         };
         let nodes: Vec<Option<Node>> =

@@ -8,7 +8,7 @@ use minijinja::value::Serde;
 use minijinja::{Value, machinery};
 
 use super::analysis::{self, Analysis};
-use super::template::{Dialect, INLINE, SOLE, Shelf};
+use super::template::{Engine, INLINE, SOLE, Shelf};
 use super::{Delimiters, Template, explain};
 use crate::model::{Digest, Facts};
 use crate::source::paths::{self, PathError};
@@ -34,8 +34,9 @@ pub struct Loader<'a> {
     pub(super) facts: Value,
     pub(super) all_facts: &'a Facts,
     pub(super) named_facts: BTreeSet<String>,
+    pub(super) warnings: BTreeSet<String>,
     pub(super) shelf: Arc<Shelf>,
-    dialects: HashMap<Delimiters, Arc<Dialect>>,
+    dialects: HashMap<Delimiters, Arc<Engine>>,
     parsed: HashMap<Key, Rc<Parsed>>,
     inline: usize,
     secrets: HashMap<String, Digest>,
@@ -50,6 +51,7 @@ impl<'a> Loader<'a> {
             facts: Value::from(Serde(facts)),
             all_facts: facts,
             named_facts: BTreeSet::new(),
+            warnings: BTreeSet::new(),
             shelf: Arc::default(),
             dialects: HashMap::new(),
             parsed: HashMap::new(),
@@ -62,6 +64,11 @@ impl<'a> Loader<'a> {
     /// The facts that templates have named so far.
     pub fn facts(&self) -> Facts {
         self.named_facts.iter().filter_map(|name| Some((name.clone(), self.all_facts.get(name)?.clone()))).collect()
+    }
+
+    /// What the templates so far do that is allowed, but most likely not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.iter().cloned().collect()
     }
 
     pub(super) fn inline(
@@ -106,9 +113,9 @@ impl<'a> Loader<'a> {
         Ok(parsed)
     }
 
-    fn dialect(&mut self, delimiters: &Delimiters, place: &Place) -> Result<Arc<Dialect>, Fault> {
+    fn dialect(&mut self, delimiters: &Delimiters, place: &Place) -> Result<Arc<Engine>, Fault> {
         if !self.dialects.contains_key(delimiters) {
-            let dialect = Dialect::new(delimiters, self.shelf.clone());
+            let dialect = Engine::new(delimiters, self.shelf.clone());
             let dialect = dialect.map_err(|error| Fault::new(place.clone(), error.to_string()))?;
             self.dialects.insert(delimiters.clone(), Arc::new(dialect));
         }

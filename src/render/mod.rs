@@ -6,6 +6,7 @@
 
 mod analysis;
 mod bind;
+mod dialect;
 mod estimate;
 mod explain;
 mod expr;
@@ -17,6 +18,7 @@ mod scope;
 mod template;
 pub mod value;
 
+pub use dialect::Dialect;
 pub use expr::{Expr, Inputs, Term, Uses};
 pub use loader::Loader;
 pub use minijinja::Value as Datum;

@@ -7,7 +7,7 @@ use minijinja::Value;
 
 use super::bind::Binder;
 use super::expr::{Var, VarValue};
-use super::{Delimiters, Expr, Loader, Run, Stop, Term, Uses};
+use super::{Delimiters, Dialect, Expr, Loader, Run, Stop, Term, Uses};
 use crate::source::{Blame, Fault, Place};
 
 const MAX_CHAIN: usize = 32;
@@ -17,6 +17,10 @@ const MAX_CHAIN: usize = 32;
 pub struct Given {
     pub item: Option<Value>,
     pub delimiters: Delimiters,
+    /// A file's own, in place of the scope's.
+    pub dialect: Option<Dialect>,
+    /// It is the content of a file, and no other field.
+    pub content: bool,
     /// Holdfast will not render it at load, so check it as far as that can be done without.
     pub unrendered: bool,
 }
@@ -28,6 +32,7 @@ pub struct Scope<'s, 'a> {
     /// The vars that are being rendered, outermost first.
     pub(super) chain: Vec<&'s str>,
     pub(super) run: Arc<Run>,
+    pub(super) dialect: Dialect,
 }
 
 impl<'s, 'a> Scope<'s, 'a> {
@@ -35,7 +40,13 @@ impl<'s, 'a> Scope<'s, 'a> {
     pub fn new(loader: &'s mut Loader<'a>, vars: impl IntoIterator<Item = (&'s str, &'s Term, &'s Place)>) -> Self {
         let terms: HashMap<_, _> = vars.into_iter().map(|(name, term, place)| (name, (term, place))).collect();
         let run = Run::for_load(terms.keys().map(|name| Arc::from(*name)).collect());
-        Self { loader, terms, vars: HashMap::new(), chain: Vec::new(), run }
+        Self { loader, terms, vars: HashMap::new(), chain: Vec::new(), run, dialect: Dialect::Default }
+    }
+
+    /// Sets the dialect of the templates that have none of their own.
+    pub fn in_dialect(mut self, dialect: Dialect) -> Self {
+        self.dialect = dialect;
+        self
     }
 
     pub fn bind(&mut self, term: &Term, given: &Given) -> Result<Expr, Fault> {

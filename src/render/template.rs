@@ -72,12 +72,12 @@ pub(super) struct Shelf {
 
 /// Jinja with one set of delimiters.
 #[derive(Debug)]
-pub(super) struct Dialect {
+pub(super) struct Engine {
     pub env: Environment<'static>,
     pub shelf: Arc<Shelf>,
 }
 
-impl Dialect {
+impl Engine {
     pub fn new(delimiters: &Delimiters, shelf: Arc<Shelf>) -> Result<Self, Error> {
         let mut env = Environment::new();
         env.set_syntax(delimiters.syntax()?);
@@ -145,13 +145,13 @@ pub struct Template {
     pub text: Arc<str>,
     /// Of the text and its delimiters.
     pub(super) digest: Digest,
-    pub(super) dialect: Arc<Dialect>,
+    pub(super) dialect: Arc<Engine>,
     renderings: AtomicU32,
     shelved: OnceLock<()>,
 }
 
 impl Template {
-    pub(super) fn new(name: &str, text: Arc<str>, delimiters: &Delimiters, dialect: Arc<Dialect>) -> Self {
+    pub(super) fn new(name: &str, text: Arc<str>, delimiters: &Delimiters, dialect: Arc<Engine>) -> Self {
         let digest = Digest::of_parts(delimiters.0.iter().map(String::as_str).chain([&*text]));
         Self { name: name.into(), text, digest, dialect, renderings: AtomicU32::new(0), shelved: OnceLock::new() }
     }

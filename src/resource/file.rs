@@ -93,6 +93,7 @@ impl Kind for File {
             VALIDATE,
             Field::new("sensitive", Shape::Bool, "Hides the content everywhere, and makes 0600 the default mode."),
             Field::new("delimiters", Shape::List, "Other markers for values, then perhaps statements and comments."),
+            Field::new("dialect", Shape::Keyword(&["default", "ansible"]), "`ansible` renders as Ansible does."),
         ],
     };
 

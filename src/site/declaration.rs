@@ -27,6 +27,7 @@ pub struct Part<'a> {
     pub incomplete: bool,
     /// Those that templates name.
     pub facts: Facts,
+    pub warnings: Vec<String>,
     /// The bytes of the values so far.
     pub(super) weight: usize,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::yaml::{self, Data, Key, MAX_FILE, Yaml};
 use super::{Faults, keys, shape};
 use crate::model::{Field, KindSchema, Value};
-use crate::render::{Delimiters, Term};
+use crate::render::{Delimiters, Dialect, Term};
 use crate::source::{Fault, Place, Span, Tree, did_you_mean, paths};
 
 pub(super) type Pairs = Vec<(Key, Yaml)>;
@@ -16,6 +16,8 @@ pub(super) struct Document {
     pub vars: Vec<Var>,
     pub resources: Vec<Written>,
     pub external: bool,
+    /// `None` for a module that follows the site's.
+    pub dialect: Option<Dialect>,
     /// Something in it was not understood, so it may declare more than is known.
     pub incomplete: bool,
 }
@@ -151,6 +153,10 @@ impl<'a> Reader<'a> {
         let mut incomplete = self.faults.count() > before;
         let vars = self.vars(&mut pairs);
         let external = self.literal(&pairs, &keys::MODULE[0]) == Some(Value::Text("external".into()));
+        let dialect = match self.literal(&pairs, &keys::DIALECT) {
+            Some(Value::Text(name)) => Some(Dialect::named(&name)),
+            _ => None,
+        };
         let mut resources = Vec::new();
         for (key, section) in pairs {
             let Some(index) = kinds.iter().position(|kind| kind.section == &*key.name.text) else { continue };
@@ -161,7 +167,7 @@ impl<'a> Reader<'a> {
         }
         // The order of sections means nothing, so it must not reach a digest.
         resources.sort_by_key(|written: &Written| written.kind);
-        Document { file: self.file, vars, resources, external, incomplete }
+        Document { file: self.file, vars, resources, external, dialect, incomplete }
     }
 
     fn written(&mut self, index: usize, kind: &KindSchema, name: Key, value: Yaml) -> Written {

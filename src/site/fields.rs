@@ -5,7 +5,7 @@ use super::document::{Written, get};
 use super::yaml::{Data, Yaml};
 use super::{Live, keys, shape};
 use crate::model::{Body, Field, Fields, Shape, Value};
-use crate::render::{Datum, Delimiters, Expr, Given, Scope, Term};
+use crate::render::{Datum, Delimiters, Dialect, Expr, Given, Scope, Term};
 use crate::source::{Blame, Fault, Place, paths};
 
 /// The value of a term that must be known at load; `what` names it in the error if it reads the world.
@@ -57,7 +57,9 @@ impl Declarer<'_, '_, '_, '_> {
         let mut content = None;
         let delimiters = self.delimiters(written, given);
         let Some(delimiters) = self.faults.check(delimiters) else { return (fields, content) };
-        let for_content = Given { delimiters, item: given.item.clone(), unrendered: false };
+        let dialect = self.dialect(written, given);
+        let Some(dialect) = self.faults.check(dialect) else { return (fields, content) };
+        let for_content = Given { delimiters, dialect, content: true, ..given.clone() };
         for field in schema {
             let Some(yaml) = get(&written.fields, field.name) else { continue };
             let place = self.file().at(yaml.span);
@@ -87,6 +89,14 @@ impl Declarer<'_, '_, '_, '_> {
             fields.0.extend(value.map(|value| (field.name, value)));
         }
         (fields, content)
+    }
+
+    fn dialect(&mut self, written: &Written, given: &Given) -> Result<Option<Dialect>, Fault> {
+        let Some(yaml) = get(&written.fields, keys::DIALECT.name) else { return Ok(None) };
+        Ok(match fixed(&mut self.scope, &keys::DIALECT, yaml, &self.document.file, given)? {
+            Some(Value::Text(name)) => Some(Dialect::named(&name)),
+            _ => None,
+        })
     }
 
     fn delimiters(&mut self, written: &Written, given: &Given) -> Result<Delimiters, Fault> {

@@ -42,8 +42,13 @@ pub static SETTINGS: &[Field] = &[
     Field::new("before", Shape::Command, "Runs once before a revision is applied; its failure stops the revision"),
 ];
 
-pub static MODULE: &[Field] =
-    &[Field::new("provisioner", Shape::Keyword(&["holdfast", "external"]), "Who places the module's templated files")];
+pub const DIALECT: Field =
+    Field::new("dialect", Shape::Keyword(&["default", "ansible"]), "`ansible` renders templates as Ansible does");
+
+pub static MODULE: &[Field] = &[
+    Field::new("provisioner", Shape::Keyword(&["holdfast", "external"]), "Who places the module's templated files"),
+    DIALECT,
+];
 
 pub static PACING: &[Field] = &[
     Field::new("soak", Shape::Duration, "How long a wave runs a commit before the next takes it"),

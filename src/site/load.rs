@@ -128,7 +128,8 @@ impl<'a> Site<'a> {
             let Some(document) = document else { continue };
             let defaults = document.vars.iter().filter(|_| name != MAIN);
             let vars = defaults.clone().chain(shared.iter().copied());
-            let mut scope = Scope::new(&mut loader, vars.map(|var| (&*var.name, &var.term, &var.place)));
+            let mut scope = Scope::new(&mut loader, vars.map(|var| (&*var.name, &var.term, &var.place)))
+                .in_dialect(document.dialect.or(main.dialect).unwrap_or_default());
             for var in defaults.chain(shared.iter().copied().filter(|_| name == MAIN)) {
                 faults.check(scope.check(&var.name));
             }
@@ -144,6 +145,7 @@ impl<'a> Site<'a> {
             Declarer { tree: self.tree, kinds: self.kinds, document, scope, part: &mut part, faults }.declare_all();
         }
         part.facts = loader.facts();
+        part.warnings = loader.warnings();
         part
     }
 }

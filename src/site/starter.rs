@@ -14,6 +14,9 @@ const SITE: &str = r#"# yaml-language-server: $schema=holdfast.schema.json
 vars:
   greeting: Hello
 
+# To render templates from Ansible roles as Ansible does, here, in a module or on one file:
+# dialect: ansible
+
 # Each name is a directory in modules/, and applies to every node.
 modules: [hello]
 

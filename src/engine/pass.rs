@@ -26,6 +26,7 @@ pub struct Pass<'a> {
     pub manner: Manner,
     todo: BTreeSet<Ix>,
     made: HashMap<Ix, Made>,
+    warnings: HashMap<Ix, Vec<String>>,
     cached: Vec<bool>,
     /// What each resource was verified as.
     pub objects: Vec<Option<Fingerprint>>,
@@ -53,6 +54,7 @@ impl<'a> Pass<'a> {
             },
             todo: (0..count).collect(),
             made: HashMap::new(),
+            warnings: HashMap::new(),
             cached: vec![false; count],
             objects: vec![None; count],
             changed: HashSet::new(),
@@ -123,6 +125,9 @@ impl<'a> Pass<'a> {
         let (ix, node) = (work.task.ix, &self.loaded.nodes[work.task.ix]);
         self.cached[ix] = work.cached && (self.cached[ix] || self.objects[ix].is_none());
         self.objects[ix] = work.object.filter(|_| work.delivered() && work.task.held.is_none());
+        if !work.warnings.is_empty() {
+            self.warnings.insert(ix, work.warnings.clone());
+        }
         if work.change.is_some() && work.verdict != Some(Verdict::Raced) || work.landed.is_some() {
             let made = Made::of(self.engine, &*self.engine.store, &node.id, work, self.ask);
             // A later look that changes nothing does not hide the change that landed.
@@ -155,6 +160,7 @@ impl<'a> Pass<'a> {
                 tally.unreached(node);
             } else {
                 tally.add(node, schedule.trouble(ix), made, self.cached[ix]);
+                tally.warn(&node.id, self.warnings.get(&ix).map_or(&[], Vec::as_slice));
             }
         }
         tally.finish()

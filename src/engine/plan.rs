@@ -69,6 +69,7 @@ impl Engine {
                     since: Timestamp::now(),
                 }));
                 tally.add(node, troubles[work.task.ix].as_ref(), made, work.cached);
+                tally.warn(&node.id, &work.warnings);
             }
         }
         let mut report = drops.followed_by(tally.finish());

@@ -109,6 +109,10 @@ impl Tally {
         }
     }
 
+    pub fn warn(&mut self, id: &Id, warnings: &[String]) {
+        self.report.warnings.extend(warnings.iter().map(|warning| format!("{id}: {warning}")));
+    }
+
     /// The names of those that change.
     pub fn changed(&self) -> impl Iterator<Item = &str> {
         self.report.resources.iter().filter(|line| line.state == LineState::Changed).map(|line| line.id.name())

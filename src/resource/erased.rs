@@ -38,6 +38,7 @@ pub trait AnyKind: Send + Sync {
     fn observe(&self, cx: &Cx, items: &[Item<Opaque>]) -> Vec<Result<Box<Opaque>>>;
     fn diff(&self, item: &Item<Opaque>, live: &Opaque) -> Result<Option<Change>>;
     fn describe(&self, item: &Item<Opaque>, live: &Opaque) -> Description;
+    fn warnings(&self, item: &Item<Opaque>, live: &Opaque) -> Vec<String>;
     fn vet(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque) -> Result<()>;
     fn capture(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque, change: &mut Change) -> Result<UndoData>;
     fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>>;
@@ -118,6 +119,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn describe(&self, item: &Item<Opaque>, live: &Opaque) -> Description {
         self.0.describe(&typed_item(item), typed(live))
+    }
+
+    fn warnings(&self, item: &Item<Opaque>, live: &Opaque) -> Vec<String> {
+        self.0.warnings(&typed_item(item), typed(live))
     }
 
     fn vet(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque) -> Result<()> {

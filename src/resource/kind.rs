@@ -50,6 +50,11 @@ pub trait Kind: Send + Sync + 'static {
     /// Pure. Leaves out digests of a sensitive item's content.
     fn describe(&self, item: &Item<Self::Spec>, live: &Self::Live) -> Description;
 
+    /// Pure. What an operator should know about the object as it is, even when there is nothing to change.
+    fn warnings(&self, _item: &Item<Self::Spec>, _live: &Self::Live) -> Vec<String> {
+        Vec::new()
+    }
+
     /// A last test before anything is journalled. Its failure leaves the object untouched and its notification owed.
     fn vet(&self, _cx: &Cx, _item: &Item<Self::Spec>, _live: &Self::Live) -> Result<()> {
         Ok(())

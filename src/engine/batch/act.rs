@@ -109,6 +109,7 @@ impl Batch<'_> {
     }
 
     fn confirm(&mut self, at: usize, live: &Opaque) -> Result<()> {
+        self.works[at].warnings = self.kind.warnings(&self.item(at), live);
         let item = self.item(at);
         let (after, left) = (self.kind.describe(&item, live), self.kind.diff(&item, live));
         let quick = !self.kind.slow(item.spec) || self.kind.cacheable(item.name, item.spec).is_some();

@@ -75,6 +75,8 @@ pub struct Work {
     /// Its failure is the store's.
     pub unrecorded: bool,
     pub change: Option<Change>,
+    /// What its kind had to say about the object when it was last observed.
+    pub warnings: Vec<String>,
     /// `apply` was called, so the host may have changed whatever the verdict.
     pub attempted: bool,
     /// The change is on the host, and verified.

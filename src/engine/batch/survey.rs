@@ -173,6 +173,7 @@ impl Batch<'_> {
     }
 
     fn compare(&mut self, at: usize, live: Box<Opaque>) -> Result<()> {
+        self.works[at].warnings = self.kind.warnings(&self.item(at), &*live);
         let (found, change) = (self.kind.describe(&self.item(at), &*live), self.kind.diff(&self.item(at), &*live));
         let work = &mut self.works[at];
         (work.found, work.live) = (Some(found), Some(live));

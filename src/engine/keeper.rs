@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Cursor, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,9 +10,12 @@ use parking_lot::Mutex;
 
 use super::diff::LARGEST_DIFFED;
 use crate::model::{Blobs, Content, Digest};
-use crate::resource::Keeper;
+use crate::resource::{Identity, Keeper};
 use crate::source::Tree;
-use crate::store::{Store, Writer};
+use crate::store::{Store, Table, View, Writer};
+
+/// By path: what Holdfast made for a dropped resource, and is to remove once nothing is in it.
+const LEFTOVERS: Table<Identity> = Table::new("machine.leftovers");
 
 /// Up to this much waits in memory for the batch's next commit; the rest is streamed into the store.
 const MOST_HELD: usize = 8 << 20;
@@ -67,6 +71,22 @@ impl Keeper for Stash<'_> {
         held.bytes += start.len();
         held.blobs.insert(content, start.into());
         Ok(content)
+    }
+
+    fn leftover(&self, path: &Path) -> Result<Option<Identity>> {
+        self.store.read(|view| view.get(&LEFTOVERS, path.as_os_str().as_encoded_bytes()))
+    }
+
+    fn note_leftovers(&self, leftovers: &[(&Path, Option<Identity>)]) -> Result<()> {
+        self.store.write_lazily(|writer| {
+            leftovers.iter().try_for_each(|(path, identity)| {
+                let key = path.as_os_str().as_encoded_bytes();
+                match identity {
+                    Some(identity) => writer.put(&LEFTOVERS, key, identity),
+                    None => writer.delete(&LEFTOVERS, key),
+                }
+            })
+        })
     }
 }
 

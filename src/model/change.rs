@@ -19,6 +19,8 @@ pub struct Change {
     pub removed: Vec<(String, Content)>,
     /// It takes the object away, as for one that is declared absent. Dropping the resource does not bring it back.
     pub removes: bool,
+    /// Paths other than its name that a drop frees for other resources, such as the parents that were made for it.
+    pub vacated: Vec<String>,
     /// Why a revert could not take this back.
     pub irreversible: Option<String>,
     /// What an operator should know before this is applied.

@@ -5,13 +5,15 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::{AnyKind, Applied, Cx, Declarations, Item, Keeper, Opaque, Purpose, Resource, Step, Undoing, kind_named};
+use super::{
+    AnyKind, Applied, Cx, Declarations, Identity, Item, Keeper, Opaque, Purpose, Resource, Step, Undoing, kind_named,
+};
 use crate::model::{Blobs, Body, Cancel, Change, Content, Digest, Fields, Id, Shape, UndoData, Value};
 use crate::store::Store;
 use crate::world::{self, World};
@@ -83,6 +85,7 @@ pub struct Bench {
     /// What else the site declares. A name that is a path is provided.
     pub site: Vec<Id>,
     kept: Mutex<HashMap<Digest, Vec<u8>>>,
+    leftovers: Mutex<HashMap<PathBuf, Option<Identity>>>,
 }
 
 /// What one apply did.
@@ -96,7 +99,14 @@ pub struct Done {
 impl Default for Bench {
     fn default() -> Self {
         let world = world::open(Arc::new(Store::in_memory().unwrap()), None).unwrap();
-        Self { world, cancel: Cancel::default(), planning: false, site: Vec::new(), kept: Mutex::default() }
+        Self {
+            world,
+            cancel: Cancel::default(),
+            planning: false,
+            site: Vec::new(),
+            kept: Mutex::default(),
+            leftovers: Mutex::default(),
+        }
     }
 }
 
@@ -207,6 +217,15 @@ impl Keeper for Bench {
             if sensitive { Content { digest: Digest::of(&clear.digest.0), sealed: true, ..clear } } else { clear };
         self.kept.lock().insert(content.digest, bytes);
         Ok(content)
+    }
+
+    fn leftover(&self, path: &Path) -> Result<Option<Identity>> {
+        Ok(self.leftovers.lock().get(path).copied().flatten())
+    }
+
+    fn note_leftovers(&self, leftovers: &[(&Path, Option<Identity>)]) -> Result<()> {
+        self.leftovers.lock().extend(leftovers.iter().map(|(path, identity)| (path.to_path_buf(), *identity)));
+        Ok(())
     }
 }
 

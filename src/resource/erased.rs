@@ -45,6 +45,13 @@ pub trait AnyKind: Send + Sync {
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>>;
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>>;
     fn capture_drop(&self, cx: &Cx, undoing: &Undoing<&UndoData>, change: &Change) -> Result<Option<UndoData>>;
+    fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<Option<Change>>>;
+    fn capture_drops(
+        &self,
+        cx: &Cx,
+        undoings: &[Undoing<&UndoData>],
+        changes: &[Option<&Change>],
+    ) -> Vec<Result<Option<UndoData>>>;
     fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>>;
     fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
     fn sweep(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()>;
@@ -80,6 +87,19 @@ impl<K: Kind> Erased<K> {
     fn typed_undoing<'a>(undoing: &Undoing<'a, &UndoData>) -> Result<Undoing<'a, K::Undo>> {
         let Undoing { name, undo, purpose, sensitive } = *undoing;
         Ok(Undoing { name, undo: Self::decode(undo)?, purpose, sensitive })
+    }
+
+    /// Hands `work` the undoings that can be decoded, with their positions. Each of the others gets its own error.
+    fn with_readable<T>(
+        undoings: &[Undoing<&UndoData>],
+        work: impl FnOnce(&[Undoing<K::Undo>], &[usize]) -> Vec<Result<T>>,
+    ) -> Vec<Result<T>> {
+        let mut readable = Vec::new();
+        let decoded: Vec<Result<()>> =
+            undoings.iter().map(|undoing| Self::typed_undoing(undoing).map(|typed| readable.push(typed))).collect();
+        let positions: Vec<usize> = (0..decoded.len()).filter(|at| decoded[*at].is_ok()).collect();
+        let mut results = work(&readable, &positions).into_iter();
+        decoded.into_iter().map(|read| read.and_then(|()| results.next().context("no result from the kind")?)).collect()
     }
 }
 
@@ -152,12 +172,24 @@ impl<K: Kind> AnyKind for Erased<K> {
         self.0.capture_drop(cx, &Self::typed_undoing(undoing)?, change)?.map(|undo| self.encode(&undo)).transpose()
     }
 
+    fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<Option<Change>>> {
+        Self::with_readable(undoings, |readable, _| self.0.plan_reverts(cx, readable))
+    }
+
+    fn capture_drops(
+        &self,
+        cx: &Cx,
+        undoings: &[Undoing<&UndoData>],
+        changes: &[Option<&Change>],
+    ) -> Vec<Result<Option<UndoData>>> {
+        let captured = Self::with_readable(undoings, |readable, positions| {
+            self.0.capture_drops(cx, readable, &positions.iter().map(|at| changes[*at]).collect::<Vec<_>>())
+        });
+        captured.into_iter().map(|undo| undo?.map(|undo| self.encode(&undo)).transpose()).collect()
+    }
+
     fn revert(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<()>> {
-        let mut readable = Vec::new();
-        let decoded: Vec<Result<()>> =
-            undoings.iter().map(|undoing| Self::typed_undoing(undoing).map(|typed| readable.push(typed))).collect();
-        let mut results = self.0.revert(cx, &readable).into_iter();
-        decoded.into_iter().map(|read| read.and_then(|()| results.next().context("no result from the kind")?)).collect()
+        Self::with_readable(undoings, |readable, _| self.0.revert(cx, readable))
     }
 
     fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &UndoData) -> Result<()> {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Resource;
-pub use crate::host::fs::Raced;
+pub use crate::host::fs::{Identity, Raced};
 use crate::model::{
     Blobs, Cancel, Change, Content, Description, Digest, Entry, FieldError, Fields, Id, KindSchema, Subject,
 };
@@ -79,6 +79,24 @@ pub trait Kind: Send + Sync + 'static {
     /// `None`, enforcing the previous revision has to do that.
     fn capture_drop(&self, _cx: &Cx, _undoing: &Undoing<Self::Undo>, _change: &Change) -> Result<Option<Self::Undo>> {
         Ok(None)
+    }
+
+    /// `plan_revert` for a whole batch, in the order of `revert`. A kind overrides it when its resources share an object.
+    fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<Self::Undo>]) -> Vec<Result<Option<Change>>> {
+        undoings.iter().map(|undoing| self.plan_revert(cx, undoing)).collect()
+    }
+
+    /// `capture_drop` for the batch that `plan_reverts` was given, with the change that it planned for each.
+    fn capture_drops(
+        &self,
+        cx: &Cx,
+        undoings: &[Undoing<Self::Undo>],
+        changes: &[Option<&Change>],
+    ) -> Vec<Result<Option<Self::Undo>>> {
+        let capture = |(undoing, change): (_, &Option<&Change>)| {
+            change.map_or(Ok(None), |change| self.capture_drop(cx, undoing, change))
+        };
+        undoings.iter().zip(changes).map(capture).collect()
     }
 
     /// Takes changes back, in the order given. It may be repeated, or follow an `apply` that never ran or was cut.
@@ -283,6 +301,12 @@ pub struct Cx<'a> {
 pub trait Keeper: Send + Sync {
     /// Keeps these bytes, sealed if they are sensitive. They are durable by the time `apply` or `revert` is called.
     fn keep(&self, bytes: &mut dyn Read, sensitive: bool) -> Result<Content>;
+
+    /// What Holdfast made at this path for a resource that has since been dropped, and had to leave in place.
+    fn leftover(&self, path: &Path) -> Result<Option<Identity>>;
+
+    /// Remembers leftovers, and forgets those that are `None`. This is durable with the record of the revert.
+    fn note_leftovers(&self, leftovers: &[(&Path, Option<Identity>)]) -> Result<()>;
 }
 
 /// The rest of the revision.

@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 pub use self::attributes::{Attributes, Xattr, xattrs};
 pub use self::commit::{Edit, Landed, Put, commit};
 pub use self::fingerprint::{Fingerprint, wait_for_tick};
-pub use self::stat::{Stat, Type};
+pub use self::stat::{Identity, Stat, Type};
 pub use self::temporary::{Candidate, is_temporary, sweep};
 pub use self::walk::Walk;
 use crate::model::{Blobs, Body, Content};

@@ -5,6 +5,7 @@ use std::fmt;
 use std::os::fd::AsFd;
 
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, StatxTimestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::model::Mode;
 
@@ -53,6 +54,13 @@ pub struct Stat {
     pub(super) born: i64,
     pub(super) changed: i64,
     modified: i64,
+}
+
+/// Tells an object from another that is later made at the same path.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    inode: u64,
+    born: i64,
 }
 
 pub(super) fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
@@ -104,6 +112,10 @@ impl Stat {
         self.is_same_object(now)
             && (self.mode, self.uid, self.gid) == (now.mode, now.uid, now.gid)
             && (self.is == Type::Directory || same_content)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { inode: self.inode, born: self.born }
     }
 
     /// Tells one version of a file from another, and says nothing about its content.

@@ -11,8 +11,7 @@ use super::database::cannot_write;
 use super::failure::{Exit, Failure, Result};
 use super::output::{self, GOOD, PLAIN, shell_word};
 use super::{Context, args};
-use crate::model::KindSchema;
-use crate::resource::KINDS;
+use crate::resource::schemas;
 use crate::site;
 
 /// Write a small starter site, and the schema that editors check it with
@@ -39,12 +38,8 @@ pub struct Man {
     dir: PathBuf,
 }
 
-fn kinds() -> Vec<&'static KindSchema> {
-    KINDS.iter().map(|kind| kind.schema()).collect()
-}
-
 pub fn init(cx: &Context, Init { dir }: Init) -> Result {
-    let files: Vec<_> = site::starter(&kinds()).into_iter().map(|(path, text)| (dir.join(path), text)).collect();
+    let files: Vec<_> = site::starter(schemas()).into_iter().map(|(path, text)| (dir.join(path), text)).collect();
     if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
         return Err(Failure::refused(format!("{} exists already, so nothing was written", taken.display())));
     }
@@ -64,7 +59,7 @@ pub fn write_new(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 pub fn schema() -> Result {
-    output::emit(format!("{:#}\n", site::json_schema(&kinds())).as_bytes())?;
+    output::emit(format!("{:#}\n", site::json_schema(schemas())).as_bytes())?;
     Ok(Exit::Done)
 }
 

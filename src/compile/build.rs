@@ -2,27 +2,47 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use super::digests::{self, ModuleDigests, Parts};
+use super::digests::{self, HashInput, ModuleDigests};
 use super::drafts::{Draft, Drafts, merge};
 use super::edges::{Edge, Edges, Matcher, Targets};
+use super::graph::{Download, Graph, Ix, Node};
 use super::order::{self, Cycle, Rank};
 use super::provision::Provision;
-use super::recipe::Recipe;
-use super::{Download, Graph, Ix, Node, Rendered};
+use super::recipe::{Recipe, Rendered};
 use crate::model::{
-    Body, Content, Digest, Field, FieldError, Fields, KindSchema, Module, Options, Origin, Shape, Value,
+    Body, Content, Digest, Facts, Field, FieldError, Fields, KindSchema, Module, Options, Origin, Shape, Value,
 };
-use crate::resource::{FOUNDATIONS, KINDS, Role};
-use crate::site::{Declaration, DeclaredModule, Faults, Part, SHA256};
+use crate::resource::{FOUNDATIONS, KINDS, Role, schemas};
+use crate::site::{Declaration, Declared, DeclaredModule, Diagnostics, Faults, SHA256, Site};
 use crate::source::{Fault, Tree};
 
 /// A longer cycle is shown in part.
 const MAX_CYCLE_SHOWN: usize = 12;
 
+impl Graph {
+    /// Loads `node`'s part of a site.
+    pub fn compile(
+        tree: Arc<dyn Tree>,
+        node: &str,
+        facts: &Facts,
+        downloads: &BTreeMap<String, Content>,
+    ) -> Result<Self, Diagnostics> {
+        let mut faults = Faults::default();
+        let graph = Site::read(&*tree, schemas(), &mut faults).and_then(|mut site| {
+            let selection = site.select(node, None);
+            faults.check(site.admit(&selection))?;
+            let is_shared = site.is_shared();
+            let part = site.declare(&selection, facts, &mut faults);
+            Some(Builder { tree: &*tree, downloads, faults: &mut faults }.build(part, is_shared))
+        });
+        faults.verdict(&*tree, graph)
+    }
+}
+
 pub(super) struct Builder<'a> {
     pub tree: &'a dyn Tree,
-    pub kinds: &'a [&'a KindSchema],
     pub downloads: &'a BTreeMap<String, Content>,
     pub faults: &'a mut Faults,
 }
@@ -41,7 +61,7 @@ struct Gathered<'a> {
 
 impl Builder<'_> {
     /// The graph is only sound if no fault was found.
-    pub fn build(mut self, mut part: Part, shared: bool) -> Graph {
+    pub fn build(mut self, mut part: Declared, shared: bool) -> Graph {
         let drafts = Drafts::new(std::mem::take(&mut part.declarations), self.tree, self.faults);
         let mut gathered = Gathered {
             modules: &part.modules,
@@ -55,8 +75,7 @@ impl Builder<'_> {
         };
         let nodes: Vec<Option<Node>> =
             (0..drafts.all.len()).map(|index| self.node(&drafts, index, &mut gathered)).collect();
-        let targets =
-            Targets { drafts: &drafts, kinds: self.kinds, left_out: &part.left_out, incomplete: part.incomplete };
+        let targets = Targets { drafts: &drafts, left_out: &part.left_out, incomplete: part.incomplete };
         let mut edges = Edges::declared(&targets, self.faults);
         let paths = gathered.matcher.finish(&mut edges);
         self.faults.check(edges.check_count(self.tree.root()));
@@ -112,27 +131,30 @@ impl Builder<'_> {
             return None;
         }
         gathered.matcher.need(index, relations.needs);
-        let lives = || draft.parts().filter_map(|part| part.live.as_ref());
+        let lives = || draft.declarations().filter_map(|part| part.live.as_ref());
         let is_live = lives().next().is_some();
         let sensitive = relations.sensitive || lives().any(|live| live.uses.secret);
         gathered.maps_keys |= lives().any(|live| live.uses.mapped_keys);
+        let place = first.place();
+        let origin = Origin { file: place.file, line: place.span.line };
         if is_live {
             let own = |part: &Declaration| {
                 if draft.others.is_empty() { fields.clone().into_owned() } else { part.fields.clone() }
             };
-            let parts = draft.parts().map(|part| (own(part), part.live.clone())).collect();
-            gathered.recipes.insert(index, Recipe { parts, sensitive });
+            let parts = draft.declarations().map(|part| (own(part), part.live.clone())).collect();
+            gathered
+                .recipes
+                .insert(index, Recipe { id: first.id.clone(), kind, origin: origin.clone(), parts, sensitive });
         }
-        let place = first.place();
         Some(Node {
             id: first.id.clone(),
             kind,
             module: gathered.modules[first.module].name.clone(),
-            origin: Origin { file: place.file, line: place.span.line },
+            origin,
             options: draft.others.iter().map(|part| part.options).fold(first.options, most_careful),
             declared,
             fixed: resource.filter(|_| !is_live).map(|resource| Rendered { resource, digest, sensitive }),
-            templated: draft.parts().any(|part| part.templated.is_some()),
+            templated: draft.declarations().any(|part| part.templated.is_some()),
             after: Box::default(),
             before: Box::default(),
             notifies: Box::default(),
@@ -143,10 +165,10 @@ impl Builder<'_> {
 
     /// A draft's fields, merged, with a download's bytes in place of its address once they are at hand.
     fn fields<'d>(&self, draft: &'d Draft, missing: &mut Vec<Download>) -> Option<Cow<'d, Fields>> {
-        let (first, schema) = (&draft.first, self.kinds[draft.first.kind]);
+        let (first, schema) = (&draft.first, schemas()[draft.first.kind]);
         let mut fields = match draft.others.is_empty() {
             true => Cow::Borrowed(&first.fields),
-            false => Cow::Owned(merge(schema, draft.parts().map(|part| &part.fields)).ok()?),
+            false => Cow::Owned(merge(schema, draft.declarations().map(|part| &part.fields)).ok()?),
         };
         let field = schema.fields.iter().find(|field| field.shape == Shape::Download);
         let Some((field, sha256)) = field.zip(first.fields.text(SHA256)) else { return Some(fields) };
@@ -170,8 +192,10 @@ impl Builder<'_> {
 
     fn objections<T>(&mut self, draft: &Draft, result: Result<T, Vec<FieldError>>) -> Option<T> {
         let report = |FieldError { field, message }| {
-            let part =
-                draft.parts().find(|part| field.is_some_and(|field| part.fields.has(field))).unwrap_or(&draft.first);
+            let part = draft
+                .declarations()
+                .find(|part| field.is_some_and(|field| part.fields.has(field)))
+                .unwrap_or(&draft.first);
             self.faults.push(Fault::new(part.place_of(field), message));
         };
         result.map_err(|errors| errors.into_iter().for_each(report)).ok()
@@ -182,7 +206,7 @@ impl Gathered<'_> {
     /// Counts a draft toward the modules that declare it, and gives its digest as declared.
     fn record(&mut self, draft: &Draft, fields: Digest, external: bool) -> Digest {
         let mut all = Vec::new();
-        for part in draft.parts() {
+        for part in draft.declarations() {
             let declared = digests::of_declaration(
                 part,
                 if draft.others.is_empty() { fields } else { digests::of_fields(&part.fields) },
@@ -203,7 +227,7 @@ impl Gathered<'_> {
 fn null_warnings(draft: &Draft, schema: &KindSchema, fields: &Fields) -> Vec<String> {
     let warning = |field: &Field| {
         let consequence = field.null_warning.filter(|_| !fields.has(field.name))?;
-        let place = draft.parts().find_map(|part| part.mention_of(field.name))?;
+        let place = draft.declarations().find_map(|part| part.mention_of(field.name))?;
         let id = &draft.first.id;
         Some(format!("{place}: `{}` of {id} is null, so it counts as not declared: {consequence}", field.name))
     };
@@ -289,7 +313,7 @@ fn module((module, digests): (&DeclaredModule, &ModuleDigests)) -> Module {
 
 /// The modules' digests cover every declaration and declared edge, and the order follows from those.
 fn digest(graph: &Graph) -> Digest {
-    let mut parts = Parts::default();
+    let mut parts = HashInput::default();
     parts.add(serde_json::to_vec(&graph.settings).unwrap_or_default());
     graph.modules.iter().fold(&mut parts, |parts, module| parts.add(&*module.name).add(module.declared)).digest()
 }

@@ -5,9 +5,9 @@ use crate::site::Declaration;
 
 /// Bytes to hash, framed so that no two different sequences of parts give the same.
 #[derive(Default)]
-pub(super) struct Parts(Vec<u8>);
+pub(super) struct HashInput(Vec<u8>);
 
-impl Parts {
+impl HashInput {
     pub fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
         self.number(part.as_ref().len() as u64).0.extend_from_slice(part.as_ref());
         self
@@ -45,14 +45,14 @@ impl Parts {
 }
 
 pub(super) fn of_fields(fields: &Fields) -> Digest {
-    let mut parts = Parts(Vec::with_capacity(256));
+    let mut parts = HashInput(Vec::with_capacity(256));
     fields.0.iter().fold(&mut parts, |parts, (name, value)| parts.add(name).value(value)).digest()
 }
 
 /// `fields` is the digest of the declaration's fields.
 pub(super) fn of_declaration(declaration: &Declaration, fields: Digest) -> Digest {
     let options = declaration.options;
-    let mut parts = Parts(Vec::with_capacity(128));
+    let mut parts = HashInput(Vec::with_capacity(128));
     parts.add(fields).add([u8::from(options.enforce), u8::from(options.keep)]);
     parts.number(options.timeout.map_or(u64::MAX, |timeout| timeout.as_nanos() as u64));
     if let Some(templated) = declaration.templated.as_ref().filter(|_| declaration.live.is_some()) {
@@ -64,8 +64,8 @@ pub(super) fn of_declaration(declaration: &Declaration, fields: Digest) -> Diges
 /// Gathers the two digests of a module.
 #[derive(Default)]
 pub(super) struct ModuleDigests {
-    pub declared: Parts,
-    pub templates: Parts,
+    pub declared: HashInput,
+    pub templates: HashInput,
 }
 
 impl ModuleDigests {

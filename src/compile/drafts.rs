@@ -23,7 +23,7 @@ impl<'a> Draft<'a> {
         Self { first, others: Vec::new(), children: 0..0 }
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = &Declaration<'a>> {
+    pub fn declarations(&self) -> impl Iterator<Item = &Declaration<'a>> {
         std::iter::once(&self.first).chain(&self.others)
     }
 }
@@ -65,7 +65,7 @@ impl<'a> Drafts<'a> {
             };
             return Err(Fault::new(declaration.place(), message).help(help.to_owned()));
         }
-        for earlier in draft.parts() {
+        for earlier in draft.declarations() {
             if let Err(field) = merge(schema, [&earlier.fields, &declaration.fields]) {
                 let message = format!("`{field}` of {id} differs from that at {}", earlier.place_of(Some(field)));
                 let help =

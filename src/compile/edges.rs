@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashMapExt};
 
 use super::drafts::Drafts;
-use crate::model::{Id, KindSchema};
-use crate::resource::{Claim, Need, Thing};
+use crate::model::Id;
+use crate::resource::{Claim, Need, Thing, schemas};
 use crate::site::{self, Faults};
 use crate::source::{Blame, Fault, Place, did_you_mean};
 
@@ -148,7 +148,6 @@ pub(super) struct Edges {
 /// Tells a reference that is an error from one that is not.
 pub(super) struct Targets<'a> {
     pub drafts: &'a Drafts<'a>,
-    pub kinds: &'a [&'a KindSchema],
     pub left_out: &'a HashSet<Id>,
     pub incomplete: bool,
 }
@@ -178,7 +177,7 @@ impl Edges {
         let mut edges = Self { into: vec![Vec::new(); drafts.len()], count: 0 };
         let edge = |from, notifies, place: &Place| Edge { from, notifies, place: Some(place.clone().into()) };
         for (index, part) in
-            drafts.iter().enumerate().flat_map(|(index, draft)| draft.parts().map(move |part| (index, part)))
+            drafts.iter().enumerate().flat_map(|(index, draft)| draft.declarations().map(move |part| (index, part)))
         {
             for after in &part.after {
                 let Some(first) = targets.find(&after.id, &after.place, faults) else { continue };
@@ -193,7 +192,7 @@ impl Edges {
             }
             for (id, required) in part.live.iter().flat_map(|live| &live.uses.outputs) {
                 let reference =
-                    site::reference(targets.kinds, id.as_str(), required.clone().unwrap_or_else(|| part.place()));
+                    site::reference(schemas(), id.as_str(), required.clone().unwrap_or_else(|| part.place()));
                 let Some(site::Reference { id, place }) = faults.check(reference) else { continue };
                 let from = if required.is_some() {
                     targets.find(&id, &place, faults)

@@ -2,21 +2,42 @@
 
 use std::sync::Arc;
 
+use super::digests;
 use super::drafts::merge;
-use super::{Node, Rendered, Rendering, digests};
-use crate::model::{FieldError, Fields};
+use crate::model::{Digest, FieldError, Fields, Id, Origin, Subject};
 use crate::render::{Reads, Run, Stop};
+use crate::resource::{AnyKind, Resource};
 use crate::site::Live;
+
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    pub resource: Resource,
+    /// Of the rendered fields. Never stored as it is when `sensitive`.
+    pub digest: Digest,
+    pub sensitive: bool,
+}
+
+#[derive(Debug)]
+pub enum Rendering {
+    Ready(Rendered),
+    /// Its `when` is false.
+    Suspended,
+    Waiting(Vec<Subject>),
+    Failed(String),
+}
 
 /// The declarations of one resource, with their deferred fields.
 pub(super) struct Recipe {
+    pub id: Id,
+    pub kind: &'static dyn AnyKind,
+    pub origin: Origin,
     pub parts: Vec<(Fields, Option<Arc<Live>>)>,
     /// Whatever it reads.
     pub sensitive: bool,
 }
 
 impl Recipe {
-    pub fn render(&self, node: &Node, reads: Arc<dyn Reads>) -> Rendering {
+    pub fn render(&self, reads: Arc<dyn Reads>) -> Rendering {
         let run = Run::new(reads);
         // The cause may quote a value, so it never goes on the first line, and nowhere if that may be a secret.
         let failed = |headline: String, cause: String| {
@@ -43,11 +64,11 @@ impl Recipe {
         }
         let parse = || {
             let differs = |field| vec![FieldError::at(field, "the modules that declare it do not agree")];
-            let fields = merge(node.kind.schema(), &parts).map_err(differs)?;
+            let fields = merge(self.kind.schema(), &parts).map_err(differs)?;
             let sensitive =
-                node.kind.relations(node.id.name(), &fields)?.sensitive || self.sensitive || run.is_sensitive();
+                self.kind.relations(self.id.name(), &fields)?.sensitive || self.sensitive || run.is_sensitive();
             Ok(Rendered {
-                resource: node.kind.parse(node.id.name(), &fields)?,
+                resource: self.kind.parse(self.id.name(), &fields)?,
                 digest: digests::of_fields(&fields),
                 sensitive,
             })
@@ -60,7 +81,7 @@ impl Recipe {
                     .map_or("the resource".into(), |field| format!("`{field}`"));
                 let causes: Vec<_> = errors.into_iter().map(|error| error.message).collect();
                 failed(
-                    format!("{field} at {} is not valid with the values that it reads", node.origin),
+                    format!("{field} at {} is not valid with the values that it reads", self.origin),
                     causes.join("\n"),
                 )
             },

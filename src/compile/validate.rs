@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{assemble, schemas};
+use super::build::Builder;
 use crate::model::Facts;
+use crate::resource::schemas;
 use crate::site::{Diagnostics, Faults, Selection, Site};
 use crate::source::{Blame, Tree};
 
@@ -29,8 +30,8 @@ pub struct ValidatedNode {
 
 /// Checks every entry of `nodes` and every module, used or not.
 pub fn validate(tree: Arc<dyn Tree>, facts: &Facts) -> Result<Validated, Diagnostics> {
-    let (kinds, mut faults) = (schemas(), Faults::default());
-    let validated = Site::read(&*tree, &kinds, &mut faults).map(|site| {
+    let mut faults = Faults::default();
+    let validated = Site::read(&*tree, schemas(), &mut faults).map(|site| {
         let mut checker = Checker { tree: &*tree, site, facts, faults: &mut faults, found: Validated::default() };
         checker.nodes();
         checker.unused_modules();
@@ -82,14 +83,11 @@ impl Checker<'_> {
             self.found.warnings.push(format!("no node uses the module {name}"));
             let selection = Selection { modules: vec![(name.clone(), place)], entries: Vec::new(), ..self.host() };
             let mut faults = Faults::default();
-            self.site.read_modules(&selection, &mut faults);
-            let mut part = self.site.declare(&selection, self.facts, &mut faults);
+            let mut declared = self.site.declare(&selection, self.facts, &mut faults);
             // It need not fit with the site's own resources, nor be all that a node has.
-            part.declarations.retain(|declaration| *part.modules[declaration.module].name == name);
-            part.incomplete = true;
-            let (kinds, downloads) = (schemas(), BTreeMap::new());
-            super::Builder { tree: self.tree, kinds: &kinds, downloads: &downloads, faults: &mut faults }
-                .build(part, false);
+            declared.declarations.retain(|declaration| *declared.modules[declaration.module].name == name);
+            declared.incomplete = true;
+            Builder { tree: self.tree, downloads: &BTreeMap::new(), faults: &mut faults }.build(declared, false);
             let own = format!("modules/{name}/");
             for fault in faults.into_vec() {
                 match fault.blame {
@@ -107,7 +105,9 @@ impl Checker<'_> {
 
     fn check(&mut self, selection: &Selection, whom: Option<&str>, excused: &[Blame]) -> ValidatedNode {
         let mut faults = Faults::default();
-        let graph = assemble(self.tree, &mut self.site, selection, self.facts, &BTreeMap::new(), &mut faults);
+        let declared = self.site.declare(selection, self.facts, &mut faults);
+        let graph =
+            Builder { tree: self.tree, downloads: &BTreeMap::new(), faults: &mut faults }.build(declared, false);
         for mut fault in faults.into_vec() {
             if excused.contains(&fault.blame) {
                 let whom = whom.map_or_else(|| format!("a node called {}", selection.node), str::to_owned);

@@ -1,6 +1,9 @@
 //! The list of kinds.
 
+use std::sync::LazyLock;
+
 use super::AnyKind;
+use crate::model::KindSchema;
 
 /// In the default order of application.
 pub static KINDS: &[&dyn AnyKind] = &[
@@ -25,4 +28,10 @@ pub static FOUNDATIONS: &[&str] = &["group", "user", "package"];
 
 pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {
     KINDS.iter().copied().find(|kind| kind.schema().kind == name)
+}
+
+/// The schema of every kind, in the order of [`KINDS`].
+pub fn schemas() -> &'static [&'static KindSchema] {
+    static ALL: LazyLock<Vec<&KindSchema>> = LazyLock::new(|| KINDS.iter().map(|kind| kind.schema()).collect());
+    &ALL
 }

@@ -17,7 +17,7 @@ pub fn too_many_resources(place: Place) -> Fault {
 }
 
 #[derive(Default)]
-pub struct Part<'a> {
+pub struct Declared<'a> {
     pub settings: Settings,
     pub modules: Vec<DeclaredModule>,
     pub declarations: Vec<Declaration<'a>>,
@@ -42,7 +42,7 @@ pub struct Declaration<'a> {
     pub id: Id,
     /// A position in the list of kinds.
     pub kind: usize,
-    /// A position in [`Part::modules`].
+    /// A position in [`Declared::modules`].
     pub module: usize,
     pub options: Options,
     pub after: Vec<Reference>,

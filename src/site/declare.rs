@@ -6,10 +6,12 @@
 use std::sync::Arc;
 
 use super::document::{Document, Written, get};
-use super::fields::{evaluate, fixed, plain};
+use super::fields::{FieldReader, evaluate, fixed, plain};
 use super::ids::{canonical, reference};
 use super::yaml::{Data, Scalar, Yaml};
-use super::{Declaration, Faults, Live, MAX_RESOURCES, Part, Reference, Templated, keys, shape, too_many_resources};
+use super::{
+    Declaration, Declared, Faults, Live, MAX_RESOURCES, Reference, Templated, keys, shape, too_many_resources,
+};
 use crate::model::{Field, Fields, Id, KindSchema, Options, Shape, Value};
 use crate::render::{Datum, Delimiters, Expr, Given, Scope, Term, value};
 use crate::source::{Fault, Place, Tree};
@@ -22,27 +24,27 @@ pub(super) struct Declarer<'d, 's, 'l, 'p> {
     pub kinds: &'d [&'d KindSchema],
     pub document: &'p Document,
     pub scope: Scope<'s, 'l>,
-    pub part: &'d mut Part<'p>,
+    pub declared: &'d mut Declared<'p>,
     pub faults: &'d mut Faults,
 }
 
 impl<'p> Declarer<'_, '_, '_, 'p> {
     pub fn declare_all(mut self) {
-        self.part.declarations.reserve(self.document.resources.len());
+        self.declared.declarations.reserve(self.document.resources.len());
         for written in &self.document.resources {
             if self.faults.is_full() || !self.has_room(written) {
-                self.part.incomplete = true;
+                self.declared.incomplete = true;
                 return;
             }
-            let declared = self.entry(written);
-            self.part.incomplete |= self.faults.check(declared).is_none();
+            let outcome = self.entry(written);
+            self.declared.incomplete |= self.faults.check(outcome).is_none();
         }
     }
 
     fn has_room(&mut self, written: &Written) -> bool {
-        if self.part.declarations.len() + self.part.left_out.len() >= MAX_RESOURCES {
+        if self.declared.declarations.len() + self.declared.left_out.len() >= MAX_RESOURCES {
             self.faults.push(too_many_resources(self.file().at(written.name.span)));
-        } else if self.part.weight > MAX_WEIGHT {
+        } else if self.declared.weight > MAX_WEIGHT {
             let message = format!("the site's values pass the limit of {} GiB once rendered", MAX_WEIGHT >> 30);
             let help = "copy large files with `source`".to_owned();
             self.faults.push(Fault::new(self.file().at(written.name.span), message).help(help));
@@ -52,7 +54,7 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
         false
     }
 
-    pub fn file(&self) -> &'p Place {
+    fn file(&self) -> &'p Place {
         &self.document.file
     }
 
@@ -72,7 +74,7 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
         for item in items {
             // The other items would most likely repeat the error.
             if self.faults.count() > before || !self.has_room(written) {
-                self.part.incomplete = true;
+                self.declared.incomplete = true;
                 break;
             }
             self.resource(written, &conditions, Given { item: Some(item), ..Given::default() })?;
@@ -159,23 +161,25 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
                 self.faults.check(other);
                 self.check_left_out(written);
                 let id = self.id(written, &given);
-                self.part.left_out.extend(id);
+                self.declared.left_out.extend(id);
                 return Ok(());
             }
         };
         let id = self.id(written, &given);
         let id = self.faults.check(id);
         let mut live = Live { when, ..Live::default() };
-        let (fields, content) = self.fields(written, &given, &mut live);
+        let mut reader =
+            FieldReader { tree: self.tree, document: self.document, scope: &mut self.scope, faults: self.faults };
+        let (fields, content) = reader.read(self.kinds[written.kind].fields, written, &given, &mut live);
         let common = keys::RESOURCE.iter().filter_map(|field| Some((field.name, self.common(written, field, &given)?)));
         let common = Fields(common.collect());
         let (after, notify) = (self.references(written, &common, "after"), self.references(written, &common, "notify"));
         let Some(id) = id else {
-            self.part.incomplete = true;
+            self.declared.incomplete = true;
             return Ok(());
         };
         if written.flawed || self.faults.count() > before {
-            self.part.left_out.insert(id);
+            self.declared.left_out.insert(id);
             return Ok(());
         }
         let options = Options {
@@ -193,11 +197,11 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
                 .for_each(|expr| expr.feed(&mut hasher));
             Box::new(Templated { digest: hasher.finalize().into(), content, item: given.item })
         });
-        self.part.weight += id.as_str().len() + fields.0.iter().map(|(_, value)| weigh(value)).sum::<usize>();
-        let (kind, module, file) = (written.kind, self.part.modules.len() - 1, self.file());
+        self.declared.weight += id.as_str().len() + fields.0.iter().map(|(_, value)| weigh(value)).sum::<usize>();
+        let (kind, module, file) = (written.kind, self.declared.modules.len() - 1, self.file());
         let declaration =
             Declaration { id, kind, module, options, after, notify, fields, live, templated, file, written };
-        self.part.declarations.push(declaration);
+        self.declared.declarations.push(declaration);
         Ok(())
     }
 

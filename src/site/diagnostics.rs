@@ -7,11 +7,10 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde::{Deserialize, Serialize};
 
+use super::faults::{Faults, MAX_FAULTS};
 use super::yaml::MAX_FILE;
-use crate::source::{Blame, Fault, Place, Span, Tree, Within, paths};
+use crate::source::{Blame, Fault, Span, Tree, Within, paths};
 
-/// More errors than this are not looked for.
-const MAX_FAULTS: usize = 200;
 /// A longer source line is cut, on either side of the error.
 const MAX_SHOWN: usize = 400;
 
@@ -93,48 +92,10 @@ impl Diagnostic {
     }
 }
 
-/// The faults found so far, each once.
-#[derive(Debug, Default)]
-pub struct Faults {
-    found: Vec<Fault>,
-    pushed: usize,
-}
-
 impl Faults {
-    pub fn push(&mut self, fault: Fault) {
-        self.pushed += 1;
-        let same = |other: &Fault| other.place == fault.place && other.message == fault.message;
-        if !self.is_full() && !self.found.iter().any(same) {
-            self.found.push(fault);
-        }
-    }
-
-    /// Keeps the fault, if there is one.
-    pub fn check<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
-        result.map_err(|fault| self.push(fault)).ok()
-    }
-
-    /// Grows with every push, repeats included.
-    pub fn count(&self) -> usize {
-        self.pushed
-    }
-
-    /// Another fault at this place would add nothing.
-    pub fn has(&self, place: &Place) -> bool {
-        self.is_full() || self.found.iter().any(|fault| fault.place == *place)
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.found.len() >= MAX_FAULTS
-    }
-
-    pub fn into_vec(self) -> Vec<Fault> {
-        self.found
-    }
-
     /// `value` if nothing is wrong. Otherwise the faults in the order of the site, with lines read from `tree`.
     pub fn verdict<T>(self, tree: &dyn Tree, value: Option<T>) -> Result<T, Diagnostics> {
-        if let Some(value) = value.filter(|_| self.found.is_empty()) {
+        if let Some(value) = value.filter(|_| self.count() == 0) {
             return Ok(value);
         }
         let mut texts: HashMap<Arc<str>, String> = HashMap::new();
@@ -143,7 +104,7 @@ impl Faults {
             let read = || paths::read_text(tree, file, MAX_FILE).unwrap_or_default();
             diagnose(&fault, texts.entry(file.clone()).or_insert_with(read))
         };
-        let mut all: Vec<_> = self.found.into_iter().map(describe).collect();
+        let mut all: Vec<_> = self.into_vec().into_iter().map(describe).collect();
         all.sort_by_cached_key(|one| (one.file != tree.root(), one.file.clone(), one.line, one.column));
         Err(Diagnostics(all))
     }

@@ -1,12 +1,11 @@
 //! A resource's own fields: rendered now, found among the site's files, or deferred because they read the world.
 
-use super::declare::Declarer;
-use super::document::{Written, get};
+use super::document::{Document, Written, get};
 use super::yaml::{Data, Yaml};
-use super::{Live, keys, shape};
+use super::{Faults, Live, keys, shape};
 use crate::model::{Body, Field, Fields, Shape, Value};
 use crate::render::{Datum, Delimiters, Dialect, Expr, Given, Scope, Term};
-use crate::source::{Blame, Fault, Place, paths};
+use crate::source::{Blame, Fault, Place, Tree, paths};
 
 /// The value of a term that must be known at load; `what` names it in the error if it reads the world.
 pub(super) fn evaluate(
@@ -49,10 +48,22 @@ pub(super) fn fixed(
     shape::convert(field, &evaluate(scope, &term, &place, given, &format!("`{}`", field.name))?, &place)
 }
 
-impl Declarer<'_, '_, '_, '_> {
+pub(super) struct FieldReader<'d, 's, 'l> {
+    pub tree: &'d dyn Tree,
+    pub document: &'d Document,
+    pub scope: &'d mut Scope<'s, 'l>,
+    pub faults: &'d mut Faults,
+}
+
+impl FieldReader<'_, '_, '_> {
     /// The fields, and the template of the content if that is a file or reads the world.
-    pub(super) fn fields(&mut self, written: &Written, given: &Given, live: &mut Live) -> (Fields, Option<Expr>) {
-        let schema = self.kinds[written.kind].fields;
+    pub fn read(
+        &mut self,
+        schema: &'static [Field],
+        written: &Written,
+        given: &Given,
+        live: &mut Live,
+    ) -> (Fields, Option<Expr>) {
         let mut fields = Fields(Vec::with_capacity(written.fields.len()));
         let mut content = None;
         let delimiters = self.delimiters(written, given);
@@ -62,7 +73,7 @@ impl Declarer<'_, '_, '_, '_> {
         let for_content = Given { delimiters, dialect, content: true, ..given.clone() };
         for field in schema {
             let Some(yaml) = get(&written.fields, field.name) else { continue };
-            let place = self.file().at(yaml.span);
+            let place = self.document.file.at(yaml.span);
             let given = if field.shape == Shape::Inline { &for_content } else { given };
             let expr = match field.shape {
                 Shape::Template => self.template(field, yaml, given, &for_content).map(|expr| expr.map(Found::Expr)),
@@ -93,7 +104,7 @@ impl Declarer<'_, '_, '_, '_> {
 
     fn dialect(&mut self, written: &Written, given: &Given) -> Result<Option<Dialect>, Fault> {
         let Some(yaml) = get(&written.fields, keys::DIALECT.name) else { return Ok(None) };
-        Ok(match fixed(&mut self.scope, &keys::DIALECT, yaml, &self.document.file, given)? {
+        Ok(match fixed(self.scope, &keys::DIALECT, yaml, &self.document.file, given)? {
             Some(Value::Text(name)) => Some(Dialect::named(&name)),
             _ => None,
         })
@@ -101,7 +112,7 @@ impl Declarer<'_, '_, '_, '_> {
 
     fn delimiters(&mut self, written: &Written, given: &Given) -> Result<Delimiters, Fault> {
         let Some(yaml) = get(&written.fields, keys::DELIMITERS) else { return Ok(given.delimiters.clone()) };
-        let place = self.file().at(yaml.span);
+        let place = self.document.file.at(yaml.span);
         match shape::convert(&Field::new(keys::DELIMITERS, Shape::List, ""), &shape::literal(yaml), &place)? {
             Some(Value::List(words)) => Delimiters::new(&words),
             _ => Ok(Delimiters::default()),
@@ -110,7 +121,7 @@ impl Declarer<'_, '_, '_, '_> {
     }
 
     fn field(&mut self, field: &Field, yaml: &Yaml, given: &Given) -> Result<Option<Found>, Fault> {
-        let (file, tree) = (self.file(), self.tree);
+        let (file, tree) = (&self.document.file, self.tree);
         let unusable = |error| Fault::path(file.at(yaml.span), &error, tree).blame(blame_for_path(yaml));
         let value = match field.shape {
             _ if field.name == keys::DELIMITERS => shape::convert(field, &shape::literal(yaml), &file.at(yaml.span))?,
@@ -126,7 +137,7 @@ impl Declarer<'_, '_, '_, '_> {
                 || field.name == keys::SHA256
                 || plain(yaml, &given.delimiters).is_some() =>
             {
-                fixed(&mut self.scope, field, yaml, file, given)?
+                fixed(self.scope, field, yaml, file, given)?
             }
             _ => return Ok(Some(Found::Expr(self.scope.bind(&shape::term(yaml, file, &given.delimiters), given)?))),
         };
@@ -135,8 +146,8 @@ impl Declarer<'_, '_, '_, '_> {
 
     /// The path from the site's root that a field gives from its own file.
     fn path(&mut self, field: &Field, yaml: &Yaml, given: &Given) -> Result<Option<String>, Fault> {
-        let (file, as_path) = (self.file(), Field::new(field.name, Shape::Text, ""));
-        let Some(Value::Text(written)) = fixed(&mut self.scope, &as_path, yaml, file, given)? else { return Ok(None) };
+        let (file, as_path) = (&self.document.file, Field::new(field.name, Shape::Text, ""));
+        let Some(Value::Text(written)) = fixed(self.scope, &as_path, yaml, file, given)? else { return Ok(None) };
         if written.trim().is_empty() {
             return Err(Fault::new(file.at(yaml.span), format!("`{}` is empty; give a path in the site", field.name)));
         }
@@ -151,7 +162,7 @@ impl Declarer<'_, '_, '_, '_> {
         for_content: &Given,
     ) -> Result<Option<Expr>, Fault> {
         let Some(path) = self.path(field, yaml, given)? else { return Ok(None) };
-        let place = self.file().at(yaml.span);
+        let place = self.document.file.at(yaml.span);
         let given = Given { unrendered: self.document.external, ..for_content.clone() };
         let at_path = |fault: Fault| if fault.place == place { fault.blame(blame_for_path(yaml)) } else { fault };
         self.scope.bind_file(&path, &place, &given).map(Some).map_err(at_path)

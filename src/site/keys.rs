@@ -3,21 +3,21 @@
 use crate::model::{Field, Shape};
 
 /// A key whose value is not a plain field.
-pub struct Part {
+pub struct Key {
     pub name: &'static str,
     pub about: &'static str,
 }
 
-pub const REQUIRES: Part = Part { name: "requires", about: "The versions of Holdfast that may take this site: >=0.1" };
-pub const VARS: Part =
-    Part { name: "vars", about: "Values for templates. A node's win, then the site's, then a module's" };
-pub const MODULES: Part = Part { name: "modules", about: "Names of directories in modules/, each with a module.yaml" };
-pub const NODES: Part = Part { name: "nodes", about: "By node name or glob. Every matching entry applies, in order" };
-pub const ROLLOUT: Part = Part { name: "rollout", about: "The order in which a fleet takes a commit" };
-pub const WAVES: Part = Part { name: "waves", about: "Lists of node names or globs. Nodes in no wave go last" };
-pub const WHEN: Part = Part { name: "when", about: "An expression. The resource is left out while it is false" };
-pub const FOR_EACH: Part =
-    Part { name: "for_each", about: "One resource per item of a list (`item`) or a map (`item.key`, `item.value`)" };
+pub const REQUIRES: Key = Key { name: "requires", about: "The versions of Holdfast that may take this site: >=0.1" };
+pub const VARS: Key =
+    Key { name: "vars", about: "Values for templates. A node's win, then the site's, then a module's" };
+pub const MODULES: Key = Key { name: "modules", about: "Names of directories in modules/, each with a module.yaml" };
+pub const NODES: Key = Key { name: "nodes", about: "By node name or glob. Every matching entry applies, in order" };
+pub const ROLLOUT: Key = Key { name: "rollout", about: "The order in which a fleet takes a commit" };
+pub const WAVES: Key = Key { name: "waves", about: "Lists of node names or globs. Nodes in no wave go last" };
+pub const WHEN: Key = Key { name: "when", about: "An expression. The resource is left out while it is false" };
+pub const FOR_EACH: Key =
+    Key { name: "for_each", about: "One resource per item of a list (`item`) or a map (`item.key`, `item.value`)" };
 
 /// Top-level keys that start with this are ignored, so that anchors have somewhere to be.
 pub const EXTENSION: &str = "x-";

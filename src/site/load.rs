@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::declare::Declarer;
 use super::document::{Document, Reader, Var};
 use super::root::{Entry, MAIN, Root, check_module_name};
-use super::{DeclaredModule, Faults, Part, settings};
+use super::{Declared, DeclaredModule, Faults, settings};
 use crate::model::{Facts, KindSchema};
 use crate::render::{Loader, Scope};
 use crate::source::paths::{self, PathError};
@@ -84,7 +84,7 @@ impl<'a> Site<'a> {
     }
 
     /// Reads the modules of a selection that have not been read yet.
-    pub fn read_modules(&mut self, selection: &Selection, faults: &mut Faults) {
+    fn read_modules(&mut self, selection: &Selection, faults: &mut Faults) {
         for (name, place) in &selection.modules {
             if !self.modules.contains_key(name) {
                 let document = self.read_module(name, place, faults);
@@ -115,16 +115,17 @@ impl<'a> Site<'a> {
         placed.filter(usable).map(|(place, name)| (name, place)).collect()
     }
 
-    /// Works out what the site declares for a selection whose modules have been read.
-    pub fn declare(&self, selection: &Selection, facts: &Facts, faults: &mut Faults) -> Part<'_> {
+    /// Works out what the site declares for a selection.
+    pub fn declare(&mut self, selection: &Selection, facts: &Facts, faults: &mut Faults) -> Declared<'_> {
+        self.read_modules(selection, faults);
         let main = &self.root.main;
         let entries = || selection.entries.iter().map(|index| &self.entries()[*index]);
         let shared: Vec<&Var> = main.vars.iter().chain(entries().flat_map(|entry| &entry.vars)).collect();
         let listed = selection.modules.iter().map(|(name, _)| (name.as_str(), self.modules[name].as_ref()));
         let mut loader = Loader::new(self.tree, &selection.node, facts);
-        let mut part = Part::default();
+        let mut declared = Declared::default();
         for (name, document) in listed.chain([(MAIN, Some(main))]) {
-            part.incomplete |= document.is_none_or(|document| document.incomplete);
+            declared.incomplete |= document.is_none_or(|document| document.incomplete);
             let Some(document) = document else { continue };
             let defaults = document.vars.iter().filter(|_| name != MAIN);
             let vars = defaults.clone().chain(shared.iter().copied());
@@ -135,17 +136,18 @@ impl<'a> Site<'a> {
             }
             if name == MAIN {
                 let layers = std::iter::once(&self.root.all).chain(entries().map(|entry| &entry.layer));
-                part.settings = settings::settings(layers, &main.file, &mut scope, faults);
-                part.settings.rollout.clone_from(&self.root.rollout);
+                declared.settings = settings::settings(layers, &main.file, &mut scope, faults);
+                declared.settings.rollout.clone_from(&self.root.rollout);
                 if document.resources.is_empty() {
                     continue;
                 }
             }
-            part.modules.push(DeclaredModule { name: name.into(), external: document.external });
-            Declarer { tree: self.tree, kinds: self.kinds, document, scope, part: &mut part, faults }.declare_all();
+            declared.modules.push(DeclaredModule { name: name.into(), external: document.external });
+            Declarer { tree: self.tree, kinds: self.kinds, document, scope, declared: &mut declared, faults }
+                .declare_all();
         }
-        part.facts = loader.facts();
-        part.warnings = loader.warnings();
-        part
+        declared.facts = loader.facts();
+        declared.warnings = loader.warnings();
+        declared
     }
 }

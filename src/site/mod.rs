@@ -8,6 +8,7 @@ mod declaration;
 mod declare;
 mod diagnostics;
 mod document;
+mod faults;
 mod fields;
 mod ids;
 mod keys;
@@ -21,6 +22,7 @@ mod yaml;
 
 pub use declaration::*;
 pub use diagnostics::*;
+pub use faults::Faults;
 pub use ids::reference;
 pub use keys::SHA256;
 pub use load::{Selection, Site};

@@ -2,26 +2,26 @@
 
 use serde_json::{Map, Value, json};
 
-use super::keys::{self, Part};
+use super::keys::{self, Key};
 use crate::model::{Field, KindSchema, Shape};
 
 const SCALAR: [&str; 3] = ["string", "number", "boolean"];
 
 pub fn json_schema(kinds: &[&KindSchema]) -> Value {
-    let vars = part(&keys::VARS, json!({"type": ["object", "null"]}));
-    let modules = part(&keys::MODULES, shape(Shape::List));
+    let vars = key(&keys::VARS, json!({"type": ["object", "null"]}));
+    let modules = key(&keys::MODULES, shape(Shape::List));
     let node = object(fields(keys::SETTINGS).chain([vars.clone(), modules.clone()]));
-    let waves = part(&keys::WAVES, json!({"type": ["array", "null"], "items": shape(Shape::List)}));
-    let parts = [
-        part(&keys::REQUIRES, shape(Shape::Text)),
+    let waves = key(&keys::WAVES, json!({"type": ["array", "null"], "items": shape(Shape::List)}));
+    let own_keys = [
+        key(&keys::REQUIRES, shape(Shape::Text)),
         vars,
         modules,
-        part(&keys::NODES, json!({"type": ["object", "null"], "additionalProperties": node})),
-        part(&keys::ROLLOUT, object(fields(keys::PACING).chain([waves]))),
+        key(&keys::NODES, json!({"type": ["object", "null"], "additionalProperties": node})),
+        key(&keys::ROLLOUT, object(fields(keys::PACING).chain([waves]))),
     ];
     let sections = kinds.iter().map(|kind| section(kind));
     let mut schema =
-        object(parts.into_iter().chain(fields(keys::SETTINGS)).chain(fields(keys::MODULE)).chain(sections));
+        object(own_keys.into_iter().chain(fields(keys::SETTINGS)).chain(fields(keys::MODULE)).chain(sections));
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     schema["title"] = json!("A Holdfast site or module");
     schema["patternProperties"] = json!({format!("^{}", keys::EXTENSION): true});
@@ -30,8 +30,8 @@ pub fn json_schema(kinds: &[&KindSchema]) -> Value {
 }
 
 fn section(kind: &KindSchema) -> (String, Value) {
-    let when = part(&keys::WHEN, shape(Shape::List));
-    let for_each = part(&keys::FOR_EACH, or_template(json!({"type": ["array", "object"]})));
+    let when = key(&keys::WHEN, shape(Shape::List));
+    let for_each = key(&keys::FOR_EACH, or_template(json!({"type": ["array", "object"]})));
     let mut resource = object(fields(kind.fields).chain(fields(keys::RESOURCE)).chain([when, for_each]));
     if kind.shorthand.is_some() {
         resource = json!({"anyOf": [resource, {"type": SCALAR}]});
@@ -45,13 +45,13 @@ fn object(properties: impl Iterator<Item = (String, Value)>) -> Value {
     json!({"type": ["object", "null"], "properties": properties.collect::<Map<_, _>>(), "additionalProperties": false})
 }
 
-fn part(part: &Part, mut schema: Value) -> (String, Value) {
-    schema["description"] = json!(part.about);
-    (part.name.to_owned(), schema)
+fn key(key: &Key, mut schema: Value) -> (String, Value) {
+    schema["description"] = json!(key.about);
+    (key.name.to_owned(), schema)
 }
 
 fn fields(table: &'static [Field]) -> impl Iterator<Item = (String, Value)> {
-    table.iter().map(|field| part(&Part { name: field.name, about: field.about }, shape(field.shape)))
+    table.iter().map(|field| key(&Key { name: field.name, about: field.about }, shape(field.shape)))
 }
 
 fn or_template(schema: Value) -> Value {

@@ -1,4 +1,4 @@
-//! YAML as a tree in which every node knows its place and every scalar is the text that was typed.
+//! YAML as a tree in which every value knows its place and every scalar is the text that was typed.
 //!
 //! Aliases and merge keys are expanded here, within a budget. No map has a key twice.
 
@@ -134,7 +134,7 @@ impl<'a> Builder<'a> {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(document),
                 (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing, _) => {}
-                (event, span) => match self.node(event, span, 0)? {
+                (event, span) => match self.value(event, span, 0)? {
                     next if next.is_null() => {}
                     next if document.is_null() => document = next,
                     _ => {
@@ -163,7 +163,7 @@ impl<'a> Builder<'a> {
         self.fault(span, format!("this is not valid YAML: {}", error.info())).help(help.to_owned())
     }
 
-    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Yaml, Fault> {
+    fn value(&mut self, event: Event<'a>, span: Span, depth: usize) -> Result<Yaml, Fault> {
         if depth > MAX_DEPTH {
             return Err(self.too_deep(span));
         }
@@ -178,16 +178,16 @@ impl<'a> Builder<'a> {
             _ => return Err(self.fault(span, "this is not valid YAML: a value is missing")),
         };
         let span = if matches!(data, Data::Scalar(_)) { span } else { Span { width: 0, ..span } };
-        let mut node = Yaml { span, data };
+        let mut value = Yaml { span, data };
         if let Some(tag) = tag {
-            self.tag(&mut node, &tag);
+            self.tag(&mut value, &tag);
         }
         if anchor != 0 {
-            let size = node.measure();
+            let size = value.measure();
             self.spend(size.0, span)?;
-            self.anchors.insert(anchor, (node.clone(), size));
+            self.anchors.insert(anchor, (value.clone(), size));
         }
-        Ok(node)
+        Ok(value)
     }
 
     fn too_deep(&self, span: Span) -> Fault {
@@ -211,14 +211,14 @@ impl<'a> Builder<'a> {
         Ok(self.anchors[&anchor].0.clone())
     }
 
-    fn tag(&mut self, node: &mut Yaml, tag: &Tag) {
-        match (tag.is_yaml_core_schema(), tag.suffix.as_str(), &mut node.data) {
-            (false, "raw", _) => node.make_raw(),
+    fn tag(&mut self, value: &mut Yaml, tag: &Tag) {
+        match (tag.is_yaml_core_schema(), tag.suffix.as_str(), &mut value.data) {
+            (false, "raw", _) => value.make_raw(),
             (true, "str", Data::Scalar(scalar)) => scalar.plain = false,
             (true, "int" | "float" | "bool" | "null" | "map" | "seq", _) => {}
             (_, name, _) => {
                 let help = "the only tag is `!raw`; put quotes around a value that starts with `!`".to_owned();
-                self.faults.push(self.fault(node.span, format!("unknown tag `!{name}`")).help(help));
+                self.faults.push(self.fault(value.span, format!("unknown tag `!{name}`")).help(help));
             }
         }
     }
@@ -228,7 +228,7 @@ impl<'a> Builder<'a> {
         loop {
             match self.next()? {
                 (Event::SequenceEnd, _) => return Ok(Data::List(items.into())),
-                (event, span) => items.push(self.node(event, span, depth + 1)?),
+                (event, span) => items.push(self.value(event, span, depth + 1)?),
             }
         }
     }
@@ -238,14 +238,14 @@ impl<'a> Builder<'a> {
         loop {
             let key = match self.next()? {
                 (Event::MappingEnd, _) => break,
-                (event, span) => self.node(event, span, depth + 1)?,
+                (event, span) => self.value(event, span, depth + 1)?,
             };
             let Data::Scalar(name) = key.data else {
                 let help = "put quotes around a name or a value that starts with `{{`".to_owned();
                 return Err(self.fault(key.span, format!("a key cannot be {}", key.noun())).help(help));
             };
             let (event, span) = self.next()?;
-            let mut value = self.node(event, span, depth + 1)?;
+            let mut value = self.value(event, span, depth + 1)?;
             if matches!(&value.data, Data::Scalar(scalar) if scalar.plain && scalar.text.is_empty()) {
                 value.span = key.span;
             }

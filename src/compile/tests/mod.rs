@@ -8,10 +8,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
-use crate::model::{Body, Fields, Value};
-use crate::render::Reading;
-use crate::site::Diagnostic;
-use crate::source::DirTree;
+use crate::model::{Body, Content, Digest, Facts, Fields, Id, Subject, Value};
+use crate::render::{Reading, Reads};
+use crate::resource::Declarations;
+use crate::site::{Diagnostic, Diagnostics};
+use crate::source::{DirTree, Tree};
 
 struct Scratch(tempfile::TempDir);
 

@@ -1,0 +1,101 @@
+//! What compiling gives: resources in order, with the edges between them. It is fixed for a revision.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::edges::Paths;
+use super::provision::{External, Provision};
+use super::recipe::{Recipe, Rendered, Rendering};
+use crate::model::{Digest, Facts, Id, Module, ModuleName, Options, Origin, Settings, Subject};
+use crate::render::Reads;
+use crate::resource::{AnyKind, Declarations, Resource};
+
+/// A position in [`Graph::nodes`].
+pub type Ix = usize;
+
+pub struct Graph {
+    /// In the order of application: every node comes after those in its `after`.
+    pub nodes: Vec<Node>,
+    pub settings: Settings,
+    pub modules: Vec<Module>,
+    /// Of all that the site means for this node. Comments, layout and other nodes' parts do not count.
+    pub digest: Digest,
+    /// The facts that templates name.
+    pub facts: Facts,
+    /// Downloads that `compile` was not given. Such a graph is only good for fetching them and compiling again.
+    pub missing: Vec<Download>,
+    /// Some template calls `kv_map`, and the site has several nodes.
+    pub shares_keys: bool,
+    pub warnings: Vec<String>,
+    pub(super) index: foldhash::HashMap<Id, Ix>,
+    pub(super) paths: Paths,
+    pub(super) recipes: HashMap<Ix, Recipe>,
+    /// One for each of `modules`.
+    pub(super) provisions: Vec<Provision>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Download {
+    pub id: Id,
+    pub url: String,
+    pub sha256: String,
+    pub timeout: Option<std::time::Duration>,
+}
+
+pub struct Node {
+    pub id: Id,
+    pub kind: &'static dyn AnyKind,
+    pub module: ModuleName,
+    pub origin: Origin,
+    pub options: Options,
+    /// Of the declaration, with vars and facts filled in. Its module and position do not count.
+    pub declared: Digest,
+    /// `None` when it reads the world, and must go through [`Graph::render`].
+    pub fixed: Option<Rendered>,
+    /// It counts toward its module's report.
+    pub templated: bool,
+    /// Declared and automatic edges, and senders of notifications.
+    pub after: Box<[Ix]>,
+    /// The reverse of `after`.
+    pub before: Box<[Ix]>,
+    pub notifies: Box<[Ix]>,
+    pub watches: Box<[Subject]>,
+    pub locks: Box<[String]>,
+}
+
+impl Graph {
+    pub fn find(&self, id: &Id) -> Option<Ix> {
+        self.index.get(id).copied()
+    }
+
+    /// The inputs of a provisioned module, external or not.
+    pub fn external(&self, module: &str) -> Option<External> {
+        let at = self.modules.iter().position(|known| &*known.name == module)?;
+        Some(self.provisions[at].external(self.modules[at].templates?))
+    }
+
+    /// Renders a node that reads the world. All reading goes through `reads`, which is how the engine tracks it.
+    pub fn render(&self, ix: Ix, reads: Arc<dyn Reads>) -> Rendering {
+        let node = &self.nodes[ix];
+        match &node.fixed {
+            Some(rendered) => Rendering::Ready(rendered.clone()),
+            None => self.recipes[&ix].render(reads),
+        }
+    }
+}
+
+impl Declarations for Graph {
+    fn declares(&self, id: &Id) -> bool {
+        self.index.contains_key(id)
+    }
+
+    fn provides_at_or_under(&self, path: &Path) -> bool {
+        self.paths.at_or_under(path).next().is_some()
+    }
+
+    fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)> {
+        let nodes = self.nodes.iter().filter(|node| node.kind.schema().kind == kind);
+        nodes.map(|node| (node.id.name(), node.fixed.as_ref().map(|fixed| &fixed.resource))).collect()
+    }
+}

@@ -1,0 +1,46 @@
+//! Collects a site's errors, so that one run shows them all.
+
+use crate::source::{Fault, Place};
+
+/// More errors than this are not looked for.
+pub(super) const MAX_FAULTS: usize = 200;
+
+/// The faults found so far, each once.
+#[derive(Debug, Default)]
+pub struct Faults {
+    found: Vec<Fault>,
+    pushed: usize,
+}
+
+impl Faults {
+    pub fn push(&mut self, fault: Fault) {
+        self.pushed += 1;
+        let same = |other: &Fault| other.place == fault.place && other.message == fault.message;
+        if !self.is_full() && !self.found.iter().any(same) {
+            self.found.push(fault);
+        }
+    }
+
+    /// Keeps the fault, if there is one.
+    pub fn check<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
+        result.map_err(|fault| self.push(fault)).ok()
+    }
+
+    /// Grows with every push, repeats included.
+    pub fn count(&self) -> usize {
+        self.pushed
+    }
+
+    /// Another fault at this place would add nothing.
+    pub fn has(&self, place: &Place) -> bool {
+        self.is_full() || self.found.iter().any(|fault| fault.place == *place)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.found.len() >= MAX_FAULTS
+    }
+
+    pub fn into_vec(self) -> Vec<Fault> {
+        self.found
+    }
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
-use crate::model::{Fields, Id, KindSchema, Shape, Value};
+use crate::model::{Fields, Id, KindSchema, Merging, Shape, Value};
 use crate::resource::KINDS;
 use crate::site::{Declaration, Faults, MAX_RESOURCES, too_many_resources};
 use crate::source::{Fault, Tree, paths};
@@ -55,7 +55,8 @@ impl<'a> Drafts<'a> {
             }
         };
         let (id, schema) = (&declaration.id, KINDS[declaration.kind].schema());
-        if schema.merges.is_none() {
+        let adds_up = schema.fields.iter().find(|field| field.merging == Merging::Union).map(|field| field.name);
+        if adds_up.is_none() {
             let (message, help) = match draft.first.is_twin_of(&declaration) {
                 true => (format!("`for_each` gives {id} twice"), "use `item` in the name, with no item repeated"),
                 false => (
@@ -68,8 +69,7 @@ impl<'a> Drafts<'a> {
         for earlier in draft.declarations() {
             if let Err(field) = merge(schema, [&earlier.fields, &declaration.fields]) {
                 let message = format!("`{field}` of {id} differs from that at {}", earlier.place_of(Some(field)));
-                let help =
-                    format!("modules may add to `{}`; other fields must agree", schema.merges.unwrap_or_default());
+                let help = format!("modules may add to `{}`; other fields must agree", adds_up.unwrap_or_default());
                 return Err(Fault::new(declaration.place_of(Some(field)), message).help(help));
             }
         }
@@ -142,7 +142,9 @@ pub(super) fn merge<'f>(
         match (merged.0.iter_mut().find(|(known, _)| known == name), value) {
             (None, _) => merged.0.push((name, value.clone())),
             (Some((_, known)), _) if *known == Value::Deferred || *value == Value::Deferred => *known = Value::Deferred,
-            (Some((_, Value::List(known))), Value::List(more)) if schema.merges == Some(name) => {
+            (Some((_, Value::List(known))), Value::List(more))
+                if schema.fields.iter().any(|field| field.name == *name && field.merging == Merging::Union) =>
+            {
                 let new: Vec<_> = more.iter().filter(|item| !known.contains(item)).cloned().collect();
                 known.extend(new);
             }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::model::{Digest, Id, Mode};
+use crate::model::{Digest, Id, Placement};
 use crate::render::{Datum, Inputs, Template, value};
+use crate::resource::schemas;
 use crate::site::Declaration;
 
 /// A module's unrendered templates and the vars that they use.
@@ -45,9 +46,7 @@ pub(super) struct Provision {
 struct File {
     id: Id,
     template: Arc<Template>,
-    mode: Option<Mode>,
-    owner: Option<Box<str>>,
-    group: Option<Box<str>>,
+    placement: Placement,
     item: Option<Datum>,
 }
 
@@ -56,26 +55,27 @@ impl Provision {
         let Some(templated) = &declaration.templated else { return };
         let live = declaration.live.iter().flat_map(|live| live.expressions());
         templated.content.iter().chain(live).for_each(|expr| expr.gather(&mut self.inputs));
-        let fields = &declaration.fields;
-        self.files.extend(templated.content.as_ref().and_then(|content| content.template()).map(|template| File {
+        let template = templated.content.as_ref().and_then(|content| content.template());
+        let Some((template, placement)) = template.zip(schemas()[declaration.kind].capabilities.placement) else {
+            return;
+        };
+        self.files.push(File {
             id: declaration.id.clone(),
             template: template.clone(),
-            mode: fields.mode("mode"),
-            owner: fields.text("owner").map(Box::from),
-            group: fields.text("group").map(Box::from),
+            placement: placement(declaration.id.name(), &declaration.fields),
             item: templated.item.clone(),
-        }));
+        });
     }
 
     pub fn external(&self, digest: Digest) -> External {
         let template = |file: &File| ExternalTemplate {
             id: file.id.clone(),
-            path: file.id.name().to_owned(),
+            path: file.placement.path.clone(),
             source: file.template.file().to_owned(),
             text: file.template.text.to_string(),
-            mode: file.mode.map(|mode| mode.to_string()),
-            owner: file.owner.as_deref().map(str::to_owned),
-            group: file.group.as_deref().map(str::to_owned),
+            mode: file.placement.mode.map(|mode| mode.to_string()),
+            owner: file.placement.owner.clone(),
+            group: file.placement.group.clone(),
             item: file.item.as_ref().map(value::json),
         };
         External {

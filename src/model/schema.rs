@@ -1,5 +1,7 @@
 //! What a kind's section looks like, as data. One table drives parsing, suggestions and the JSON Schema.
 
+use super::{Fields, Mode};
+
 #[derive(Debug)]
 pub struct KindSchema {
     /// As in ids: `file`.
@@ -11,11 +13,60 @@ pub struct KindSchema {
     pub name_is: &'static str,
     /// The field that a bare scalar stands for.
     pub shorthand: Option<&'static str>,
-    /// A list field that several modules may add to under one id; their other fields must agree.
-    pub merges: Option<&'static str>,
+    pub capabilities: Capabilities,
     /// Checks a name and gives its one spelling, in declarations and references alike.
     pub canonical: fn(&str) -> Result<String, String>,
     pub fields: &'static [Field],
+}
+
+/// What compiling a site needs to know of a kind, beyond its fields.
+#[derive(Debug)]
+pub struct Capabilities {
+    pub naming: Naming,
+    /// Several modules may declare one of its resources only with the very same fields.
+    pub merges_only_if_identical: bool,
+    /// Where and how an external provisioner is to place a resource's template; `None` if it cannot take one over.
+    pub placement: Option<fn(name: &str, &Fields) -> Placement>,
+}
+
+impl Capabilities {
+    pub const NONE: Self = Self { naming: Naming::Global, merges_only_if_identical: false, placement: None };
+    pub const PATH: Self = Self { naming: Naming::Path, ..Self::NONE };
+    pub const LABEL: Self = Self { naming: Naming::Label, ..Self::NONE };
+    /// For a kind that runs what the site says, where a blend of two declarations would be neither.
+    pub const PROGRAM: Self = Self { merges_only_if_identical: true, ..Self::LABEL };
+}
+
+/// What a resource's name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    /// An object of the host that only this kind manages, such as a package.
+    Global,
+    /// Whatever is at that path. Resources of such kinds mean the same object if they have the same name.
+    Path,
+    /// Nothing on the host. A module's instance that has a name of its own also has labels of its own.
+    Label,
+}
+
+#[derive(Debug)]
+pub struct Placement {
+    pub path: String,
+    pub mode: Option<Mode>,
+    pub owner: Option<String>,
+    pub group: Option<String>,
+}
+
+/// What becomes of a field when several modules declare one resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merging {
+    /// Those that give it must give the same value.
+    Agree,
+    /// As `Agree`, and one that does not give it means this word.
+    AgreeWithDefault(&'static str),
+    /// It is true if any of them says so.
+    AnyTrue,
+    /// It is a list, and has the items of all of them.
+    Union,
 }
 
 #[derive(Debug)]
@@ -25,11 +76,21 @@ pub struct Field {
     pub about: &'static str,
     /// What follows from writing it as null, if that leaves more access open than the author may mean.
     pub null_warning: Option<&'static str>,
+    pub merging: Merging,
 }
 
 impl Field {
     pub const fn new(name: &'static str, shape: Shape, about: &'static str) -> Self {
-        Self { name, shape, about, null_warning: None }
+        Self { name, shape, about, null_warning: None, merging: Merging::Agree }
+    }
+
+    /// The `state` of something that is either there or not.
+    pub const fn presence(about: &'static str) -> Self {
+        Self::new("state", Shape::Keyword(&["present", "absent"]), about).merging(Merging::AgreeWithDefault("present"))
+    }
+
+    pub const fn merging(self, merging: Merging) -> Self {
+        Self { merging, ..self }
     }
 
     pub const fn warn_if_null(self, consequence: &'static str) -> Self {

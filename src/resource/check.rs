@@ -10,7 +10,7 @@ use super::program::{argv, label};
 use super::{Applied, Cx, Item, Kind, Relations, Role, Step, Undoing, path};
 use crate::host::http;
 use crate::host::process::Run;
-use crate::model::{Cancel, Change, Description, Field, FieldError, Fields, KindSchema, Shape};
+use crate::model::{Cancel, Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape};
 
 pub struct Check;
 
@@ -147,7 +147,7 @@ impl Kind for Check {
         about: "A probe that must pass for a revision to stand.",
         name_is: "a label",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::PROGRAM,
         canonical: label,
         fields: &[
             Field::new("run", Shape::Command, "A command that must exit with 0."),

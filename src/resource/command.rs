@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::program::{argv, label};
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
 use crate::host::process::Run;
-use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 pub struct Command;
 
@@ -122,7 +122,7 @@ impl Kind for Command {
         about: "A program that runs when its guards, or a notification, call for it.",
         name_is: "a label",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::PROGRAM,
         canonical: label,
         fields: &[
             Field::new("run", Shape::Command, "A line for `sh -c`, or a list for no shell."),

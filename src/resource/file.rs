@@ -7,11 +7,14 @@ use anyhow::{Result, bail};
 use super::path::undo::{self, Undo, Was};
 use super::path::{self, Access, Found, Survey};
 use super::program::{VALIDATE, Validator};
-use super::{Applied, Cacheable, Cx, Item, Kind, Relations, Step, Undoing};
+use super::{Applied, Cacheable, Cx, Item, Kind, Occupant, Relations, Step, Undoing};
 use crate::host::cores::in_shares;
 use crate::host::fs::{self, Edit, Put, Type, Walk};
 use crate::host::http;
-use crate::model::{Body, Change, Content, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape};
+use crate::model::{
+    Body, Capabilities, Change, Content, Description, Digest, Field, FieldError, Fields, KindSchema, Merging, Mode,
+    Placement, Shape,
+};
 
 pub struct File;
 
@@ -67,6 +70,11 @@ fn combinations(fields: &Fields) -> Vec<FieldError> {
     errors
 }
 
+fn placement(name: &str, fields: &Fields) -> Placement {
+    let text = |field| fields.text(field).map(str::to_owned);
+    Placement { path: name.to_owned(), mode: fields.mode("mode"), owner: text("owner"), group: text("group") }
+}
+
 impl Kind for File {
     type Spec = Spec;
     type Live = Live;
@@ -78,7 +86,7 @@ impl Kind for File {
         about: "A regular file.",
         name_is: "an absolute path",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities { placement: Some(placement), ..Capabilities::PATH },
         canonical: path::canonical,
         fields: &[
             path::STATE,
@@ -91,7 +99,8 @@ impl Kind for File {
             path::OWNER,
             path::GROUP,
             VALIDATE,
-            Field::new("sensitive", Shape::Bool, "Hides the content everywhere, and makes 0600 the default mode."),
+            Field::new("sensitive", Shape::Bool, "Hides the content everywhere, and makes 0600 the default mode.")
+                .merging(Merging::AnyTrue),
             Field::new("delimiters", Shape::List, "Other markers for values, then perhaps statements and comments."),
             Field::new("dialect", Shape::Keyword(&["default", "ansible"]), "`ansible` renders as Ansible does."),
         ],
@@ -121,6 +130,7 @@ impl Kind for File {
         path::fixed(fields, &["sensitive", "sha256"])?;
         path::check_early(fields, combinations)?;
         let mut relations = path::relations(name, fields);
+        relations.occupant = path::occupant(fields, Occupant::File);
         relations.sensitive = fields.bool("sensitive") == Some(true);
         if path::is_absent(fields) || SOURCES.iter().any(|field| fields.has(field)) {
             relations.claims.push(path::content_claim(name, None));

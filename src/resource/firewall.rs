@@ -10,7 +10,9 @@ use super::{Applied, Claim, Cx, Item, Kind, Need, Purpose, Relations, Step, Thin
 use crate::host::batch::each;
 use crate::host::firewall::{self, Nft, Zone, Zones, neighbours};
 use crate::host::{packages, systemd};
-use crate::model::{Change, Description, Field, FieldError, Fields, Id, KindSchema, Shape, Subject};
+use crate::model::{
+    Capabilities, Change, Description, Field, FieldError, Fields, Id, KindSchema, Merging, Shape, Subject,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const NFT_PACKAGE: &str = "nftables";
@@ -43,14 +45,15 @@ impl Kind for Firewall {
         about: "Zones that filter incoming traffic, through nftables.",
         name_is: "a zone's name",
         shorthand: None,
-        merges: Some("allow"),
+        capabilities: Capabilities::NONE,
         canonical,
         fields: &[
             Field::new("interfaces", Shape::List, "Traffic that arrives on these is in the zone; a name may end in *.")
                 .warn_if_null(TAKES_THE_REST),
             Field::new("sources", Shape::List, "Traffic from these addresses or networks is in the zone.")
                 .warn_if_null(TAKES_THE_REST),
-            Field::new("allow", Shape::List, "The ports to let in, as 22/tcp or 60000-61000/udp."),
+            Field::new("allow", Shape::List, "The ports to let in, as 22/tcp or 60000-61000/udp.")
+                .merging(Merging::Union),
             Field::new("policy", Shape::Keyword(&["drop", "accept"]), "What becomes of the rest. Required."),
             Field::new("masquerade", Shape::Bool, "Give this host's address to what is routed out for the zone."),
         ],

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Applied, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
 use crate::host::users::{self, Database, Tools};
-use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 pub struct Group;
 
@@ -39,14 +39,10 @@ impl Kind for Group {
         about: "Local groups.",
         name_is: "a group's name",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::NONE,
         canonical: users::check_name,
         fields: &[
-            Field::new(
-                "state",
-                Shape::Keyword(&["present", "absent"]),
-                "Whether the group exists; present by default.",
-            ),
+            Field::presence("Whether the group exists; present by default."),
             Field::new("gid", Shape::Int, "Its number."),
             Field::new("system", Shape::Bool, "Take the number from the system range when creating it."),
         ],

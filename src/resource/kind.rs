@@ -168,6 +168,8 @@ pub enum Role {
 pub struct Relations {
     pub watches: Vec<Subject>,
     pub provides: Vec<Thing>,
+    /// What it puts at the paths that it provides, if it is sure to put something there.
+    pub occupant: Option<Occupant>,
     pub needs: Vec<Need>,
     /// No two jobs that share one of these names run at once.
     pub locks: Vec<String>,
@@ -175,6 +177,13 @@ pub struct Relations {
     pub claims: Vec<Claim>,
     /// Its contents are hidden even when it reads no secret.
     pub sensitive: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    /// A regular file, so nothing can be under its path.
+    File,
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -222,7 +231,7 @@ pub struct Claim {
     pub shared: Option<&'static str>,
 }
 
-/// A resource that another stands for. One that the site declares under the same name, of any kind, wins.
+/// A resource that another stands for. A declaration of the same object in the site takes its place.
 #[derive(Clone, Debug)]
 pub struct Child {
     pub kind: &'static str,

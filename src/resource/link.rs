@@ -8,7 +8,7 @@ use super::path::undo::{self, Undo, Was};
 use super::path::{self, Access, Found, Survey};
 use super::{Applied, Cacheable, Cx, Item, Kind, Relations, Step, Undoing};
 use crate::host::fs::{self, Edit, Put, Type, Walk};
-use crate::model::{Change, Content, Description, Field, FieldError, Fields, KindSchema, Shape};
+use crate::model::{Capabilities, Change, Content, Description, Field, FieldError, Fields, KindSchema, Shape};
 
 pub struct Link;
 
@@ -30,7 +30,7 @@ impl Kind for Link {
         about: "A symbolic link.",
         name_is: "an absolute path",
         shorthand: Some("target"),
-        merges: None,
+        capabilities: Capabilities::PATH,
         canonical: path::canonical,
         fields: &[
             path::STATE,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
 use crate::host::packages::{self, Goal, Installed, Order, Terms, manager, version_matches};
-use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -46,10 +46,10 @@ impl Kind for Package {
         about: "Packages, through apt.",
         name_is: "a package's name, with :ARCHITECTURE if need be",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::NONE,
         canonical,
         fields: &[
-            Field::new("state", Shape::Keyword(&["present", "absent"]), "Whether it is installed; present by default."),
+            Field::presence("Whether it is installed; present by default."),
             Field::new("version", Shape::Text, "The exact version, or its start followed by *."),
             Field::new("hold", Shape::Bool, "Whether upgrades leave it alone."),
         ],

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Applied, Cx, Item, Kind, Relations, Step, Undoing};
 use crate::host::batch::{each, shared};
 use crate::host::{fs, sysctl};
-use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 /// The kernel gives no events about these.
 const POLL: Duration = Duration::from_secs(60);
@@ -34,7 +34,7 @@ impl Kind for Sysctl {
         about: "Kernel parameters, set now and at boot.",
         name_is: "a key, such as net.ipv4.ip_forward",
         shorthand: Some("value"),
-        merges: None,
+        capabilities: Capabilities::NONE,
         canonical,
         fields: &[
             Field::new("value", Shape::Text, "The value; several are separated by spaces."),

@@ -12,7 +12,8 @@ use super::path::{self, Access, Found, Survey};
 use super::{Applied, Cacheable, Child, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing, file, link};
 use crate::host::fs::{Edit, Put, Type, Walk};
 use crate::model::{
-    Body, Change, Content, Description, Entry, Field, FieldError, Fields, KindSchema, Shape, Subject, Value,
+    Body, Capabilities, Change, Content, Description, Entry, Field, FieldError, Fields, KindSchema, Shape, Subject,
+    Value,
 };
 
 pub struct Directory;
@@ -42,7 +43,7 @@ impl Kind for Directory {
         about: "A directory, and a tree of files in it.",
         name_is: "an absolute path",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::PATH,
         canonical: path::canonical,
         fields: &[
             path::STATE,
@@ -65,9 +66,6 @@ impl Kind for Directory {
 
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
         path::fixed(fields, &["state", "source", "purge"])?;
-        if fields.has("source") {
-            path::fixed(fields, &["owner", "group"])?;
-        }
         let mut relations = path::relations(name, fields);
         relations.claims.push(path::content_claim(name, None));
         if path::is_absent(fields) {

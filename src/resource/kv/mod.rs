@@ -14,7 +14,9 @@ use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Claim, Cx, Item, Kind, Purpose, Raced, Relations, Step, Thing, Unavailable, Undoing};
-use crate::model::{Body, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Shape, Subject, Value};
+use crate::model::{
+    Body, Capabilities, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Shape, Subject, Value,
+};
 use crate::world::{self, Entry, Expect, Key, WorldError, Write};
 
 /// How many writes are started together, to share a commit and a timeout.
@@ -221,7 +223,7 @@ impl Kind for Kv {
         about: "Keys of the world, which templates read with kv() and kv_map()",
         name_is: "the key to hold, or a label if `key` names that",
         shorthand: Some("value"),
-        merges: None,
+        capabilities: Capabilities::NONE,
         canonical: |name| world::check_name(name).map(|()| name.to_owned()).map_err(|error| error.to_string()),
         fields: &[
             Field::new("value", Shape::Text, "The value, byte for byte. With none, the key must not exist"),

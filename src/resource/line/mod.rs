@@ -15,9 +15,11 @@ use regex::bytes::Regex;
 use self::text::{Block, Patch, Rule, Text};
 use self::undo::Undo;
 use super::program::{VALIDATE, Validator};
-use super::{Applied, Cacheable, Cx, Item, Kind, Need, Raced, Relations, Step, Thing, Undoing, path};
+use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{self, Attributes, Edit, Landed, Put, Stat, Walk};
-use crate::model::{Body, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape, Subject};
+use crate::model::{
+    Body, Capabilities, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape, Subject,
+};
 
 pub struct Line;
 
@@ -107,7 +109,7 @@ impl Kind for Line {
         about: "A line, or a block of lines, in a file whose other lines are left alone.",
         name_is: "a label",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::LABEL,
         canonical: super::program::label,
         fields: &[
             path::STATE,
@@ -146,6 +148,7 @@ impl Kind for Line {
             needs: vec![Need::Parent(file.as_str().into()), Need::Thing(path::holder(&file))],
             claims: vec![path::content_claim(&file, Some("lines"))],
             locks: vec![file],
+            occupant: path::occupant(fields, Occupant::File),
             sensitive: false,
         })
     }

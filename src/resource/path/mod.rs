@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Applied, Cacheable, Claim, Cx, Need, Relations, Thing};
+use super::{Applied, Cacheable, Claim, Cx, Need, Occupant, Relations, Thing};
 use crate::host::accounts::{Accounts, numeric};
 use crate::host::fs::{self, Attributes, Edit, Landed, Stat, Type, Walk};
 use crate::model::{Change, Content, Description, Digest, Field, FieldError, Fields, Mode, Shape, Subject, Value};
 
-pub const STATE: Field =
-    Field::new("state", Shape::Keyword(&["present", "absent"]), "Whether it exists. The default is `present`.");
+pub const STATE: Field = Field::presence("Whether it exists. The default is `present`.");
 pub const MODE: Field = Field::new("mode", Shape::Mode, "The permission bits, in octal.");
 pub const OWNER: Field = Field::new("owner", Shape::Text, "The user who owns it, by name or number.");
 pub const GROUP: Field = Field::new("group", Shape::Text, "The group that owns it, by name or number.");
@@ -44,6 +43,11 @@ pub fn is_absent(fields: &Fields) -> bool {
     fields.text("state") == Some("absent")
 }
 
+/// `if_present`, unless the resource is absent or may become so.
+pub fn occupant(fields: &Fields, if_present: Occupant) -> Option<Occupant> {
+    (!fields.has("state") || fields.text("state") == Some("present")).then_some(if_present)
+}
+
 /// Refuses those of `names` that read the world.
 pub fn fixed(fields: &Fields, names: &[&'static str]) -> Result<(), Vec<FieldError>> {
     let deferred = names.iter().filter(|name| fields.get(name) == Some(&Value::Deferred));
@@ -69,6 +73,7 @@ pub fn relations(name: &str, fields: &Fields) -> Relations {
     Relations {
         watches: vec![Subject::path(name)],
         provides: vec![Thing::Path(name.into())],
+        occupant: occupant(fields, Occupant::Other),
         needs,
         claims: vec![Claim { thing: Thing::Path(name.into()), aspect: "path", shared: None }],
         ..Relations::default()

@@ -16,7 +16,7 @@ use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Role, Step, Thing
 use crate::host::batch::each;
 use crate::host::process::Run;
 use crate::host::systemd::{self, Job, Systemd, Unit, full_name};
-use crate::model::{Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 /// Above systemd's own default limits for a stop and a start together.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -45,7 +45,7 @@ impl Kind for Service {
         about: "systemd units.",
         name_is: "a unit's name; .service may be left out",
         shorthand: None,
-        merges: None,
+        capabilities: Capabilities::NONE,
         canonical: name::canonical,
         fields: &[
             Field::new("state", Shape::Keyword(&["running", "stopped"]), "Whether it runs now."),

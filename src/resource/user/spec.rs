@@ -9,7 +9,7 @@ use super::account::{Hash, Keys, Wanted};
 use crate::host::accounts::numeric;
 use crate::host::authorized_keys::{keys_in, text_of};
 use crate::host::users::check_name;
-use crate::model::{Field, FieldError, Fields, KindSchema, Shape};
+use crate::model::{Capabilities, Field, FieldError, Fields, KindSchema, Shape};
 
 pub const SCHEMA: KindSchema = KindSchema {
     kind: "user",
@@ -17,10 +17,10 @@ pub const SCHEMA: KindSchema = KindSchema {
     about: "Local users.",
     name_is: "a login name",
     shorthand: None,
-    merges: None,
+    capabilities: Capabilities::NONE,
     canonical: check_name,
     fields: &[
-        Field::new("state", Shape::Keyword(&["present", "absent"]), "Whether the user exists; present by default."),
+        Field::presence("Whether the user exists; present by default."),
         Field::new("uid", Shape::Int, "The user's number."),
         Field::new("group", Shape::Text, "The primary group, by name or number."),
         Field::new("groups", Shape::List, "Exactly the other groups that the user is in.")

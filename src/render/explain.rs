@@ -11,6 +11,9 @@ use super::template::{FUEL, Template};
 use super::value;
 use crate::source::{Blame, Fault, Place, Span, Within, did_you_mean};
 
+/// The names of a group of vars, which many scopes may share.
+pub(super) type VarNames = Arc<[Arc<str>]>;
+
 /// A fault at `range` of `template`. `place` is where the site names the template, or writes it.
 pub(super) fn fault_at(template: &Template, place: &Place, range: Range<usize>, message: String) -> Fault {
     let text = &*template.text;
@@ -43,7 +46,7 @@ pub(super) fn syntax(template: &Template, place: &Place, error: &Error) -> Fault
     fault_at(template, place, range, message).help(help.to_owned())
 }
 
-pub(super) fn failure(bound: &Bound, error: &Error, names: &[Arc<str>]) -> Fault {
+pub(super) fn failure(bound: &Bound, error: &Error, names: &[VarNames]) -> Fault {
     let included = bound.includes.iter().find(|template| Some(&*template.name) == error.name());
     let template = included.unwrap_or(&bound.template);
     let range = error.range().unwrap_or_default();
@@ -72,9 +75,9 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[Arc<str>]) -> Fault
 }
 
 /// What may have been meant by an undefined name, or by the last part of `a.b.c`.
-pub(super) fn suggest(bound: &Bound, path: &str, names: &[Arc<str>]) -> Option<String> {
+pub(super) fn suggest(bound: &Bound, path: &str, names: &[VarNames]) -> Option<String> {
     let Some((parents, last)) = path.rsplit_once('.') else {
-        let known = names.iter().map(|name| &**name).chain(["node", "facts", "item"]);
+        let known = names.iter().flat_map(|group| group.iter()).map(|name| &**name).chain(["node", "facts", "item"]);
         return Some(match path {
             "item" => "`item` is only there in a resource with `for_each`".to_owned(),
             _ => did_you_mean(path, known)

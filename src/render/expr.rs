@@ -16,7 +16,13 @@ pub enum Term {
     Template(Arc<str>, Place),
     List(Vec<Term>),
     Map(Vec<(Term, Term)>),
+    /// Bound already, in the scope of whoever wrote it, as the value of a module's param is.
+    Bound(Result<Expr, Fault>),
+    Computed(Vec<Term>, Computation, Place),
 }
+
+/// Makes one value of several, as `!merge` does. Its error is shown at the place that is kept with it.
+pub type Computation = fn(&[Value]) -> Result<Value, String>;
 
 #[derive(Clone, Debug)]
 pub enum Expr {
@@ -24,6 +30,7 @@ pub enum Expr {
     Template(Arc<Bound>),
     List(Vec<Expr>),
     Map(Vec<(Expr, Expr)>),
+    Computed(Vec<Expr>, Computation, Place),
 }
 
 /// A template with all that it names.
@@ -179,7 +186,7 @@ impl Expr {
         match self {
             Self::Value(_) => {}
             Self::Template(bound) => visit(bound),
-            Self::List(items) => items.iter().for_each(|item| item.each_template(visit)),
+            Self::List(items) | Self::Computed(items, ..) => items.iter().for_each(|item| item.each_template(visit)),
             Self::Map(pairs) => {
                 pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|part| part.each_template(visit))
             }
@@ -221,6 +228,10 @@ impl Expr {
             Self::Value(value) => value.clone(),
             Self::Template(bound) => Value::from(bound.template.text.clone()),
             Self::List(items) => items.iter().map(Self::unrendered).collect(),
+            Self::Computed(inputs, compute, _) => {
+                let inputs: Vec<_> = inputs.iter().map(Self::unrendered).collect();
+                compute(&inputs).unwrap_or_else(|_| Value::from(inputs))
+            }
             Self::Map(pairs) => {
                 Value::from_pairs(pairs.iter().map(|(key, value)| (key.unrendered(), value.unrendered())))
             }

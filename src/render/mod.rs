@@ -19,10 +19,10 @@ mod template;
 pub mod value;
 
 pub use dialect::Dialect;
-pub use expr::{Expr, Inputs, Term, Uses};
+pub use expr::{Computation, Expr, Inputs, Term, Uses};
 pub use loader::Loader;
 pub use minijinja::Value as Datum;
 pub use reads::*;
 pub use run::{Run, Stop};
-pub use scope::{Given, Scope};
+pub use scope::{Definition, Given, Scope, Vars};
 pub use template::{Delimiters, Template};

@@ -8,6 +8,7 @@ use minijinja::value::Object;
 use minijinja::{Error, ErrorKind, Value};
 use parking_lot::Mutex;
 
+use super::explain::VarNames;
 use super::expr::{Binding, Bound, Var, VarValue};
 use super::functions::{self, Callable};
 use super::{Expr, Reading, Reads, explain, value};
@@ -30,7 +31,7 @@ pub struct Run {
     /// `None` while a site is loaded.
     pub(super) reads: Option<Arc<dyn Reads>>,
     /// The names of the vars in scope, for suggestions.
-    pub(super) names: Vec<Arc<str>>,
+    pub(super) names: Vec<VarNames>,
     state: Mutex<State>,
 }
 
@@ -47,7 +48,7 @@ impl Run {
         Arc::new(Self { reads: Some(reads), ..Self::default() })
     }
 
-    pub(super) fn for_load(names: Vec<Arc<str>>) -> Arc<Self> {
+    pub(super) fn for_load(names: Vec<VarNames>) -> Arc<Self> {
         Arc::new(Self { names, ..Self::default() })
     }
 
@@ -60,6 +61,10 @@ impl Run {
         match expr {
             Expr::Value(value) => Ok(value.clone()),
             Expr::Template(bound) => self.render(bound),
+            Expr::Computed(inputs, compute, place) => {
+                let inputs = inputs.iter().map(|input| self.evaluate(input)).collect::<Result<Vec<_>, _>>()?;
+                compute(&inputs).map_err(|message| Stop::Failed(Fault::new(place.clone(), message)))
+            }
             Expr::List(items) => items.iter().map(|item| self.evaluate(item)).collect(),
             Expr::Map(pairs) => {
                 let pairs = pairs.iter().map(|(key, value)| Ok((self.evaluate(key)?, self.evaluate(value)?)));

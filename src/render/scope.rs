@@ -6,6 +6,7 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use super::bind::Binder;
+use super::explain::VarNames;
 use super::expr::{Var, VarValue};
 use super::{Delimiters, Dialect, Expr, Loader, Run, Stop, Term, Uses};
 use crate::source::{Blame, Fault, Place};
@@ -25,22 +26,57 @@ pub struct Given {
     pub unrendered: bool,
 }
 
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub term: Term,
+    pub place: Place,
+    /// It is a module's param. The site's vars do not see it in place of one of their own.
+    pub is_param: bool,
+}
+
+/// Vars by name: those of a site and its node, or those that one module has instead or besides.
+#[derive(Debug, Default)]
+pub struct Vars {
+    definitions: HashMap<Arc<str>, Definition>,
+    names: VarNames,
+}
+
+/// A later var replaces an earlier one of its name.
+impl FromIterator<(Arc<str>, Definition)> for Vars {
+    fn from_iter<I: IntoIterator<Item = (Arc<str>, Definition)>>(vars: I) -> Self {
+        let definitions = HashMap::from_iter(vars);
+        Self { names: definitions.keys().cloned().collect(), definitions }
+    }
+}
+
 pub struct Scope<'s, 'a> {
     pub(super) loader: &'s mut Loader<'a>,
-    terms: HashMap<&'s str, (&'s Term, &'s Place)>,
-    vars: HashMap<&'s str, Arc<Var>>,
+    site: &'s Vars,
+    module: &'s Vars,
+    /// By name, and by whether it is the site's.
+    vars: HashMap<(&'s str, bool), Arc<Var>>,
     /// The vars that are being rendered, outermost first.
     pub(super) chain: Vec<&'s str>,
+    /// The innermost of those is one of the site's.
+    in_site_var: bool,
     pub(super) run: Arc<Run>,
     pub(super) dialect: Dialect,
 }
 
 impl<'s, 'a> Scope<'s, 'a> {
-    /// A later var replaces an earlier one of its name.
-    pub fn new(loader: &'s mut Loader<'a>, vars: impl IntoIterator<Item = (&'s str, &'s Term, &'s Place)>) -> Self {
-        let terms: HashMap<_, _> = vars.into_iter().map(|(name, term, place)| (name, (term, place))).collect();
-        let run = Run::for_load(terms.keys().map(|name| Arc::from(*name)).collect());
-        Self { loader, terms, vars: HashMap::new(), chain: Vec::new(), run, dialect: Dialect::Default }
+    /// A var in `module` replaces the one of its name in `site`.
+    pub fn new(loader: &'s mut Loader<'a>, site: &'s Vars, module: &'s Vars) -> Self {
+        let run = Run::for_load(vec![site.names.clone(), module.names.clone()]);
+        Self {
+            loader,
+            site,
+            module,
+            vars: HashMap::new(),
+            chain: Vec::new(),
+            in_site_var: false,
+            run,
+            dialect: Dialect::Default,
+        }
     }
 
     /// Sets the dialect of the templates that have none of their own.
@@ -55,6 +91,11 @@ impl<'s, 'a> Scope<'s, 'a> {
             Term::Template(text, place) => {
                 let parsed = self.loader.inline(text, place, &given.delimiters)?;
                 Binder::bind(self, parsed, place, given)?
+            }
+            Term::Bound(bound) => bound.clone()?,
+            Term::Computed(inputs, compute, place) => {
+                let inputs = inputs.iter().map(|input| self.bind(input, given)).collect::<Result<_, _>>()?;
+                Expr::Computed(inputs, *compute, place.clone())
             }
             Term::List(items) => Expr::List(items.iter().map(|item| self.bind(item, given)).collect::<Result<_, _>>()?),
             Term::Map(pairs) => {
@@ -73,11 +114,11 @@ impl<'s, 'a> Scope<'s, 'a> {
     /// Whether a template in `term` names `name` itself. It fails only if one is malformed.
     pub fn mentions(&mut self, term: &Term, name: &str) -> Result<bool, Fault> {
         let parts: Vec<&Term> = match term {
-            Term::Value(_) => Vec::new(),
+            Term::Value(_) | Term::Bound(_) => Vec::new(),
             Term::Template(text, place) => {
                 return Ok(self.loader.inline(text, place, &Delimiters::default())?.analysis.names.contains_key(name));
             }
-            Term::List(items) => items.iter().collect(),
+            Term::List(items) | Term::Computed(items, ..) => items.iter().collect(),
             Term::Map(pairs) => pairs.iter().flat_map(|(key, value)| [key, value]).collect(),
         };
         parts.into_iter().try_fold(false, |found, part| Ok(self.mentions(part, name)? || found))
@@ -99,11 +140,20 @@ impl<'s, 'a> Scope<'s, 'a> {
         }
     }
 
+    /// The var that `name` means here, and whether it is the site's.
+    fn find(&self, name: &str) -> Option<(&'s str, &'s Definition, bool)> {
+        let of_site = self.site.definitions.get_key_value(name);
+        match self.module.definitions.get_key_value(name) {
+            Some((name, own)) if !(own.is_param && self.in_site_var && of_site.is_some()) => Some((name, own, false)),
+            _ => of_site.map(|(name, definition)| (&**name, definition, true)),
+        }
+    }
+
     pub(super) fn var(&mut self, name: &str) -> Result<Option<Arc<Var>>, Fault> {
-        if let Some(var) = self.vars.get(name) {
+        let Some((name, Definition { term, place, .. }, of_site)) = self.find(name) else { return Ok(None) };
+        if let Some(var) = self.vars.get(&(name, of_site)) {
             return Ok(Some(var.clone()));
         }
-        let Some((&name, &(term, place))) = self.terms.get_key_value(name) else { return Ok(None) };
         if let Some(start) = self.chain.iter().position(|outer| *outer == name) {
             let message = format!("these vars form a loop: {} -> {name}", self.chain[start..].join(" -> "));
             let help = "a var cannot build on another of its own name; give one a new name".to_owned();
@@ -113,7 +163,9 @@ impl<'s, 'a> Scope<'s, 'a> {
             return Err(Fault::new(place.clone(), format!("vars refer to vars past the limit of {MAX_CHAIN} steps")));
         }
         self.chain.push(name);
+        let outer = std::mem::replace(&mut self.in_site_var, of_site);
         let bound = self.bind(term, &Given::default());
+        self.in_site_var = outer;
         self.chain.pop();
         let uses = bound.as_ref().map_or_else(|_| Uses::default(), Expr::uses);
         let value = match bound {
@@ -121,7 +173,7 @@ impl<'s, 'a> Scope<'s, 'a> {
             bound => bound.and_then(|expr| self.evaluate(&expr, place)).map(VarValue::Fixed),
         };
         let var = Arc::new(Var::new(value.unwrap_or_else(VarValue::Broken), uses));
-        self.vars.insert(name, var.clone());
+        self.vars.insert((name, of_site), var.clone());
         Ok(Some(var))
     }
 }

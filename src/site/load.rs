@@ -1,13 +1,13 @@
 //! A site's files, read as they are needed, and the part of them that applies to a node.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::declare::Declarer;
 use super::document::{Document, Reader, Var};
 use super::root::{Entry, MAIN, Root, check_module_name};
 use super::{Declared, DeclaredModule, Faults, settings};
 use crate::model::{Facts, KindSchema};
-use crate::render::{Loader, Scope};
+use crate::render::{Definition, Loader, Scope, Vars};
 use crate::source::paths::{self, PathError};
 use crate::source::{Blame, Fault, Place, Tree, did_you_mean};
 
@@ -122,14 +122,19 @@ impl<'a> Site<'a> {
         let entries = || selection.entries.iter().map(|index| &self.entries()[*index]);
         let shared: Vec<&Var> = main.vars.iter().chain(entries().flat_map(|entry| &entry.vars)).collect();
         let listed = selection.modules.iter().map(|(name, _)| (name.as_str(), self.modules[name].as_ref()));
+        let define = |var: &Var| {
+            (var.name.as_ref().into(), Definition { term: var.term.clone(), place: var.place.clone(), is_param: false })
+        };
+        let site_vars: Vars = shared.iter().copied().map(define).collect();
+        let taken: HashSet<&str> = shared.iter().map(|var| &*var.name).collect();
         let mut loader = Loader::new(self.tree, &selection.node, facts);
         let mut declared = Declared::default();
         for (name, document) in listed.chain([(MAIN, Some(main))]) {
             declared.incomplete |= document.is_none_or(|document| document.incomplete);
             let Some(document) = document else { continue };
             let defaults = document.vars.iter().filter(|_| name != MAIN);
-            let vars = defaults.clone().chain(shared.iter().copied());
-            let mut scope = Scope::new(&mut loader, vars.map(|var| (&*var.name, &var.term, &var.place)))
+            let own: Vars = defaults.clone().filter(|var| !taken.contains(&*var.name)).map(define).collect();
+            let mut scope = Scope::new(&mut loader, &site_vars, &own)
                 .in_dialect(document.dialect.or(main.dialect).unwrap_or_default());
             for var in defaults.chain(shared.iter().copied().filter(|_| name == MAIN)) {
                 faults.check(scope.check(&var.name));

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::drafts::Drafts;
 use crate::model::Id;
-use crate::resource::{Claim, Need, Thing, schemas};
+use crate::resource::{Need, Ownership, Thing, schemas};
 use crate::site::{self, Faults};
 use crate::source::{Blame, Fault, Place, did_you_mean};
 
@@ -91,8 +91,8 @@ impl Matcher {
         self.needs.extend(needs.into_iter().map(|need| (by, need)));
     }
 
-    pub fn claim(&mut self, by: usize, claims: Vec<Claim>, drafts: &Drafts) -> Result<(), Fault> {
-        for Claim { thing, aspect, shared } in claims {
+    pub fn claim(&mut self, by: usize, claims: Vec<Ownership>, drafts: &Drafts) -> Result<(), Fault> {
+        for Ownership { thing, aspect, shared } in claims {
             let known = match self.claims.entry((thing, aspect)) {
                 Entry::Occupied(known) => known,
                 Entry::Vacant(free) => {

@@ -159,7 +159,16 @@ impl Engine {
     }
 
     fn cx<'a>(&'a self, stash: &'a Stash<'a>, site: &'a dyn Declarations, planning: bool) -> Cx<'a> {
-        Cx { node: &self.node, blobs: stash, keeper: stash, world: &*self.world, site, cancel: &self.cancel, planning }
+        Cx {
+            node: &self.node,
+            state_dir: None,
+            blobs: stash,
+            keeper: stash,
+            world: &*self.world,
+            site,
+            cancel: &self.cancel,
+            planning,
+        }
     }
 
     fn watch(&self, subjects: &[Subject]) {

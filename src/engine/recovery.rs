@@ -24,7 +24,7 @@ use super::{Ask, Engine};
 use crate::inventory;
 use crate::mirror::Observation;
 use crate::model::{Digest, Event, Id, Origin, Revision, RevisionState, What};
-use crate::resource::{Declarations, Purpose, Resource, Role};
+use crate::resource::{Declarations, Purpose, Resource, Role, TransactionStage};
 use crate::store::{View, Writer};
 
 const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power, which it may itself have caused";
@@ -144,6 +144,7 @@ impl Engine {
         }
         undeclared.iter().rev().for_each(|entry| self.notify_undeclared(&how, entry));
         self.record_event(|writer| self.abandon(writer, transaction, &undone))?;
+        self.tell_kinds(&site, TransactionStage::Undone);
         self.show_head()?;
         Ok(undone)
     }

@@ -10,7 +10,7 @@ use super::report::Made;
 use super::{Ask, Engine, Interrupted, explain};
 use crate::mirror::{Mirrored, Observation};
 use crate::model::{Change, Event, RevisionNo, UndoData, What};
-use crate::resource::{AnyKind, Declarations, Purpose, Undoing, kind_named};
+use crate::resource::{AnyKind, Declarations, KINDS, Purpose, TransactionStage, Undoing, kind_named};
 use crate::store::Writer;
 
 /// What is the same for a run of reverts.
@@ -99,6 +99,16 @@ impl Engine {
         if let Err(error) = notified {
             let reason = explain(self.store.vault(), &error, entry.sensitive);
             tracing::warn!(id = entry.id.as_str(), "it could not be made to load what was put back: {reason}");
+        }
+    }
+
+    /// The kinds only tidy up here, so a failure is logged and the transaction goes on.
+    pub(super) fn tell_kinds(&self, site: &dyn Declarations, stage: TransactionStage) {
+        let stash = Stash::new(&self.store, None);
+        for kind in KINDS {
+            if let Err(error) = kind.on_transaction(&self.cx(&stash, site, false), stage) {
+                tracing::warn!("cannot tidy up what was kept for a rollback: {error:#}");
+            }
         }
     }
 

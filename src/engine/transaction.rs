@@ -25,7 +25,7 @@ use crate::inventory;
 use crate::model::{
     Event, Id, LineState, OnFailure, Outcome, Report, Revision, RevisionNo, RevisionState, State, What,
 };
-use crate::resource::Purpose;
+use crate::resource::{Purpose, TransactionStage};
 use crate::store::{View, Writer};
 
 const BEFORE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -123,6 +123,7 @@ impl Engine {
         let own: Vec<Declared> = dropped.iter().filter(|old| !overdue.contains(&old.id)).cloned().collect();
         let stakes = self.stakes(loaded, &outline, &own, previous.as_ref());
         drop(outline);
+        self.tell_kinds(&*loaded.graph, TransactionStage::Begun);
         self.install(loaded, &stakes.members)?;
 
         let mut pass = Pass::new(self, loaded, ask);
@@ -143,6 +144,7 @@ impl Engine {
         }
         pass.run(&|_| false)?;
         self.commit(candidate, loaded, (head, previous), &drops, failure.as_deref(), number)?;
+        self.tell_kinds(site, TransactionStage::Committed);
         self.note_quiet(loaded, &pass.objects, accounts)?;
         let mut report = drops.tally.followed_by(pass.report());
         if failure.is_none() && report.outcome == Outcome::Failed {

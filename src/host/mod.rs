@@ -16,9 +16,12 @@ pub mod memory;
 pub mod own_unit;
 pub mod packages;
 pub mod process;
+pub mod runtime_dirs;
 mod session;
 pub mod sysctl;
 pub mod systemd;
 #[cfg(test)]
 pub mod testing;
+pub mod unit_files;
+pub mod unit_users;
 pub mod users;

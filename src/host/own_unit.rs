@@ -21,7 +21,8 @@ pub fn name() -> Option<&'static str> {
     NAME.as_deref()
 }
 
-fn service_in(cgroups: &str) -> Option<String> {
+/// The service that a process is in, from the text of its `/proc/PID/cgroup`.
+pub fn service_in(cgroups: &str) -> Option<String> {
     let paths = cgroups.lines().filter_map(|line| line.strip_prefix("0::").or(line.split("name=systemd:").nth(1)));
     paths.filter_map(|path| path.rsplit('/').next()).find(|last| last.ends_with(".service")).map(str::to_owned)
 }

@@ -22,6 +22,7 @@ pub const BUS_NAME: &str = "org.freedesktop.systemd1";
 pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 pub const UNIT: &str = "org.freedesktop.systemd1.Unit";
+const SERVICE: &str = "org.freedesktop.systemd1.Service";
 const BUS_SOCKET: &str = "/run/dbus/system_bus_socket";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 /// A reload holds up every answer, and takes long on a small machine with many units.
@@ -147,6 +148,13 @@ impl Systemd {
             stale: take("NeedDaemonReload")?.try_into()?,
             drop_ins: Vec::<String>::try_from(take("DropInPaths")?)?.into_iter().map(PathBuf::from).collect(),
         })
+    }
+
+    /// One of the properties that only services have, such as `Type`.
+    pub fn service_property(&self, name: &str, property: &str) -> Result<OwnedValue> {
+        let reply =
+            self.bus.call_method(Some(BUS_NAME), unit_path(name), Some(PROPERTIES), "Get", &(SERVICE, property));
+        Ok(reply.map_err(explained)?.body().deserialize()?)
     }
 
     /// All the names of the unit at an object path.

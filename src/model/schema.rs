@@ -19,7 +19,7 @@ pub struct KindSchema {
     pub fields: &'static [Field],
 }
 
-/// What compiling a site needs to know of a kind, beyond its fields.
+/// What the compile stage and other kinds need to know of a kind, beyond its fields.
 #[derive(Debug)]
 pub struct Capabilities {
     pub naming: Naming,
@@ -27,10 +27,23 @@ pub struct Capabilities {
     pub merges_only_if_identical: bool,
     /// Where and how an external provisioner is to place a resource's template; `None` if it cannot take one over.
     pub placement: Option<fn(name: &str, &Fields) -> Placement>,
+    pub on_host: &'static [Capability],
+}
+
+/// What a kind does on the host that other kinds must allow for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    /// Applying it may bring users, units and programs that the site does not name.
+    InstallsSoftware,
+    /// Each resource manages the package of its name.
+    ManagesPackage,
+    /// Each resource manages the systemd unit of its name.
+    ManagesUnit,
 }
 
 impl Capabilities {
-    pub const NONE: Self = Self { naming: Naming::Global, merges_only_if_identical: false, placement: None };
+    pub const NONE: Self =
+        Self { naming: Naming::Global, merges_only_if_identical: false, placement: None, on_host: &[] };
     pub const PATH: Self = Self { naming: Naming::Path, ..Self::NONE };
     pub const LABEL: Self = Self { naming: Naming::Label, ..Self::NONE };
     /// For a kind that runs what the site says, where a blend of two declarations would be neither.

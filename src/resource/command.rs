@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::program::{argv, label};
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
 use crate::host::process::Run;
-use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{
+    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+};
 
 pub struct Command;
 
@@ -122,7 +124,7 @@ impl Kind for Command {
         about: "A program that runs when its guards, or a notification, call for it.",
         name_is: "a label",
         shorthand: None,
-        capabilities: Capabilities::PROGRAM,
+        capabilities: Capabilities { on_host: &[Capability::InstallsSoftware], ..Capabilities::PROGRAM },
         canonical: label,
         fields: &[
             Field::new("run", Shape::Command, "A line for `sh -c`, or a list for no shell."),

@@ -84,6 +84,7 @@ pub struct Bench {
     pub planning: bool,
     /// What else the site declares. A name that is a path is provided.
     pub site: Vec<Id>,
+    state_dir: tempfile::TempDir,
     kept: Mutex<HashMap<Digest, Vec<u8>>>,
     leftovers: Mutex<HashMap<PathBuf, Option<Identity>>>,
 }
@@ -104,6 +105,7 @@ impl Default for Bench {
             cancel: Cancel::default(),
             planning: false,
             site: Vec::new(),
+            state_dir: tempfile::tempdir().unwrap(),
             kept: Mutex::default(),
             leftovers: Mutex::default(),
         }
@@ -113,7 +115,17 @@ impl Default for Bench {
 impl Bench {
     pub fn cx(&self) -> Cx<'_> {
         let Self { world, cancel, planning, .. } = self;
-        Cx { node: "test-node", blobs: self, keeper: self, world: &**world, site: self, cancel, planning: *planning }
+        let state_dir = Some(self.state_dir.path());
+        Cx {
+            node: "test-node",
+            state_dir,
+            blobs: self,
+            keeper: self,
+            world: &**world,
+            site: self,
+            cancel,
+            planning: *planning,
+        }
     }
 
     pub fn observe(&self, declared: &Declared) -> Result<Box<Opaque>> {

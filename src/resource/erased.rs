@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Applied, Cacheable, Child, Cx, Item, Kind, Relations, Role, Step, Undoing};
+use super::{Applied, Cacheable, Child, Cx, Item, Kind, Relations, Role, Step, TransactionStage, Undoing};
 use crate::model::{Change, Description, Digest, Entry, FieldError, Fields, KindSchema, UndoData};
 
 /// Some kind's `Spec` or `Live`.
@@ -61,6 +61,8 @@ pub trait AnyKind: Send + Sync {
     fn slow(&self, spec: &Opaque) -> bool;
     fn poll(&self, spec: &Opaque) -> Option<Duration>;
     fn supported(&self) -> Result<()>;
+    fn stops_process(&self, spec: &Opaque) -> bool;
+    fn on_transaction(&self, cx: &Cx, stage: TransactionStage) -> Result<()>;
 }
 
 /// Wraps a kind for the registry.
@@ -222,5 +224,13 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn supported(&self) -> Result<()> {
         self.0.supported()
+    }
+
+    fn stops_process(&self, spec: &Opaque) -> bool {
+        self.0.stops_process(typed(spec))
+    }
+
+    fn on_transaction(&self, cx: &Cx, stage: TransactionStage) -> Result<()> {
+        self.0.on_transaction(cx, stage)
     }
 }

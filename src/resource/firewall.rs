@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Claim, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing};
+use super::{Applied, Cx, Item, Kind, Need, Ownership, Purpose, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
 use crate::host::firewall::{self, Nft, Zone, Zones, neighbours};
 use crate::host::{packages, systemd};
 use crate::model::{
-    Capabilities, Change, Description, Field, FieldError, Fields, Id, KindSchema, Merging, Shape, Subject,
+    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Merging, Shape, Subject,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -102,7 +102,7 @@ impl Kind for Firewall {
             locks: vec!["firewall".into()],
             claims: traffic
                 .into_iter()
-                .map(|what| Claim { thing: Thing::Named(what), aspect: "zone", shared: None })
+                .map(|what| Ownership { thing: Thing::Named(what), aspect: "zone", shared: None })
                 .collect(),
             ..Relations::default()
         })
@@ -110,7 +110,7 @@ impl Kind for Firewall {
 
     fn observe(&self, cx: &Cx, items: &[Item<Zone>]) -> Vec<Result<Live>> {
         let table = firewall::recorded().and_then(|zones| {
-            let will_have_nft = firewall::has_nft() || cx.site.declares(&Id::new("package", NFT_PACKAGE));
+            let will_have_nft = firewall::has_nft() || cx.names_with(Capability::ManagesPackage).contains(&NFT_PACKAGE);
             ensure!(will_have_nft, "nft is not installed; declare the package {NFT_PACKAGE}");
             Ok((nft(cx, items.iter()).damage(&zones)?, zones))
         });

@@ -147,6 +147,16 @@ pub trait Kind: Send + Sync + 'static {
         Ok(())
     }
 
+    /// For a [`Role::Process`]: this declaration has it not running.
+    fn stops_process(&self, _spec: &Self::Spec) -> bool {
+        false
+    }
+
+    /// Called for every kind, declared or not, so that one can manage what it keeps outside the store for a rollback.
+    fn on_transaction(&self, _cx: &Cx, _stage: TransactionStage) -> Result<()> {
+        Ok(())
+    }
+
     const ROLE: Role = Role::Object;
 
     /// Each of its resources is a batch of its own, because what one does decides what the next observes.
@@ -163,6 +173,16 @@ pub enum Role {
     Judge,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransactionStage {
+    /// Nothing has been changed yet, and every earlier transaction is closed.
+    Begun,
+    /// Nothing will roll it back. A crash may cost this call.
+    Committed,
+    /// All of it that can be taken back has been. A crash may cost this call.
+    Undone,
+}
+
 /// What a resource watches, provides, needs and locks. The graph matches these into edges.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Relations {
@@ -174,7 +194,7 @@ pub struct Relations {
     /// No two jobs that share one of these names run at once.
     pub locks: Vec<String>,
     /// No other resource may claim the same thing, unless both claims are shared in the same way.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<Ownership>,
     /// Its contents are hidden even when it reads no secret.
     pub sensitive: bool,
 }
@@ -222,8 +242,9 @@ pub enum Need {
     NotifiedUnder(PathBuf),
 }
 
+/// A resource's claim to be the one that decides about a thing, or about one aspect of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct Ownership {
     pub thing: Thing,
     /// What of it is claimed. Claims on different aspects do not collide.
     pub aspect: &'static str,
@@ -298,6 +319,8 @@ pub struct Unavailable(pub String);
 /// What a kind may use besides the host.
 pub struct Cx<'a> {
     pub node: &'a str,
+    /// `None` when the store is in memory.
+    pub state_dir: Option<&'a Path>,
     pub blobs: &'a dyn Blobs,
     pub keeper: &'a dyn Keeper,
     pub world: &'a dyn World,

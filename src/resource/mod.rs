@@ -1,5 +1,6 @@
 //! The kinds of resource, each in a file of its own behind [`Kind`]. Only the registry names them.
 
+mod capability;
 mod check;
 mod command;
 #[cfg(test)]

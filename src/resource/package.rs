@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
 use crate::host::packages::{self, Goal, Installed, Order, Terms, manager, version_matches};
-use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{
+    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -46,7 +48,10 @@ impl Kind for Package {
         about: "Packages, through apt.",
         name_is: "a package's name, with :ARCHITECTURE if need be",
         shorthand: None,
-        capabilities: Capabilities::NONE,
+        capabilities: Capabilities {
+            on_host: &[Capability::ManagesPackage, Capability::InstallsSoftware],
+            ..Capabilities::NONE
+        },
         canonical,
         fields: &[
             Field::presence("Whether it is installed; present by default."),
@@ -301,7 +306,7 @@ fn fulfil(cx: &Cx, orders: &[Order], timeout: Duration, reversible: bool) -> Vec
         let absent = resource.and_then(|resource| resource.spec::<Spec>()).is_some_and(|spec| !spec.present);
         if absent { leaving.push(name) } else { staying.push(name) }
     }
-    let services = cx.site.of_kind("service").into_iter().map(|(name, _)| name).collect();
+    let services = cx.names_with(Capability::ManagesUnit);
     manager.fulfil(orders, &Terms { timeout, cancel: cx.cancel, staying, leaving, services, reversible })
 }
 

@@ -8,7 +8,8 @@ use anyhow::Result;
 use super::{Cx, Item};
 use crate::host::fs::{Attributes, Candidate};
 use crate::host::process::Run;
-use crate::model::{Body, Field, FieldError, Fields, Shape, Value};
+use crate::host::runtime_dirs;
+use crate::model::{Body, Capability, Field, FieldError, Fields, Shape, Value};
 
 pub const VALIDATE: Field = Field::new(
     "validate",
@@ -61,7 +62,12 @@ impl Validator {
             Some(headline) if item.sensitive => anyhow::anyhow!("{headline}"),
             _ => error,
         };
-        let finished = run.finish(cx.cancel).map_err(|error| hide(error.context("`validate` did not finish")))?;
+        let attempt = || run.finish(cx.cancel).map_err(|error| hide(error.context("`validate` did not finish")));
+        let mut finished = attempt()?;
+        // The validator may only lack a directory that exists while its service runs.
+        if !finished.status.success() && runtime_dirs::make_missing(&cx.names_with(Capability::ManagesUnit)) {
+            finished = attempt()?;
+        }
         if finished.status.success() {
             return Ok(());
         }

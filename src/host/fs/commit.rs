@@ -14,6 +14,7 @@ use super::temporary::{self, Version};
 use super::walk::{CAUTIOUSLY, Dir, is_guarded, split};
 use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam};
 use crate::host::cores::in_shares;
+use crate::host::unit_files;
 use crate::model::{Blobs, Body, Mode};
 
 /// Up to this many edits are synced one by one. Syncing a whole filesystem costs the same for any number, but waits
@@ -52,13 +53,23 @@ pub struct Landed {
 }
 
 /// One result per edit. Directories are made first, and the rest lands in the order given. No path may be given two
-/// files or links.
+/// files or links. systemd has read any unit file among them by the time this returns.
 pub fn commit(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
     // No file lies under another, so among files alone the order means nothing.
-    match edits.iter().all(|edit| matches!(edit.put, Put::File { .. })) {
+    let mut results = match edits.iter().all(|edit| matches!(edit.put, Put::File { .. })) {
         true => in_shares(edits, |edits| commit_in_order(edits, blobs)),
         false => commit_in_order(edits, blobs),
+    };
+    // Neither a new owner or mode nor an empty directory changes what a unit does.
+    let alters_unit = |edit: &Edit| {
+        (edit.is_staged() || matches!(edit.put, Put::Nothing) && edit.seen.is_some())
+            && unit_files::entry_of(edit.path).is_some()
+    };
+    let landed: Vec<_> = edits.iter().zip(&mut results).filter(|(edit, it)| it.is_ok() && alters_unit(edit)).collect();
+    if let Err(error) = unit_files::reload_after(landed.iter().map(|(edit, _)| edit.path)) {
+        landed.into_iter().for_each(|(_, result)| *result = Err(anyhow!("{error:#}")));
     }
+    results
 }
 
 fn commit_in_order(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {

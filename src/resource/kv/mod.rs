@@ -13,7 +13,7 @@ use std::time::Instant;
 use anyhow::{Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Claim, Cx, Item, Kind, Purpose, Raced, Relations, Step, Thing, Unavailable, Undoing};
+use super::{Applied, Cx, Item, Kind, Ownership, Purpose, Raced, Relations, Step, Thing, Unavailable, Undoing};
 use crate::model::{
     Body, Capabilities, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Shape, Subject, Value,
 };
@@ -250,7 +250,7 @@ impl Kind for Kv {
         let thing = Thing::Named(format!("the {}key {key}", if mapped { "mapped " } else { "" }));
         Ok(Relations {
             watches: vec![if mapped { Subject::MappedKey(key.into()) } else { Subject::Key(key.into()) }],
-            claims: vec![Claim { thing, aspect: "value", shared: rising.map(Compare::as_str) }],
+            claims: vec![Ownership { thing, aspect: "value", shared: rising.map(Compare::as_str) }],
             ..Relations::default()
         })
     }

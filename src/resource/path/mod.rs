@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Applied, Cacheable, Claim, Cx, Need, Occupant, Relations, Thing};
+use super::{Applied, Cacheable, Cx, Need, Occupant, Ownership, Relations, Thing};
 use crate::host::accounts::{Accounts, numeric};
 use crate::host::fs::{self, Attributes, Edit, Landed, Stat, Type, Walk};
 use crate::model::{Change, Content, Description, Digest, Field, FieldError, Fields, Mode, Shape, Subject, Value};
@@ -75,14 +75,14 @@ pub fn relations(name: &str, fields: &Fields) -> Relations {
         provides: vec![Thing::Path(name.into())],
         occupant: occupant(fields, Occupant::Other),
         needs,
-        claims: vec![Claim { thing: Thing::Path(name.into()), aspect: "path", shared: None }],
+        claims: vec![Ownership { thing: Thing::Path(name.into()), aspect: "path", shared: None }],
         ..Relations::default()
     }
 }
 
 /// A claim on the bytes at a path, apart from the object that holds them.
-pub fn content_claim(name: &str, shared: Option<&'static str>) -> Claim {
-    Claim { thing: Thing::Path(name.into()), aspect: "content", shared }
+pub fn content_claim(name: &str, shared: Option<&'static str>) -> Ownership {
+    Ownership { thing: Thing::Path(name.into()), aspect: "content", shared }
 }
 
 /// Provided by a resource that makes the object at `name` and leaves its content to others.

@@ -16,7 +16,10 @@ use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Role, Step, Thing
 use crate::host::batch::each;
 use crate::host::process::Run;
 use crate::host::systemd::{self, Job, Systemd, Unit, full_name};
-use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::host::unit_files;
+use crate::model::{
+    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+};
 
 /// Above systemd's own default limits for a stop and a start together.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -45,7 +48,7 @@ impl Kind for Service {
         about: "systemd units.",
         name_is: "a unit's name; .service may be left out",
         shorthand: None,
-        capabilities: Capabilities::NONE,
+        capabilities: Capabilities { on_host: &[Capability::ManagesUnit], ..Capabilities::NONE },
         canonical: name::canonical,
         fields: &[
             Field::new("state", Shape::Keyword(&["running", "stopped"]), "Whether it runs now."),
@@ -77,7 +80,7 @@ impl Kind for Service {
 
     fn relations(&self, name: &str, _: &Fields) -> Result<Relations, Vec<FieldError>> {
         let unit = full_name(name);
-        let mut needs: Vec<_> = name::files(&unit).into_iter().map(Need::NotifiedUnder).collect();
+        let mut needs: Vec<_> = unit_files::places(&unit).into_iter().map(Need::NotifiedUnder).collect();
         needs.push(Need::Thing(Thing::package(name)));
         let provides = vec![Thing::unit(&unit)];
         Ok(Relations { watches: vec![Subject::Unit(unit.into())], provides, needs, ..Relations::default() })
@@ -122,8 +125,7 @@ impl Kind for Service {
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
-        let may_come =
-            || has_files_in(cx, item.name) || ["package", "command"].iter().any(|k| !cx.site.of_kind(k).is_empty());
+        let may_come = || has_files_in(cx, item.name) || cx.site_installs_software();
         if live.is_missing() && !change.summary.is_empty() && !may_come() {
             change.warnings.push("systemd has no such unit, and nothing in the site brings it".into());
         }
@@ -181,6 +183,10 @@ impl Kind for Service {
         carry_out(vec![Ok(Task { unit, plan, timeout: DEFAULT_TIMEOUT, judging: true })], cx.cancel).remove(0).map(drop)
     }
 
+    fn stops_process(&self, spec: &Spec) -> bool {
+        spec.wanted.running == Some(false)
+    }
+
     fn supported(&self) -> Result<()> {
         ensure!(systemd::is_running(), "this host was not booted with systemd, which `services` needs");
         Ok(())
@@ -192,7 +198,7 @@ fn plan(item: &Item<Spec>, live: &Live) -> Result<Plan> {
 }
 
 fn has_files_in(cx: &Cx, name: &str) -> bool {
-    name::files(&full_name(name)).iter().any(|path| cx.site.provides_at_or_under(path))
+    unit_files::places(&full_name(name)).iter().any(|path| cx.site.provides_at_or_under(path))
 }
 
 fn read(systemd: &Systemd, name: &str, wanted: &Switches) -> Result<Live> {

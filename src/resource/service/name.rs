@@ -1,16 +1,6 @@
-//! Units' names, and the files that go by them.
-
-use std::path::{Path, PathBuf};
+//! Units' names.
 
 use crate::host::systemd::full_name;
-
-const DIRECTORIES: [&str; 5] = [
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 
 /// A service goes without its ending, unless what is left would name another type of unit.
 pub fn canonical(name: &str) -> Result<String, String> {
@@ -28,18 +18,6 @@ pub fn is_template(name: &str) -> bool {
     full_name(name)
         .rsplit_once('.')
         .is_some_and(|(stem, _)| stem.split_once('@').is_some_and(|(_, rest)| rest.is_empty()))
-}
-
-/// Where the unit's file and its drop-ins may be, those of its template included.
-pub fn files(unit: &str) -> Vec<PathBuf> {
-    let Some((stem, ending)) = unit.rsplit_once('.') else { return Vec::new() };
-    let prefix = stem.split('@').next().unwrap_or(stem);
-    let mut names = vec![unit.to_owned(), format!("{unit}.d")];
-    if stem.len() > prefix.len() + 1 {
-        names.extend([format!("{prefix}@.{ending}"), format!("{prefix}@.{ending}.d")]);
-    }
-    names.extend(prefix.match_indices('-').map(|(at, _)| format!("{}.{ending}.d", &prefix[..=at])));
-    DIRECTORIES.iter().flat_map(|directory| names.iter().map(|name| Path::new(directory).join(name))).collect()
 }
 
 #[cfg(test)]
@@ -63,11 +41,7 @@ mod tests {
     }
 
     #[test]
-    fn an_instance_is_made_of_its_own_files_and_its_templates() {
-        let files = files("wg-quick@wg0.service");
-        for name in ["wg-quick@wg0.service.d", "wg-quick@.service", "wg-quick@.service.d", "wg-.service.d"] {
-            assert!(files.contains(&Path::new("/etc/systemd/system").join(name)), "{name}");
-        }
+    fn a_template_has_no_instance() {
         assert!(is_template("getty@") && is_template("a@.timer") && !is_template("getty@tty1"));
     }
 }

@@ -18,6 +18,7 @@ use self::spec::Spec;
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing};
 use crate::host::authorized_keys::{self, Link, keys_in};
 use crate::host::batch::each;
+use crate::host::unit_users;
 use crate::host::users::{self, Database, Tools};
 use crate::model::{Change, Content, Description, FieldError, Fields, Id, KindSchema, Subject};
 
@@ -47,6 +48,8 @@ pub struct Undo {
     /// The home that those two are from, which a change of `home` makes another than the one above.
     key_home: Option<PathBuf>,
     homeless: bool,
+    /// The units that ran as this user, and were stopped so that it could be removed.
+    stopped_units: Vec<String>,
 }
 
 /// What an account is to be again, and what it is now.
@@ -152,6 +155,7 @@ impl Kind for User {
             key_link: account.key_file.as_ref().and_then(|file| file.link.clone()),
             key_home: wanted.and_then(|wanted| wanted.home.clone()),
             homeless: !account.user.home.exists(),
+            stopped_units: if wanted.is_none() { units_in_the_way(cx, account)? } else { Vec::new() },
         })
     }
 
@@ -160,7 +164,12 @@ impl Kind for User {
             let tools = Tools { timeout: item.timeout, cancel: cx.cancel };
             match &item.spec.wanted {
                 Some(wanted) => account::converge(&tools, item.name, wanted, live.as_ref()),
-                None => account::remove(&tools, item.name, declares_namesake(cx, item.name)),
+                None => {
+                    if let Some(account) = live {
+                        unit_users::stop(&units_in_the_way(cx, account)?, cx.cancel)?;
+                    }
+                    account::remove(&tools, item.name, declares_namesake(cx, item.name))
+                }
             }
         };
         steps.iter().map(|step| apply(step).map(|()| Applied::default())).collect()
@@ -229,6 +238,7 @@ impl Kind for User {
             key_file: key_file.as_ref().and_then(|file| file.bytes.as_deref()).map(keep).transpose()?,
             key_link: key_file.and_then(|file| file.link),
             key_home: Some(key_home),
+            stopped_units: Vec::new(),
         }))
     }
 
@@ -247,7 +257,7 @@ impl Kind for User {
                 {
                     link.restore(&wanted.key_home_of(user))?;
                 }
-                return Ok(());
+                return unit_users::start(&undo.stopped_units, cx.cancel);
             }
             // The home stays, and its keys would let their holders in as the next user of that name.
             account::converge(&tools, name, &wanted, live.as_ref())?;
@@ -277,6 +287,12 @@ fn usual_home(name: &str) -> PathBuf {
     Path::new(if name == "root" { "/" } else { "/home" }).join(name)
 }
 
+/// The units that run as this user and that the site declares stopped. Users are applied before services, so removing
+/// the user has to stop them.
+fn units_in_the_way(cx: &Cx, account: &Account) -> Result<Vec<String>> {
+    unit_users::run_by(account.user.uid, &cx.stopped_units())
+}
+
 fn declares_namesake(cx: &Cx, name: &str) -> bool {
     cx.site.declares(&Id::new("group", name))
 }
@@ -287,7 +303,7 @@ fn missing_shell(cx: &Cx, shell: &Path) -> Result<Option<String>> {
         return Ok(None);
     }
     ensure!(
-        cx.site.provides_at_or_under(shell) || ["package", "command"].iter().any(|k| !cx.site.of_kind(k).is_empty()),
+        cx.site.provides_at_or_under(shell) || cx.site_installs_software(),
         "its shell does not exist and nothing in the site brings it, so nobody could log in; declare its package"
     );
     Ok(Some("its shell does not exist yet, and nobody can log in as this user until it does".into()))

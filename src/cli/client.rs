@@ -15,7 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::config::Config;
 use super::failure::{Failure, Result};
-use super::holder::{self, Claim, Holder, Patience, SOCKET};
+use super::holder::{self, Holder, LockWait, Reservation, SOCKET};
 use super::output;
 use super::transport::{self, Call, Unanswered};
 use crate::store::Store;
@@ -86,15 +86,15 @@ impl<'a> Client<'a> {
 
     /// Gives the answer if it is a success, and otherwise its error.
     pub fn send(&mut self, call: &Call) -> Result<Answer> {
-        let patience = Patience::new(&self.state_dir, self.config.lock_wait);
+        let lock_wait = LockWait::new(&self.state_dir, self.config.lock_wait);
         let mut cuts = 0;
         loop {
-            match self.attempt(call, &patience)? {
+            match self.attempt(call, &lock_wait)? {
                 Ok(response) => return self.checked(Answer { response, unread: Vec::new() }),
                 Err(Unanswered::Unread) if self.own.is_none() => {
                     self.own = self.hold()?;
                     if self.own.is_none() {
-                        patience.nap()?;
+                        lock_wait.sleep()?;
                     }
                 }
                 Err(Unanswered::Cut) if call.repeatable && cuts < MAX_CUTS => cuts += 1,
@@ -104,7 +104,7 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn attempt(&mut self, call: &Call, patience: &Patience) -> Result<Result<Response<Incoming>, Unanswered>> {
+    fn attempt(&mut self, call: &Call, lock_wait: &LockWait) -> Result<Result<Response<Incoming>, Unanswered>> {
         let socket = self.own.as_ref().map_or_else(|| self.state_dir.join(SOCKET), |own| own.socket.clone());
         let stream = match self.wait(transport::connect(&socket))? {
             Ok(stream) => stream,
@@ -112,7 +112,7 @@ impl<'a> Client<'a> {
         };
         let limit = if call.slow || self.own.is_some() { Duration::MAX } else { self.config.lock_wait };
         let exchange = transport::exchange(stream, call.request()?);
-        self.wait(async { tokio::time::timeout(limit, exchange).await })?.map_err(|_| patience.exhausted())
+        self.wait(async { tokio::time::timeout(limit, exchange).await })?.map_err(|_| lock_wait.timed_out())
     }
 
     fn checked(&mut self, answer: Answer) -> Result<Answer> {
@@ -137,7 +137,7 @@ impl<'a> Client<'a> {
             config = agent::Config { push: None, ..config };
             // An abstract address, so that not even a socket is created.
             (Store::in_memory()?, PathBuf::from(format!("\0holdfast-{:x}", fastrand::u128(..))))
-        } else if Claim::stands(&self.state_dir) {
+        } else if Reservation::exists(&self.state_dir) {
             return Ok(None);
         } else {
             let Some(store) = holder::try_open(&self.state_dir)? else { return Ok(None) };
@@ -155,13 +155,13 @@ impl<'a> Client<'a> {
         if self.config.typed.is_empty() {
             return Ok(());
         }
-        let patience = Patience::new(&self.state_dir, self.config.lock_wait);
+        let lock_wait = LockWait::new(&self.state_dir, self.config.lock_wait);
         while !self.ask::<api::Status>(&Call::get("/v1/status"))?.agent {
             if self.own.is_some() {
                 return Ok(());
             }
             // Another one-shot command has the database, and will be gone soon.
-            patience.nap()?;
+            lock_wait.sleep()?;
         }
         let message =
             format!("the running agent does this with its own settings, not {}", self.config.typed.join(", "));
@@ -193,11 +193,11 @@ impl<'a> Client<'a> {
     /// As `line`, for a stream with no end of its own. It also gives `None` when the holder has gone, and when this
     /// process was the holder and has made way for an agent.
     pub fn line_while_held<T: DeserializeOwned>(&mut self, answer: &mut Answer) -> Result<Option<T>> {
-        let claimed = self.own.is_some().then(|| self.state_dir.clone());
+        let watched = self.own.is_some().then(|| self.state_dir.clone());
         let line = self.wait(async {
             tokio::select! {
                 line = next_line(answer) => line.ok().flatten(),
-                () = until_claimed(claimed) => None,
+                () = until_reserved(watched) => None,
             }
         })?;
         if line.is_none() {
@@ -229,9 +229,9 @@ impl<'a> Client<'a> {
     }
 }
 
-async fn until_claimed(state_dir: Option<PathBuf>) {
+async fn until_reserved(state_dir: Option<PathBuf>) {
     let Some(state_dir) = state_dir else { return std::future::pending().await };
-    while !Claim::stands(&state_dir) {
+    while !Reservation::exists(&state_dir) {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
 }

@@ -12,7 +12,7 @@ use crate::store::{OpenError, Store};
 use crate::web::{Options, Server};
 
 pub const SOCKET: &str = "control.sock";
-const CLAIM: &str = "next.lock";
+const RESERVATION_FILE: &str = "next.lock";
 
 /// The node, running in this process. Dropping it lets other commands' requests finish, and closes the database.
 pub struct Holder {
@@ -50,54 +50,54 @@ pub fn try_open(state_dir: &Path) -> Result<Option<Store>> {
     }
 }
 
-/// A claim to be the next holder, for a command that cannot be a client. While one stands, one-shot commands leave
+/// Reserves the database for a command that cannot be a client. While a reservation exists, one-shot commands leave
 /// the database alone, and a `kv watch` that has it gives it up. It is a lock, so it ends with its process.
-pub struct Claim {
+pub struct Reservation {
     path: PathBuf,
     _locked: File,
 }
 
-impl Claim {
+impl Reservation {
     /// `None` if it cannot be made, as on a full disk; the command then takes its chance with the others.
     pub fn make(state_dir: &Path) -> Option<Self> {
-        let path = state_dir.join(CLAIM);
+        let path = state_dir.join(RESERVATION_FILE);
         let file = File::create(&path).ok()?;
         file.try_lock().ok().map(|()| Self { path, _locked: file })
     }
 
-    pub fn stands(state_dir: &Path) -> bool {
-        File::open(state_dir.join(CLAIM)).is_ok_and(|file| file.try_lock_shared().is_err())
+    pub fn exists(state_dir: &Path) -> bool {
+        File::open(state_dir.join(RESERVATION_FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.path);
     }
 }
 
-/// A bounded wait for the database, with short naps at first because most holders are gone in milliseconds.
-pub struct Patience {
+/// A bounded wait for the database, with short sleeps at first because most holders are gone in milliseconds.
+pub struct LockWait {
     state_dir: PathBuf,
     limit: Duration,
     since: Instant,
 }
 
-impl Patience {
+impl LockWait {
     pub fn new(state_dir: &Path, limit: Duration) -> Self {
         Self { state_dir: state_dir.to_owned(), limit, since: Instant::now() }
     }
 
-    pub fn nap(&self) -> Result<()> {
+    pub fn sleep(&self) -> Result<()> {
         let waited = self.since.elapsed();
         if waited >= self.limit {
-            return Err(self.exhausted());
+            return Err(self.timed_out());
         }
         std::thread::sleep((waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)));
         Ok(())
     }
 
-    pub fn exhausted(&self) -> Failure {
+    pub fn timed_out(&self) -> Failure {
         Failure::unavailable(format!(
             "{} has the database in {} and did not answer or let go within {}\n\
              Let it finish, stop it, or wait longer with --lock-wait.",

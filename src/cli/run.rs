@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::client::{self, Signals};
 use super::config::Config;
 use super::failure::{Exit, Failure, Result};
-use super::holder::{self, Claim, Holder, Patience, SOCKET};
+use super::holder::{self, Holder, LockWait, Reservation, SOCKET};
 use super::transport::{self, Call};
 use super::{Context, values};
 use crate::agent::{self, Agent, Resident};
@@ -93,7 +93,7 @@ pub fn wait_for_database<T>(
     state_dir: &Path,
     mut open: impl FnMut(&Path) -> Result<Option<T>>,
 ) -> Result<T> {
-    let (mut claim, patience) = (None, Patience::new(state_dir, config.lock_wait));
+    let (mut reservation, lock_wait) = (None, LockWait::new(state_dir, config.lock_wait));
     loop {
         if let Some(opened) = open(state_dir)? {
             return Ok(opened);
@@ -105,8 +105,8 @@ pub fn wait_for_database<T>(
                 holder::name_of_holder(state_dir),
             )));
         }
-        claim = claim.or_else(|| Claim::make(state_dir));
-        patience.nap()?;
+        reservation = reservation.or_else(|| Reservation::make(state_dir));
+        lock_wait.sleep()?;
     }
 }
 

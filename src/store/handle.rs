@@ -11,10 +11,10 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use parking_lot::{FairMutex, Mutex};
 
-use super::claim::Claim;
 use super::database::{self, Check, Database};
 use super::disk::Tick;
 use super::error::Place;
+use super::lock::StateLock;
 use super::meta::{self, Meta};
 use super::stamp::{self, Version};
 use super::transaction::Shared;
@@ -32,7 +32,7 @@ pub struct Store {
     commits: AtomicU64,
     tick: Option<Tick>,
     /// Last, so that the directory is let go only when the file is closed.
-    claim: Option<Claim>,
+    lock: Option<StateLock>,
 }
 
 struct Turn {
@@ -82,11 +82,11 @@ impl Store {
     }
 
     fn open_with(state_dir: &Path, tick: Option<Tick>) -> Result<Self, OpenError> {
-        let claim = Claim::take(state_dir)?;
-        let place = Place::live(claim.database());
+        let lock = StateLock::take(state_dir)?;
+        let place = Place::live(lock.database());
         let is_new = !Self::exists(state_dir);
         if is_new {
-            create(&claim, &place)?;
+            create(&lock, &place)?;
         }
         let file = Arc::new(open_locked(&place)?);
         let check = if is_new || stamp::is_as_closed(state_dir, &file) { Check::Trust } else { Check::EveryPage };
@@ -99,7 +99,7 @@ impl Store {
             let _ = database.engage();
         }
         let public_key = Meta::of(&Reader::begin(database.clone(), None)?)?.public_key;
-        Ok(Self::around(database, Vault::in_directory(state_dir, public_key), Some(claim), tick))
+        Ok(Self::around(database, Vault::in_directory(state_dir, public_key), Some(lock), tick))
     }
 
     /// A database and a key that last as long as the value.
@@ -110,7 +110,7 @@ impl Store {
         Ok(Self::around(database, Vault::in_memory(), None, None))
     }
 
-    fn around(database: Arc<Database>, vault: Vault, claim: Option<Claim>, tick: Option<Tick>) -> Self {
+    fn around(database: Arc<Database>, vault: Vault, lock: Option<StateLock>, tick: Option<Tick>) -> Self {
         Self {
             turn: FairMutex::new(Turn { left: Left::of(&database), key: None }),
             current: Mutex::new(database),
@@ -118,7 +118,7 @@ impl Store {
             epoch: AtomicU64::new(0),
             commits: AtomicU64::new(0),
             tick,
-            claim,
+            lock,
         }
     }
 
@@ -233,7 +233,7 @@ impl Store {
     }
 
     pub(super) fn state_dir(&self) -> Option<&Path> {
-        self.claim.as_ref().map(|claim| claim.path.as_path())
+        self.lock.as_ref().map(|lock| lock.path.as_path())
     }
 }
 
@@ -249,29 +249,29 @@ impl Turn {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        let (Some(claim), Some(database)) = (&self.claim, Arc::get_mut(self.current.get_mut())) else { return };
+        let (Some(lock), Some(database)) = (&self.lock, Arc::get_mut(self.current.get_mut())) else { return };
         self.turn.get_mut().look_at(database);
         let closed = database.close();
         if let Err(error) = &closed {
             tracing::debug!("the database was not closed cleanly: {error:#}");
         }
         if closed.is_err() || database.suspect.load(Relaxed) || std::thread::panicking() {
-            stamp::forget_closed(&claim.path);
+            stamp::forget_closed(&lock.path);
         } else if database.disk.is_engaged() {
-            let _ = stamp::mark_closed(&claim.path, &database.disk.file);
+            let _ = stamp::mark_closed(&lock.path, &database.disk.file);
         }
         let _ = database.disk.file.unlock();
     }
 }
 
 /// Builds the file under another name, so that a file with the database's name is always a whole one.
-fn create(claim: &Claim, place: &Place) -> Result<()> {
-    let (file, scratch) = claim.scratch().map_err(|error| place.io(error))?.into_parts();
+fn create(lock: &StateLock, place: &Place) -> Result<()> {
+    let (file, scratch) = lock.scratch().map_err(|error| place.io(error))?.into_parts();
     let database = Database::create(Arc::new(file), place.clone())?;
     database.write(meta::initialise)?;
     database::close(database)?;
     scratch.persist(&place.path).map_err(|error| place.io(error.error))?;
-    Ok(claim.sync().map_err(|error| place.io(error))?)
+    Ok(lock.sync().map_err(|error| place.io(error))?)
 }
 
 /// The lock on the file itself tells `verify FILE` and other users of redb that it is changing.
@@ -279,7 +279,7 @@ fn open_locked(place: &Place) -> Result<File, OpenError> {
     let cannot = || format!("cannot open the database {}", place.path.display());
     let file = OpenOptions::new().read(true).write(true).open(&place.path).with_context(cannot)?;
     match file.try_lock() {
-        // With the directory claimed, the holder can only be a reader, or a child that has yet to call exec.
+        // With the directory locked, the holder can only be a reader, or a child that has yet to call exec.
         Ok(()) | Err(TryLockError::WouldBlock) => Ok(file),
         Err(TryLockError::Error(error)) => Err(anyhow::Error::new(error).context(cannot()).into()),
     }

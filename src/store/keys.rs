@@ -10,7 +10,7 @@ use age::secrecy::ExposeSecret;
 use age::x25519::{Identity, Recipient};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::claim;
+use super::lock;
 
 /// The key's name in the state directory.
 pub const KEY_FILE: &str = "node.key";
@@ -44,7 +44,7 @@ pub(super) fn read_identities(path: &Path) -> Result<Option<Vec<Identity>>> {
 pub(super) fn create(state_dir: &Path) -> Result<()> {
     let path = state_dir.join(KEY_FILE);
     let write = || -> io::Result<()> {
-        claim::make_private(state_dir)?;
+        lock::make_private(state_dir)?;
         let identity = Identity::generate();
         let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
         writeln!(file, "# public key: {}\n{}", identity.to_public(), identity.to_string().expose_secret())?;

@@ -5,7 +5,6 @@
 
 mod backup;
 mod blobs;
-mod claim;
 mod collect;
 mod database;
 mod disk;
@@ -13,6 +12,7 @@ mod error;
 mod handle;
 pub mod history;
 pub mod keys;
+mod lock;
 mod meta;
 mod record;
 mod restore;
@@ -25,9 +25,9 @@ mod vault;
 mod verify;
 
 pub use backup::{Backup, Compacted, Snapshot};
-pub use claim::holder;
 pub use error::{OpenError, is_full};
 pub use handle::Store;
+pub use lock::holder;
 pub use record::Table;
 pub use restore::{RestoreError, restore};
 pub use transaction::{Reader, View, Writer};

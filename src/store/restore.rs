@@ -12,9 +12,9 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::claim::Claim;
 use super::database::{self, Database};
 use super::error::{Fault, Place};
+use super::lock::StateLock;
 use super::meta::{self, Meta};
 use super::verify::verify_file;
 use super::{FILE_NAME, OpenError, Reader, Store, Vault, View, history, stamp};
@@ -59,13 +59,13 @@ pub(super) fn restore_on(
     if source.metadata().map_err(unreadable)?.is_dir() {
         return Err(unreadable(io::ErrorKind::IsADirectory.into()));
     }
-    let claim = Claim::take(state_dir).map_err(|error| match error {
+    let lock = StateLock::take(state_dir).map_err(|error| match error {
         OpenError::Held => RestoreError::Held(super::holder(state_dir)),
         OpenError::Other(error) => error.into(),
     })?;
-    let live = Place::live(claim.database());
+    let live = Place::live(lock.database());
     let failed = |error| anyhow::Error::from(live.io(error));
-    let (mut file, scratch) = claim.scratch().map_err(failed)?.into_parts();
+    let (mut file, scratch) = lock.scratch().map_err(failed)?.into_parts();
     io::copy(&mut source, &mut file).map_err(failed)?;
     let file = Arc::new(file);
     let (database, verified) = verify_file(file.clone(), Place::backup(backup)).map_err(refusal)?;
@@ -79,10 +79,10 @@ pub(super) fn restore_on(
     database::close(database)?;
     file.sync_all().map_err(failed)?;
 
-    let replaced = Store::exists(state_dir).then(|| keep(&claim)).transpose().map_err(failed)?;
+    let replaced = Store::exists(state_dir).then(|| keep(&lock)).transpose().map_err(failed)?;
     stamp::forget_closed(state_dir);
     scratch.persist(&live.path).map_err(|error| failed(error.error))?;
-    claim.sync().map_err(failed)?;
+    lock.sync().map_err(failed)?;
     let _ = stamp::mark_closed(state_dir, &file);
     let key_missing = meta.public_key.is_some() && !Vault::in_directory(state_dir, meta.public_key).has_key();
     Ok(Restored { taken: meta.last_backup, replaced, same_machine: meta.machine == Some(machine), key_missing })
@@ -153,11 +153,11 @@ pub(super) fn next_floor(known: u64, now: Timestamp, random: u64) -> u64 {
 }
 
 /// Gives the database in place a second name, so that there is no moment without one.
-fn keep(claim: &Claim) -> io::Result<PathBuf> {
+fn keep(lock: &StateLock) -> io::Result<PathBuf> {
     let name = format!("{FILE_NAME}.replaced-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-    let mut path = claim.path.join(&name);
+    let mut path = lock.path.join(&name);
     for attempt in 2.. {
-        match fs::hard_link(claim.database(), &path) {
+        match fs::hard_link(lock.database(), &path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 path.set_file_name(format!("{name}-{attempt}"))
             }
@@ -167,5 +167,5 @@ fn keep(claim: &Claim) -> io::Result<PathBuf> {
             }
         }
     }
-    claim.sync().map(|()| path)
+    lock.sync().map(|()| path)
 }

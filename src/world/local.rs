@@ -11,8 +11,8 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, oneshot};
 
-use super::shelf::LOCAL;
 use super::subscribers::Subscribers;
+use super::tables::LOCAL;
 use super::{Answer, Entry, Expect, Key, Link, Update, World, WorldError, Write, Written, refuse};
 use crate::store::{Store, Table, View, Writer};
 

@@ -7,8 +7,8 @@ mod choice;
 mod etcd;
 mod key;
 mod local;
-mod shelf;
 mod subscribers;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod wait;

@@ -18,7 +18,7 @@ use super::wire::{self, Event, Range};
 use super::{HEARD, Shared, State};
 use crate::model::Digest;
 use crate::world::Entry;
-use crate::world::shelf::LAST_KNOWN;
+use crate::world::tables::LAST_KNOWN;
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(100);

@@ -18,8 +18,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 
 use self::gateway::Member;
-use super::shelf::LAST_KNOWN;
 use super::subscribers::Subscribers;
+use super::tables::LAST_KNOWN;
 use super::{Answer, Entry, EtcdConfig, Key, Link, TIMEOUT, Update, World, WorldError, Write, refuse, wait};
 use crate::model::Cancel;
 use crate::store::{Store, Table, View, Writer};

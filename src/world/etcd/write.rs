@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::gateway::{Fault, Member};
 use super::wire::{self, Txn};
 use super::{Shared, State};
-use crate::world::shelf::LAST_KNOWN;
+use crate::world::tables::LAST_KNOWN;
 use crate::world::{Expect, Key, TIMEOUT, WorldError, Write, Written};
 
 /// Just inside the caller's, so that the caller hears the cause.

@@ -15,12 +15,12 @@ use super::{FILE_NAME, OpenError};
 
 const SCRATCH_PREFIX: &str = ".holdfast-scratch-";
 
-pub(super) struct Claim {
+pub(super) struct StateLock {
     pub path: PathBuf,
     directory: File,
 }
 
-impl Claim {
+impl StateLock {
     /// Makes the directory if it is missing.
     pub fn take(path: &Path) -> Result<Self, OpenError> {
         let cannot = || format!("cannot use the state directory {}", path.display());
@@ -52,7 +52,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for StateLock {
     // A child between fork and exec shares the descriptor, so closing it would not be enough.
     fn drop(&mut self) {
         let _ = self.directory.unlock();

@@ -10,14 +10,15 @@ use anyhow::{Context, Result};
 use super::{Entry, Key, WorldError, check_name};
 use crate::store::{Store, Table, View, Writer};
 
-pub struct Shelf {
+pub struct KeyTables {
     entries: Table<Entry>,
     /// The version that this node's own resources last gave a key, or `None` if they deleted it.
     own: Table<Option<u64>>,
 }
 
-pub const LOCAL: Shelf = Shelf { entries: Table::new("world.keys"), own: Table::new("world.own") };
-pub const LAST_KNOWN: Shelf = Shelf { entries: Table::new("world.etcd-keys"), own: Table::new("world.etcd-own") };
+pub const LOCAL: KeyTables = KeyTables { entries: Table::new("world.keys"), own: Table::new("world.own") };
+pub const LAST_KNOWN: KeyTables =
+    KeyTables { entries: Table::new("world.etcd-keys"), own: Table::new("world.etcd-own") };
 
 fn encode(key: &Key) -> Vec<u8> {
     match &key.node {
@@ -33,7 +34,7 @@ fn decode(bytes: &[u8]) -> Result<Key> {
 }
 
 /// The reads of [`super::World`].
-impl Shelf {
+impl KeyTables {
     pub fn get(&self, store: &Store, key: &Key) -> Result<Option<Entry>, WorldError> {
         key.check()?;
         store.read(|view| self.entry(view, key)).map_err(WorldError::database)
@@ -75,7 +76,7 @@ impl Shelf {
     }
 }
 
-impl Shelf {
+impl KeyTables {
     pub fn entry(&self, view: &impl View, key: &Key) -> Result<Option<Entry>> {
         view.get(&self.entries, &encode(key))
     }

@@ -6,8 +6,9 @@ use super::{
     Access, Api, Counts, DeliveryView, MirrorView, ModuleView, NodeKey, PushView, ResourceView, Result, Status,
 };
 use crate::inventory::{self, Delivery, ModuleDelivery};
-use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Row, State};
+use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Row, State, Topic};
 use crate::resource::{KINDS, Role};
+use crate::store::Incident;
 
 /// How many troubled resources, and how many checks, a status lists.
 const LISTED: usize = 100;
@@ -102,6 +103,13 @@ impl Api {
                 etcd: None,
             }
         })?;
+        if let Some(incident) = self.store().incident() {
+            status.ready &= !incident.refuses_writes;
+            // The engine's own notice of a refused write would say the same again.
+            status.notices.retain(|notice| notice.topic != Topic::Store || !incident.refuses_writes);
+            let Incident { message, remedy, since, .. } = incident;
+            status.notices.insert(0, Notice { topic: Topic::Store, message, remedy: Some(remedy), since });
+        }
         status.mirror = self.mirror(access);
         status.etcd = self.agent.world().link();
         // The board goes first and the database may fail, so that a node that cannot read it still says what it knows.

@@ -18,7 +18,7 @@ use super::failure::{Failure, Result};
 use super::holder::{self, Holder, LockWait, Reservation, SOCKET};
 use super::output;
 use super::transport::{self, Call, Unanswered};
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::{agent, api, web};
 
 /// How often a call is sent again after the holder died on it. The call itself may be what kills it.
@@ -134,6 +134,10 @@ impl<'a> Client<'a> {
     fn hold(&mut self) -> Result<Option<Own>> {
         let mut config = self.config.agent()?;
         let (store, socket) = if !self.creates && !Store::exists(&self.state_dir) {
+            // The second look is for a process that finished writing it between the first look and this one.
+            if store::is_being_written_again(&self.state_dir) || Store::exists(&self.state_dir) {
+                return Ok(None);
+            }
             config = agent::Config { push: None, ..config };
             // An abstract address, so that not even a socket is created.
             (Store::in_memory()?, PathBuf::from(format!("\0holdfast-{:x}", fastrand::u128(..))))

@@ -55,7 +55,7 @@ pub struct Verify {
 fn existing(cx: &Context) -> Result<Client<'_>> {
     let state_dir = cx.config.state_dir()?;
     match state_dir.join(FILE_NAME).symlink_metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !store::is_being_written_again(&state_dir) => {
             Err(Failure::failed(format!("there is no database in {}; check --state-dir", state_dir.display())))
         }
         _ => Client::reading(&cx.config),
@@ -126,9 +126,7 @@ pub fn write_whole(file: &Path, mode: u32, fill: impl FnOnce(&mut File) -> Resul
     let file = std::path::absolute(file)?;
     let parent = file.parent().unwrap_or(&file);
     let directory = File::open(parent).map_err(cannot)?;
-    let permissions = std::os::unix::fs::PermissionsExt::from_mode(mode);
-    let beside = tempfile::Builder::new().prefix(".holdfast-").permissions(permissions).tempfile_in(parent);
-    let mut beside = beside.map_err(cannot)?;
+    let mut beside = store::scratch::create_in(parent, mode).map_err(cannot)?;
     fill(beside.as_file_mut())?;
     beside.as_file().sync_all().map_err(cannot)?;
     beside.persist(&file).map_err(|failed| cannot(failed.error))?;

@@ -10,6 +10,7 @@ use crate::agent::{self, Agent};
 use crate::api::Api;
 use crate::store::{OpenError, Store};
 use crate::web::{Options, Server};
+use crate::{git, mirror};
 
 pub const SOCKET: &str = "control.sock";
 const RESERVATION_FILE: &str = "next.lock";
@@ -25,6 +26,18 @@ impl Holder {
         let mut holder = Self { agent: Arc::new(Agent::start(Arc::new(store), config)?), server: None };
         holder.server = Some(Server::start(Arc::new(Api::new(holder.agent.clone())), options)?);
         Ok(holder)
+    }
+
+    /// Puts back the state directory, the database and the control socket if they are gone. Gives `false` while
+    /// another process holds a new state directory in the place of this one's.
+    pub fn look_after_state_directory(&self) -> bool {
+        let store = self.agent.store();
+        store.incident();
+        let holds_directory = store.holds_directory();
+        if let Some(server) = self.server.as_ref().filter(|_| holds_directory) {
+            server.listen_again();
+        }
+        holds_directory
     }
 
     pub fn url(&self) -> Option<String> {
@@ -44,9 +57,22 @@ impl Drop for Holder {
 /// `None` while another process has it.
 pub fn try_open(state_dir: &Path) -> Result<Option<Store>> {
     match Store::open(state_dir) {
-        Ok(store) => Ok(Some(store)),
+        Ok(store) => {
+            clear_leftovers(state_dir);
+            Ok(Some(store))
+        }
         Err(OpenError::Held) => Ok(None),
         Err(OpenError::Other(error)) => Err(error.into()),
+    }
+}
+
+/// Removes what killed commands left beside the database. The store has removed its own scratch files.
+fn clear_leftovers(state_dir: &Path) {
+    git::clear_leftovers(&state_dir.join(mirror::DIRECTORY));
+    git::Cache::clear_leftovers_under(&state_dir.join("git"));
+    let reservation = state_dir.join(RESERVATION_FILE);
+    if File::open(&reservation).is_ok_and(|file| file.try_lock_shared().is_ok()) {
+        let _ = std::fs::remove_file(reservation);
     }
 }
 

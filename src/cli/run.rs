@@ -18,6 +18,9 @@ use crate::agent::{self, Agent, Resident};
 use crate::model::State;
 use crate::{api, web};
 
+/// Each write looks too, so this only bounds how long an idle agent leaves its database or its socket missing.
+const LOOK_AT_STATE_EVERY: Duration = Duration::from_secs(1);
+
 /// Run the agent: follow a site, repair drift as it happens, and serve the status page
 ///
 /// SIGTERM and SIGINT stop it at once and cleanly. SIGUSR1 stops it when the work in hand is done.
@@ -46,6 +49,7 @@ pub fn run(cx: &Context, args: Run) -> Result {
     let mut stop = Signals::catch(&runtime)?;
     let mut retire = runtime.block_on(async { signal(SignalKind::user_defined1()) })?;
     let store = wait_for_database(config, &node.state_dir, holder::try_open)?;
+    store.guard_against_harm();
     let holder = Holder::start(store, node, options)?;
     let agent = &holder.agent;
     tracing::info!("holdfast {} is running as node {}", env!("CARGO_PKG_VERSION"), agent.node());
@@ -54,20 +58,48 @@ pub fn run(cx: &Context, args: Run) -> Result {
     }
     notify_systemd("READY=1");
 
-    let at_once = runtime.block_on(async {
+    let ending = runtime.block_on(async {
         tokio::select! {
-            () = stop.next() => true,
-            () = feed_watchdog(agent) => true,
-            () = async { retire.recv().await; until_idle(agent).await } => false,
+            () = stop.next() => Ending::AtOnce,
+            () = feed_watchdog(agent) => Ending::AtOnce,
+            () = async { retire.recv().await; until_idle(agent).await } => Ending::WhenIdle,
+            () = until_displaced(&holder) => Ending::Displaced,
         }
     });
     notify_systemd("STOPPING=1");
-    if at_once {
+    holder.look_after_state_directory();
+    if ending != Ending::WhenIdle {
         agent.stop();
+    }
+    if ending == Ending::Displaced {
+        return Err(Failure::failed(format!(
+            "the state directory {} was moved away, and another agent runs on a new one in its place\n\
+             This agent has stopped. To go on with its database, stop the other and move the directory back.",
+            agent.config().state_dir.display()
+        )));
     }
     drop(holder);
     tracing::info!("stopped");
     Ok(Exit::Done)
+}
+
+#[derive(PartialEq)]
+enum Ending {
+    AtOnce,
+    WhenIdle,
+    /// Another agent has taken this one's place.
+    Displaced,
+}
+
+/// Keeps the state directory in its place, and returns only if another agent runs there instead.
+async fn until_displaced(holder: &Holder) {
+    loop {
+        tokio::time::sleep(LOOK_AT_STATE_EVERY).await;
+        let state_dir = &holder.agent.config().state_dir;
+        if !holder.look_after_state_directory() && an_agent_answers(state_dir).await == Some(true) {
+            return;
+        }
+    }
 }
 
 fn server_options(config: &Config, state_dir: &Path) -> Result<web::Options> {

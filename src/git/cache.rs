@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use git2::{Oid, Repository};
 
+use super::leftovers::clear_leftovers;
 use super::library::{self, is_damage};
 
 /// For every repository of ours. A redirect to another host would take the token with it.
@@ -29,12 +30,24 @@ impl Cache {
         Ok(Self { dir: dir.join("cache.git"), _lock: lock.with_context(|| format!("cannot use {}", dir.display()))? })
     }
 
+    /// Clears what killed fetches left in every cache under `dir` that is not in use, whether or not it is used again.
+    pub fn clear_leftovers_under(dir: &Path) {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            if entry.file_name() != "cache.git" {
+                if entry.file_type().is_ok_and(|found| found.is_dir()) {
+                    Self::clear_leftovers_under(&entry.path());
+                }
+            } else if let Some(lock) = File::open(dir).ok().filter(|lock| lock.try_lock().is_ok()) {
+                clear_leftovers(&entry.path());
+                let _ = lock.unlock();
+            }
+        }
+    }
+
     /// Runs `work`, and once more on an empty repository if it meets damage.
     pub fn with<T>(&self, mut work: impl FnMut(Repository) -> Result<T>) -> Result<T> {
         if let Ok(repo) = library::open(&self.dir) {
-            // What a killed fetch leaves behind.
-            remove(&self.dir.join("shallow.lock"))?;
-            self.delete_packs(|name| !name.starts_with("pack-"))?;
+            clear_leftovers(&self.dir);
             match work(repo) {
                 Err(error) if is_damage(&error) => tracing::debug!("emptying {}: {error:#}", self.dir.display()),
                 done => return done,

@@ -75,7 +75,7 @@ impl Writing<'_> {
 
 impl Ledger {
     pub fn new(store: Arc<Store>, state_dir: &Path, node: &str, caps: Caps) -> Self {
-        let bare = Bare { dir: state_dir.join("mirror.git"), branch: names::branch(node) };
+        let bare = Bare { dir: state_dir.join(super::DIRECTORY), branch: names::branch(node) };
         Self {
             store,
             bare,

@@ -23,3 +23,6 @@ mod yaml;
 pub use outbox::{Batch, Mirrored, Observation, enqueue, enqueue_node};
 pub use report::{Holding, NodeState, Published, headline};
 pub use service::Mirror;
+
+/// The mirror's name in the state directory.
+pub const DIRECTORY: &str = "mirror.git";

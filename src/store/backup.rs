@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::database::Database;
 use super::error::Place;
 use super::meta::{self, Meta};
-use super::transaction::ALL;
+use super::transaction::{ALL, Reader, Writer};
 use super::{Store, View, stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -39,6 +39,15 @@ pub struct Compacted {
     pub after: u64,
 }
 
+/// Copies every record, checking each.
+pub(super) fn copy_records(from: &Reader, to: &mut Writer) -> Result<()> {
+    for name in from.table_names()? {
+        let mut put = |key: &[u8], value: &[u8]| to.put_bytes(&name, key, value).map(|()| true);
+        from.table(&name, |rows| rows.scan(ALL, false, &mut put))?;
+    }
+    Ok(())
+}
+
 impl Store {
     /// Builds a backup in the state directory, so that a slow reader holds no transaction open. Call
     /// [`Store::record_backup`] once it has been handed over.
@@ -60,12 +69,7 @@ impl Store {
         let at = Timestamp::now();
         let copy = Database::create(Arc::new(file.try_clone()?), place.clone())?;
         let needs_key = copy.write(|writer| {
-            self.read(|view| {
-                view.table_names()?.iter().try_for_each(|name| {
-                    let mut put = |key: &[u8], value: &[u8]| writer.put_bytes(name, key, value).map(|()| true);
-                    view.table(name, |rows| rows.scan(ALL, false, &mut put))
-                })
-            })?;
+            self.read(|view| copy_records(view, writer))?;
             Meta::update(writer, |meta| (meta.machine, meta.last_backup) = (Some(meta::this_machine()), Some(at)))?;
             Ok(Meta::of(writer)?.public_key.is_some())
         })?;

@@ -74,9 +74,13 @@ impl Store {
                 Ok(())
             })?;
         }
-        self.headless_chunks()?.into_iter().try_for_each(|(object, count)| self.delete_chunks(object, count))?;
+        self.delete_headless_chunks()?;
         // redb reuses the space only after a durable commit.
         if unwanted.is_empty() { Ok(()) } else { self.write(|_| Ok(())) }
+    }
+
+    pub(super) fn delete_headless_chunks(&self) -> Result<()> {
+        self.headless_chunks()?.into_iter().try_for_each(|(object, count)| self.delete_chunks(object, count))
     }
 
     /// The name and the number of the chunks of deleted blobs, and of imports that a crash cut short.

@@ -24,6 +24,8 @@ pub(super) struct Database {
     pub place: Place,
     /// Something was seen that calls for a full check at the next open.
     pub suspect: AtomicBool,
+    /// Something was seen that calls for a full check before the next write.
+    pub needs_check: AtomicBool,
     /// A lazy commit is not durable yet.
     pub unsynced: AtomicBool,
 }
@@ -61,13 +63,18 @@ impl Database {
 
     /// Makes a database with no tables in an empty file.
     pub fn create(file: Arc<File>, place: Place) -> Result<Arc<Self>> {
-        let disk = Disk::new(file, None);
+        Self::create_with(file, place, None)
+    }
+
+    pub fn create_with(file: Arc<File>, place: Place, tick: Option<Tick>) -> Result<Arc<Self>> {
+        let disk = Disk::new(file, tick);
         disk.engage().map_err(|error| place.io(error))?;
         Self::start(disk, place, Check::Trust)
     }
 
     fn start(disk: Arc<Disk>, place: Place, check: Check) -> Result<Arc<Self>> {
-        let mut this = Self { redb: None, disk, place, suspect: false.into(), unsynced: false.into() };
+        let mut this =
+            Self { redb: None, disk, place, suspect: false.into(), needs_check: false.into(), unsynced: false.into() };
         let mut builder = redb::Builder::new();
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check == Check::EveryPage);
         this.redb = Some(this.guard(|| builder.create_with_backend(Backend(this.disk.clone())))?);
@@ -123,8 +130,14 @@ impl Database {
     }
 
     pub fn damaged(&self, cause: impl ToString) -> anyhow::Error {
-        self.suspect.store(true, Relaxed);
+        self.distrust();
         self.place.damaged(cause).into()
+    }
+
+    /// Has every page checked before the next write, and at the next open.
+    pub fn distrust(&self) {
+        self.suspect.store(true, Relaxed);
+        self.needs_check.store(true, Relaxed);
     }
 }
 

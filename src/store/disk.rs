@@ -7,15 +7,18 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use redb::{BackendError, StorageBackend};
 
 /// Called before each step that changes the file; its error fails the step. It is told whether that is a sync.
 pub(super) type Tick = Arc<dyn Fn(bool) -> io::Result<()> + Send + Sync>;
+
+/// The length of redb's header, which changes with every durable commit.
+const HEADER: usize = 320;
 
 enum Step {
     Write(u64, Vec<u8>),
@@ -36,17 +39,53 @@ pub(super) struct Disk {
     /// The first error. redb does nothing more after one.
     failure: OnceLock<(io::ErrorKind, String)>,
     changes: AtomicU64,
+    /// The header as it was found, or as this value last wrote it.
+    header: Mutex<[u8; HEADER]>,
+    /// Nothing more is written to the file.
+    frozen: AtomicBool,
+    /// Nothing more is read from the file either.
+    disowned: AtomicBool,
     /// With a tick, writes reach the file only when they are synced, as if the power could fail.
     tick: Option<Tick>,
 }
 
 impl Disk {
     pub fn new(file: Arc<File>, tick: Option<Tick>) -> Arc<Self> {
-        Arc::new(Self { file, held: RwLock::default(), failure: OnceLock::new(), changes: 0.into(), tick })
+        Arc::new(Self {
+            header: Mutex::new(read_header(&file).unwrap_or([0; HEADER])),
+            file,
+            held: RwLock::default(),
+            failure: OnceLock::new(),
+            changes: 0.into(),
+            frozen: false.into(),
+            disowned: false.into(),
+            tick,
+        })
+    }
+
+    /// Whether the file still ends on the commit that this value found or made.
+    pub fn has_own_header(&self) -> bool {
+        read_header(&self.file).is_ok_and(|found| found == *self.header.lock())
+    }
+
+    /// Leaves the file as it is from now on.
+    pub fn freeze(&self) {
+        self.frozen.store(true, SeqCst);
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.load(SeqCst)
+    }
+
+    /// For a file that now holds another database. Its pages could pass for ours, so only redb's cache may be read.
+    pub fn disown(&self) {
+        self.freeze();
+        self.disowned.store(true, SeqCst);
     }
 
     /// Carries out what was held back, and from then on writes to the file. It can be tried again after an error.
     pub fn engage(&self) -> io::Result<()> {
+        self.ensure_not_frozen()?;
         if !self.is_engaged() {
             let mut held = self.held.write();
             self.tick.as_ref().map_or(Ok(()), |tick| tick(true))?;
@@ -70,7 +109,7 @@ impl Disk {
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.step(|file| file.write_all_at(bytes, offset), || Step::Write(offset, bytes.to_vec()))
+        self.step(|_| self.write_to_file(offset, bytes), || Step::Write(offset, bytes.to_vec()))
     }
 
     /// Gets written pages onto the disk, so that the next durable commit does not have to wait for them.
@@ -78,10 +117,22 @@ impl Disk {
         self.noted(self.file.sync_data())
     }
 
+    fn write_to_file(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)?;
+        if offset < HEADER as u64 {
+            self.header.lock()[offset as usize..].iter_mut().zip(bytes).for_each(|(known, byte)| *known = *byte);
+        }
+        Ok(())
+    }
+
+    fn ensure_not_frozen(&self) -> io::Result<()> {
+        if self.is_frozen() { Err(io::Error::other("the file is no longer in use")) } else { Ok(()) }
+    }
+
     fn flush(&self, held: &mut Held) -> io::Result<()> {
         while let Some(step) = held.steps.front() {
             match step {
-                Step::Write(offset, bytes) => self.file.write_all_at(bytes, *offset)?,
+                Step::Write(offset, bytes) => self.write_to_file(*offset, bytes)?,
                 Step::SetLen(len) => self.file.set_len(*len)?,
                 Step::Sync if self.tick.is_some() => {}
                 Step::Sync => self.file.sync_data()?,
@@ -92,6 +143,7 @@ impl Disk {
     }
 
     fn step(&self, now: impl FnOnce(&File) -> io::Result<()>, later: impl FnOnce() -> Step) -> io::Result<()> {
+        self.ensure_not_frozen()?;
         if let Some(failure) = self.failure() {
             return Err(failure);
         }
@@ -122,6 +174,9 @@ impl Disk {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        if self.disowned.load(SeqCst) {
+            return Err(io::Error::other("it was overwritten while it was in use; see `holdfast status`"));
+        }
         let held = self.held.read();
         let end = offset.saturating_add(out.len() as u64);
         if held.steps.is_empty() {
@@ -150,6 +205,11 @@ impl Disk {
         }
         Ok(())
     }
+}
+
+fn read_header(file: &File) -> io::Result<[u8; HEADER]> {
+    let mut header = [0; HEADER];
+    file.read_exact_at(&mut header, 0).map(|()| header)
 }
 
 pub(super) struct Backend(pub Arc<Disk>);

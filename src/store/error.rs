@@ -61,6 +61,9 @@ pub(super) enum Fault {
     Io { path: PathBuf, error: io::Error },
     #[error("the database {} is damaged: {cause}. {}", place.path.display(), place.way_out())]
     Damaged { place: Place, cause: String },
+    /// The text says what happened to the open database, and what to do.
+    #[error("{0}")]
+    Harmed(String),
     #[error(
         "the database {} has format {found}, which is newer than this program's ({FORMAT}). It was left as it is; \
          use a newer holdfast",

@@ -14,41 +14,43 @@ use parking_lot::{FairMutex, Mutex};
 use super::database::{self, Check, Database};
 use super::disk::Tick;
 use super::error::Place;
+use super::harm::{Detector, Harm, Incident};
 use super::lock::StateLock;
 use super::meta::{self, Meta};
-use super::stamp::{self, Version};
 use super::transaction::Shared;
 use super::{FILE_NAME, OpenError, Reader, Vault, Writer};
+use super::{scratch, stamp};
 
 /// How long [`Store::exclusively`] waits for a moment with no reader.
 const QUIET_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Store {
-    current: Mutex<Arc<Database>>,
+    pub(super) current: Mutex<Arc<Database>>,
     /// Held for a whole write transaction. It is handed to whoever has waited longest.
-    turn: FairMutex<Turn>,
+    pub(super) turn: FairMutex<Turn>,
     pub(super) shared: Arc<Shared>,
     epoch: AtomicU64,
     commits: AtomicU64,
-    tick: Option<Tick>,
+    pub(super) tick: Option<Tick>,
+    pub(super) incident: Mutex<Option<Incident>>,
     /// Last, so that the directory is let go only when the file is closed.
-    lock: Option<StateLock>,
+    pub(super) lock: Option<StateLock>,
 }
 
-struct Turn {
-    /// How the last transaction left things.
-    left: Left,
+/// What only the one writer may use.
+pub(super) struct Turn {
+    pub detector: Detector,
+    pub refusal: Option<Refusal>,
     /// The public key that the database is known to name, and the epoch in which that was so.
     key: Option<(u64, Arc<str>)>,
 }
 
-/// The count of Holdfast's own changes to the file, and the file's version.
-struct Left(u64, Option<Version>);
-
-impl Left {
-    fn of(database: &Database) -> Self {
-        Self(database.disk.changes(), Version::of(&database.disk.file))
-    }
+/// Why writes are refused.
+pub(super) struct Refusal {
+    pub harm: Harm,
+    pub message: String,
+    /// When to try again to write the database afresh; `None` if that cannot succeed.
+    pub retry_at: Option<Instant>,
 }
 
 impl Store {
@@ -99,7 +101,12 @@ impl Store {
             let _ = database.engage();
         }
         let public_key = Meta::of(&Reader::begin(database.clone(), None)?)?.public_key;
-        Ok(Self::around(database, Vault::in_directory(state_dir, public_key), Some(lock), tick))
+        let store = Self::around(database, Vault::in_directory(state_dir, public_key), Some(lock), tick);
+        if check == Check::EveryPage {
+            // The last holder may have been killed in the middle of a download. The next collection would find it too.
+            let _ = store.delete_headless_chunks();
+        }
+        Ok(store)
     }
 
     /// A database and a key that last as long as the value.
@@ -112,12 +119,13 @@ impl Store {
 
     fn around(database: Arc<Database>, vault: Vault, lock: Option<StateLock>, tick: Option<Tick>) -> Self {
         Self {
-            turn: FairMutex::new(Turn { left: Left::of(&database), key: None }),
+            turn: FairMutex::new(Turn { detector: Detector::new(&database), refusal: None, key: None }),
             current: Mutex::new(database),
             shared: Arc::new(Shared { vault, recent: Default::default() }),
             epoch: AtomicU64::new(0),
             commits: AtomicU64::new(0),
             tick,
+            incident: Mutex::default(),
             lock,
         }
     }
@@ -138,13 +146,16 @@ impl Store {
 
     fn transact<T>(&self, durable: bool, write: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
         let mut turn = self.turn.lock();
+        self.ensure_unharmed(&mut turn)?;
         let database = self.database()?;
-        turn.look_at(&database);
         let result = Writer::begin(database.clone(), Some(self.shared.clone())).and_then(|mut writer| {
             let value = write(&mut writer)?;
             self.commit(writer, durable, &mut turn).map(|()| value)
         });
-        turn.left = Left::of(&database);
+        turn.detector.note_own_changes(&database);
+        if durable && result.is_ok() {
+            self.ensure_unharmed(&mut turn)?;
+        }
         result
     }
 
@@ -164,7 +175,12 @@ impl Store {
     /// The open database, opened afresh if the disk failed it: redb does nothing more after one I/O error.
     pub(super) fn database(&self) -> Result<Arc<Database>> {
         let mut current = self.current.lock();
-        if current.disk.failure().is_some() {
+        if current.disk.failure().is_some() && !current.disk.is_frozen() {
+            // If it cannot be opened afresh, the next write finds out why.
+            current.needs_check.store(true, Relaxed);
+            if !current.disk.has_own_header() {
+                return Err(current.place.damaged("it was overwritten while it was in use").into());
+            }
             let (file, place) = (current.disk.file.clone(), current.place.clone());
             *current = Database::open(file, place, Check::EveryPage, self.tick.clone())?.0;
             self.epoch.fetch_add(1, Relaxed);
@@ -177,10 +193,11 @@ impl Store {
         let started = Instant::now();
         while started.elapsed() < QUIET_WITHIN {
             let mut turn = self.turn.lock();
-            turn.look_at(&*self.database()?);
+            self.ensure_unharmed(&mut turn)?;
+            self.database()?;
             if let Some(database) = Arc::get_mut(&mut self.current.lock()) {
                 let result = work(database);
-                turn.left = Left::of(database);
+                turn.detector.note_own_changes(database);
                 return result;
             }
             drop(turn);
@@ -237,20 +254,16 @@ impl Store {
     }
 }
 
-impl Turn {
-    /// Notices a write by another program. A reader writes too, when it needs the room that a lazy commit's pages take,
-    /// and between the same two transactions that hides the other. The first open after a boot checks every page anyway.
-    fn look_at(&self, database: &Database) {
-        if Version::of(&database.disk.file) != self.left.1 && database.disk.changes() == self.left.0 {
-            database.suspect.store(true, Relaxed);
-        }
-    }
-}
-
 impl Drop for Store {
     fn drop(&mut self) {
         let (Some(lock), Some(database)) = (&self.lock, Arc::get_mut(self.current.get_mut())) else { return };
-        self.turn.get_mut().look_at(database);
+        if self.turn.get_mut().detector.was_touched(database) {
+            database.distrust();
+            // Closing writes to the file, which may be another database by now.
+            if !database.disk.has_own_header() {
+                database.disk.freeze();
+            }
+        }
         let closed = database.close();
         if let Err(error) = &closed {
             tracing::debug!("the database was not closed cleanly: {error:#}");
@@ -266,7 +279,7 @@ impl Drop for Store {
 
 /// Builds the file under another name, so that a file with the database's name is always a whole one.
 fn create(lock: &StateLock, place: &Place) -> Result<()> {
-    let (file, scratch) = lock.scratch().map_err(|error| place.io(error))?.into_parts();
+    let (file, scratch) = scratch::create_in(&lock.path, 0o600).map_err(|error| place.io(error))?.into_parts();
     let database = Database::create(Arc::new(file), place.clone())?;
     database.write(meta::initialise)?;
     database::close(database)?;

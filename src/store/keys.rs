@@ -10,7 +10,7 @@ use age::secrecy::ExposeSecret;
 use age::x25519::{Identity, Recipient};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::lock;
+use super::{lock, scratch};
 
 /// The key's name in the state directory.
 pub const KEY_FILE: &str = "node.key";
@@ -40,14 +40,15 @@ pub(super) fn read_identities(path: &Path) -> Result<Option<Vec<Identity>>> {
     Ok(Some(identities))
 }
 
-/// Makes the key file in the form that `age-keygen` writes, unless another process has just done so.
-pub(super) fn create(state_dir: &Path) -> Result<()> {
+/// Makes the key file in the form that `age-keygen` writes, unless there is one.
+pub(super) fn create(state_dir: &Path, identities: &[Identity]) -> Result<()> {
     let path = state_dir.join(KEY_FILE);
     let write = || -> io::Result<()> {
         lock::make_private(state_dir)?;
-        let identity = Identity::generate();
-        let mut file = tempfile::NamedTempFile::new_in(state_dir)?;
-        writeln!(file, "# public key: {}\n{}", identity.to_public(), identity.to_string().expose_secret())?;
+        let mut file = scratch::create_in(state_dir, 0o600)?;
+        for identity in identities {
+            writeln!(file, "# public key: {}\n{}", identity.to_public(), identity.to_string().expose_secret())?;
+        }
         file.as_file().sync_all()?;
         match file.persist_noclobber(&path) {
             Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),

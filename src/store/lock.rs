@@ -9,54 +9,108 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use tempfile::NamedTempFile;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 
-use super::{FILE_NAME, OpenError};
-
-const SCRATCH_PREFIX: &str = ".holdfast-scratch-";
+use super::{FILE_NAME, OpenError, scratch};
 
 pub(super) struct StateLock {
     pub path: PathBuf,
-    directory: File,
+    directory: Mutex<File>,
 }
 
 impl StateLock {
-    /// Makes the directory if it is missing.
+    /// Makes the directory if it is missing, and clears it of what killed processes left.
     pub fn take(path: &Path) -> Result<Self, OpenError> {
-        let cannot = || format!("cannot use the state directory {}", path.display());
-        make_private(path).with_context(cannot)?;
-        let directory = File::open(path).with_context(cannot)?;
-        match directory.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), directory }),
-            Err(TryLockError::WouldBlock) => Err(OpenError::Held),
-            Err(TryLockError::Error(error)) => Err(anyhow::Error::new(error).context(cannot()).into()),
+        let database = path.join(FILE_NAME);
+        if database.symlink_metadata().is_err() && is_being_written_again(path) {
+            return Err(OpenError::Held);
         }
+        let lock = Self { path: path.to_owned(), directory: Mutex::new(lock_directory(path)?) };
+        scratch::clear_state_directory(path, &database);
+        Ok(lock)
+    }
+
+    /// If the directory was deleted or moved away, locks the one that has its name now, making it if there is none.
+    pub fn renew(&self) -> Result<(), OpenError> {
+        let mut directory = self.directory.lock();
+        if !is_same_file(&self.path, &directory) {
+            let former = std::mem::replace(&mut *directory, lock_directory(&self.path)?);
+            let _ = former.unlock();
+        }
+        Ok(())
     }
 
     pub fn database(&self) -> PathBuf {
         self.path.join(FILE_NAME)
     }
 
-    /// A file to build a database in before it gets its name. Those that a killed process left are removed first.
-    pub fn scratch(&self) -> io::Result<NamedTempFile> {
-        for entry in fs::read_dir(&self.path)?.flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(SCRATCH_PREFIX.as_bytes()) {
-                fs::remove_file(entry.path())?;
+    /// Gives the file at the database's path the second name `holdfast.redb.LABEL-TIME`. It keeps its first name until
+    /// another file takes that, so that there is no moment with no database.
+    pub fn set_database_aside(&self, label: &str) -> io::Result<PathBuf> {
+        let name = format!("{FILE_NAME}.{label}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+        let mut path = self.path.join(&name);
+        for attempt in 2.. {
+            match fs::hard_link(self.database(), &path) {
+                Ok(()) => break,
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                Err(_) => path.set_file_name(format!("{name}-{attempt}")),
             }
         }
-        tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempfile_in(&self.path)
+        self.sync().map(|()| path)
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.directory.sync_all()
+        self.directory.lock().sync_all()
     }
 }
 
 impl Drop for StateLock {
     // A child between fork and exec shares the descriptor, so closing it would not be enough.
     fn drop(&mut self) {
-        let _ = self.directory.unlock();
+        let _ = self.directory.get_mut().unlock();
     }
+}
+
+fn lock_directory(path: &Path) -> Result<File, OpenError> {
+    let cannot = || format!("cannot use the state directory {}", path.display());
+    make_private(path).with_context(cannot)?;
+    let directory = File::open(path).with_context(cannot)?;
+    match directory.try_lock() {
+        Ok(()) => Ok(directory),
+        Err(TryLockError::WouldBlock) => Err(OpenError::Held),
+        Err(TryLockError::Error(error)) => Err(anyhow::Error::new(error).context(cannot()).into()),
+    }
+}
+
+pub(super) fn is_same_file(path: &Path, open: &File) -> bool {
+    let identity = |found: fs::Metadata| (found.dev(), found.ino());
+    fs::metadata(path).is_ok_and(|named| open.metadata().is_ok_and(|open| identity(named) == identity(open)))
+}
+
+/// Whether another Holdfast process has this directory's database open although it was deleted. That process writes it
+/// again within a moment, so nobody else may make a new one.
+pub fn is_being_written_again(state_dir: &Path) -> bool {
+    let Ok(absolute) = std::path::absolute(state_dir) else { return false };
+    // /proc gives paths with their links resolved, and the directory itself may be gone.
+    let resolved =
+        absolute.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(absolute.strip_prefix(part).ok()?)));
+    let deleted = resolved.unwrap_or(absolute).join(format!("{FILE_NAME} (deleted)"));
+    let has_it_open = |process: PathBuf| {
+        let descriptors = || fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        fs::read(process.join("comm")).is_ok_and(|name| name.starts_with(b"holdfast"))
+            && descriptors().any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| target == deleted))
+            // A process in a container means another file by the same path.
+            && File::open("/").is_ok_and(|root| is_same_file(&process.join("root"), &root))
+    };
+    let is_another = |entry: &fs::DirEntry| {
+        entry
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse::<u32>().ok())
+            .is_some_and(|pid| pid != std::process::id())
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_another).any(|entry| has_it_open(entry.path()))
 }
 
 /// Makes the state directory, or closes an existing one to other users.

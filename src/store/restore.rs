@@ -3,7 +3,7 @@
 //! The backup is copied, and the copy is verified and prepared, before anything is replaced. The change itself is one
 //! rename, and the file that it replaces keeps another name.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::error::{Fault, Place};
 use super::lock::StateLock;
 use super::meta::{self, Meta};
 use super::verify::verify_file;
-use super::{FILE_NAME, OpenError, Reader, Store, Vault, View, history, stamp};
+use super::{OpenError, Reader, Store, Vault, View, history, scratch, stamp};
 use crate::model::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -65,7 +65,7 @@ pub(super) fn restore_on(
     })?;
     let live = Place::live(lock.database());
     let failed = |error| anyhow::Error::from(live.io(error));
-    let (mut file, scratch) = lock.scratch().map_err(failed)?.into_parts();
+    let (mut file, scratch) = scratch::create_in(state_dir, 0o600).map_err(failed)?.into_parts();
     io::copy(&mut source, &mut file).map_err(failed)?;
     let file = Arc::new(file);
     let (database, verified) = verify_file(file.clone(), Place::backup(backup)).map_err(refusal)?;
@@ -79,7 +79,7 @@ pub(super) fn restore_on(
     database::close(database)?;
     file.sync_all().map_err(failed)?;
 
-    let replaced = Store::exists(state_dir).then(|| keep(&lock)).transpose().map_err(failed)?;
+    let replaced = Store::exists(state_dir).then(|| lock.set_database_aside("replaced")).transpose().map_err(failed)?;
     stamp::forget_closed(state_dir);
     scratch.persist(&live.path).map_err(|error| failed(error.error))?;
     lock.sync().map_err(failed)?;
@@ -150,22 +150,4 @@ pub(super) fn next_floor(known: u64, now: Timestamp, random: u64) -> u64 {
     const STRIDE: u64 = 1 << 40;
     let clock = u64::try_from(now.as_microsecond()).unwrap_or(0);
     if clock > known + STRIDE { clock } else { known + STRIDE + random % STRIDE }
-}
-
-/// Gives the database in place a second name, so that there is no moment without one.
-fn keep(lock: &StateLock) -> io::Result<PathBuf> {
-    let name = format!("{FILE_NAME}.replaced-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-    let mut path = lock.path.join(&name);
-    for attempt in 2.. {
-        match fs::hard_link(lock.database(), &path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                path.set_file_name(format!("{name}-{attempt}"))
-            }
-            other => {
-                other?;
-                break;
-            }
-        }
-    }
-    lock.sync().map(|()| path)
 }

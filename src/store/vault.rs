@@ -95,7 +95,7 @@ impl Vault {
         let identities = match (&self.state_dir, &path) {
             (Some(directory), Some(path)) => {
                 if version.is_none() && state.bound.is_none() && if_missing == IfMissing::Make {
-                    keys::create(directory)?;
+                    keys::create(directory, &[Identity::generate()])?;
                 }
                 keys::read_identities(path)?.ok_or(NoKey)?
             }
@@ -121,6 +121,14 @@ impl Vault {
     /// Whether the key that this database uses is at hand.
     pub(super) fn has_key(&self) -> bool {
         self.existing().is_ok()
+    }
+
+    /// Writes the key file from memory, if this process has read it and it is gone.
+    pub(super) fn write_key_again(&self) -> Result<()> {
+        match (&self.state_dir, &self.state.lock().loaded) {
+            (Some(directory), Some((_, key))) => keys::create(directory, &key.identities),
+            _ => Ok(()),
+        }
     }
 
     /// Binds to the key file that is there, or to a new one, whatever the key was before.

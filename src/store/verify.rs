@@ -3,7 +3,6 @@
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -57,7 +56,9 @@ impl Store {
             let format = self.between_writes(|| Database::open(file, place, Check::EveryPage, None).map(|it| it.1))?;
             self.read(|view| contents(view, format, Some(self.vault()).filter(|vault| vault.has_key())))
         };
-        check().inspect_err(|_| live.suspect.store(true, Relaxed))
+        let verified = check().inspect_err(|_| live.distrust())?;
+        self.incident.lock().take_if(|incident| !incident.refuses_writes);
+        Ok(verified)
     }
 }
 

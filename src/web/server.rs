@@ -1,14 +1,15 @@
 //! The listeners and their connections: who gets in, how many, how slowly, and how they end.
 
 use std::convert::Infallible;
+use std::io;
 use std::net::SocketAddr;
+use std::os::unix::net::UnixListener as StdUnixListener;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{fs, io};
 
 use anyhow::{Context, Result};
 use axum::body::Body;
@@ -16,10 +17,11 @@ use axum::extract::Request;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -28,6 +30,7 @@ use tracing::{debug, warn};
 use super::guard::{self, Via};
 use super::hosts::Hosts;
 use super::shared::Shared;
+use super::socket::SocketFile;
 use super::tls::Tls;
 use super::webhook::Webhook;
 use super::{limits, pages, routes, socket};
@@ -54,9 +57,17 @@ pub struct Options {
 /// Serves on one thread of its own, and on a pool that exists only while operations block. Dropping it stops it.
 pub struct Server {
     shared: Arc<Shared>,
-    socket: PathBuf,
+    /// `None` once the server is stopping.
+    socket: Mutex<Option<SocketFile>>,
+    new_listeners: mpsc::UnboundedSender<StdUnixListener>,
     listening: Option<(&'static str, SocketAddr)>,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Control {
+    listener: UnixListener,
+    /// One comes each time that the socket's file is made again.
+    replacements: mpsc::UnboundedReceiver<StdUnixListener>,
 }
 
 struct Network {
@@ -74,14 +85,17 @@ impl Server {
         let network = options.listen.as_ref().map(|listen| Network::bind(listen, &options, api.node())).transpose()?;
         let listening = network.as_ref().map(Network::address).transpose()?;
         let webhook = options.webhook.as_deref().map(|url| Webhook::new(api.clone(), url)).transpose()?;
-        let control = socket::bind(&options.socket)
-            .and_then(UnixListener::from_std)
+        let (socket, listener) = SocketFile::bind(options.socket.clone())
+            .and_then(|(socket, listener)| Ok((socket, UnixListener::from_std(listener)?)))
             .with_context(|| format!("cannot listen on {}", options.socket.display()))?;
         drop(entered);
+        let (new_listeners, replacements) = mpsc::unbounded_channel();
+        let control = Control { listener, replacements };
 
         let router = routes::router().merge(pages::router()).with_state(());
         let shared = Arc::new(Shared::new(api, listening.map_or(0, |(_, address)| address.port()), router));
-        let mut server = Self { shared: shared.clone(), socket: options.socket, listening, thread: None };
+        let mut server =
+            Self { shared: shared.clone(), socket: Mutex::new(Some(socket)), new_listeners, listening, thread: None };
         let serve = move || {
             runtime.block_on(async {
                 if let Some(webhook) = webhook {
@@ -104,6 +118,18 @@ impl Server {
         self.listening.map(|(scheme, address)| format!("{scheme}://{address}/"))
     }
 
+    /// Makes the control socket again if its file is gone. The caller must hold the state directory.
+    pub fn listen_again(&self) {
+        match self.socket.lock().as_mut().map_or(Ok(None), SocketFile::bind_again) {
+            Ok(None) => {}
+            Ok(Some(listener)) => {
+                warn!("the control socket was gone, and is back");
+                let _ = self.new_listeners.send(listener);
+            }
+            Err(error) => debug!("cannot make the control socket again: {error}"),
+        }
+    }
+
     /// Removes the socket, ends the streams, and waits for requests in flight. A one-shot command calls it before
     /// `Agent::stop`, so that other commands' work finishes; on a signal, call `Agent::stop` first to cancel it.
     pub fn stop(self) {}
@@ -111,9 +137,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Err(error) = fs::remove_file(&self.socket) {
-            debug!("cannot remove {}: {error}", self.socket.display());
-        }
+        drop(self.socket.get_mut().take());
         self.shared.stopping.cancel();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
@@ -146,7 +170,7 @@ impl Network {
     }
 }
 
-async fn serve(shared: &Arc<Shared>, control: UnixListener, network: Option<Network>) {
+async fn serve(shared: &Arc<Shared>, control: Control, network: Option<Network>) {
     let all = async {
         tokio::join!(accept_commands(shared, control), async {
             if let Some(network) = network {
@@ -164,7 +188,7 @@ async fn serve(shared: &Arc<Shared>, control: UnixListener, network: Option<Netw
     }
 }
 
-async fn accept_commands(shared: &Arc<Shared>, listener: UnixListener) {
+async fn accept_commands(shared: &Arc<Shared>, Control { mut listener, mut replacements }: Control) {
     let mut open = JoinSet::new();
     let admit = |open: &mut JoinSet<()>, stream: UnixStream| {
         if stream.peer_cred().is_ok_and(|peer| socket::admits(peer.uid())) {
@@ -175,6 +199,10 @@ async fn accept_commands(shared: &Arc<Shared>, listener: UnixListener) {
         tokio::select! {
             () = shared.stopping.cancelled() => break,
             Some(_) = open.join_next() => {}
+            Some(replacement) = replacements.recv() => match UnixListener::from_std(replacement) {
+                Ok(replacement) => listener = replacement,
+                Err(error) => warn!("cannot listen on the new control socket: {error}"),
+            },
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => admit(&mut open, stream),
                 Err(error) => pause_after(error).await,

@@ -4,7 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::{Path, PathBuf};
 
@@ -35,9 +35,45 @@ impl ShortPath {
     }
 }
 
+/// The control socket's name, for as long as it leads to this process. Dropping it removes the name.
+pub(super) struct SocketFile {
+    path: PathBuf,
+    /// The device and inode of the file that was bound.
+    bound: Option<(u64, u64)>,
+}
+
+impl SocketFile {
+    pub fn bind(path: PathBuf) -> io::Result<(Self, UnixListener)> {
+        let listener = bind(&path)?;
+        Ok((Self { bound: identity(&path), path }, listener))
+    }
+
+    /// Gives a new listener if the file was deleted or replaced.
+    pub fn bind_again(&mut self) -> io::Result<Option<UnixListener>> {
+        if identity(&self.path) == self.bound {
+            return Ok(None);
+        }
+        let listener = bind(&self.path)?;
+        self.bound = identity(&self.path);
+        Ok(Some(listener))
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if identity(&self.path) == self.bound {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::symlink_metadata(path).ok().map(|found| (found.dev(), found.ino()))
+}
+
 /// Listens in place of whatever an earlier holder of the database left. A path that starts with NUL is an abstract
 /// address, which has no file and is guarded by [`admits`] alone.
-pub(super) fn bind(socket: &Path) -> io::Result<UnixListener> {
+fn bind(socket: &Path) -> io::Result<UnixListener> {
     if let Some(name) = socket.as_os_str().as_encoded_bytes().strip_prefix(b"\0") {
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         return listener.set_nonblocking(true).map(|()| listener);

@@ -31,6 +31,7 @@ mod remotes;
 mod rollout;
 mod secrets;
 mod site;
+mod state_directory;
 mod structure;
 mod support;
 mod transactions;

@@ -74,12 +74,14 @@ fn damage_to_an_open_database_is_an_error_not_a_wrong_value() {
 }
 
 #[test]
-fn damage_that_nobody_read_is_found_at_the_next_open() {
+fn damage_that_nobody_read_refuses_the_next_write_and_the_next_open() {
     let scratch = Scratch::new();
     let at = find(&filled(&scratch), "value 217 ").unwrap();
     let store = scratch.open();
     fs::File::options().write(true).open(scratch.database()).unwrap().write_all_at(b"V", at as u64).unwrap();
-    put(&store, "a", "1");
+    let error = store.write(|writer| writer.put(&NOTES, b"a", &"1".to_owned())).unwrap_err();
+    assert!(error.to_string().contains("holdfast restore"), "{error}");
+    assert!(store.incident().unwrap().refuses_writes);
     drop(store);
     assert!(scratch.refusal().contains("is damaged"));
 }

@@ -4,6 +4,7 @@ mod backups;
 mod blobs;
 mod events;
 mod faults;
+mod harm;
 mod records;
 mod secrets;
 

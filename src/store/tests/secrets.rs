@@ -54,7 +54,7 @@ fn a_missing_or_foreign_key_is_never_replaced_and_the_right_one_works_again() {
     };
     assert!(is_locked() && !key_file.exists());
     store.verify().unwrap();
-    keys::create(&scratch.state()).unwrap();
+    keys::create(&scratch.state(), &[age::x25519::Identity::generate()]).unwrap();
     assert!(is_locked());
     fs::rename(scratch.path("own.key"), &key_file).unwrap();
     assert_eq!(store.vault().unseal(&sealed).unwrap(), b"undo");

@@ -41,7 +41,7 @@ impl Verdict {
             None => "No revision is in force.".to_owned(),
         };
         match status.applying {
-            _ if has(Topic::Store) => verdict("bad", "The database cannot be written", in_force),
+            _ if has(Topic::Store) => verdict("bad", "The database needs attention", in_force),
             Some(revision) => verdict("info", &format!("Applying revision {revision}"), in_force),
             None if has(Topic::RolledBack) => verdict("bad", "The last revision was rolled back", in_force),
             None if has(Topic::Site) => verdict("bad", "The site was not taken", in_force),

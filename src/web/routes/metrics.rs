@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use crate::api::{Figures, Result, Status};
 use crate::inventory::DeliveryState;
-use crate::model::{Counters, LATENCY_BUCKETS, State};
+use crate::model::{Counters, LATENCY_BUCKETS, State, Topic};
 use crate::web::viewer::Viewer;
 
 /// Prometheus metrics
@@ -41,6 +41,11 @@ fn gauges(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let push = status.mirror.push.as_ref();
     let gauges = [
         ("ready", "Whether everything is converged.", flag(status.ready)),
+        (
+            "database_ok",
+            "Whether the database is free of trouble.",
+            flag(status.notices.iter().all(|notice| notice.topic != Topic::Store)),
+        ),
         ("revision", "The revision in force.", status.revision.map(|revision| revision.0 as f64)),
         ("changes_allowed", "Whether the site lets the host be changed.", flag(status.changes_allowed)),
         ("pauses", "Pauses in force.", Some(status.pauses.len() as f64)),

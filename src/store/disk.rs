@@ -20,6 +20,9 @@ pub(super) type Tick = Arc<dyn Fn(bool) -> io::Result<()> + Send + Sync>;
 /// The length of redb's header, which changes with every durable commit.
 const HEADER: usize = 320;
 
+/// The largest file of which an agent keeps a copy in memory.
+const LARGEST_COPY: u64 = 4 << 20;
+
 enum Step {
     Write(u64, Vec<u8>),
     SetLen(u64),
@@ -41,6 +44,9 @@ pub(super) struct Disk {
     changes: AtomicU64,
     /// The header as it was found, or as this value last wrote it.
     header: Mutex<[u8; HEADER]>,
+    /// Set once it is decided whether to keep a copy of the file. Reads use the copy, so damage to the file cannot
+    /// reach redb. It is given up when the file outgrows the limit.
+    copy: OnceLock<RwLock<Option<Vec<u8>>>>,
     /// Nothing more is written to the file.
     frozen: AtomicBool,
     /// Nothing more is read from the file either.
@@ -57,6 +63,7 @@ impl Disk {
             held: RwLock::default(),
             failure: OnceLock::new(),
             changes: 0.into(),
+            copy: OnceLock::new(),
             frozen: false.into(),
             disowned: false.into(),
             tick,
@@ -68,6 +75,37 @@ impl Disk {
         read_header(&self.file).is_ok_and(|found| found == *self.header.lock())
     }
 
+    /// Keeps a copy of the file in memory from now on, if it is small. Only the first call does anything.
+    pub fn keep_copy(&self) {
+        if self.copy.set(RwLock::default()).is_ok()
+            && let Some(mut copy) = self.copy.get().map(RwLock::write)
+            && let Some(len) = self.file.metadata().ok().map(|found| found.len()).filter(|len| *len <= LARGEST_COPY)
+        {
+            let mut bytes = vec![0; len as usize];
+            *copy = self.file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes);
+        }
+    }
+
+    /// Brings the copy to the length that `len` gives for its present one, and then changes it.
+    fn change_copy(&self, len: impl FnOnce(u64) -> u64, change: impl FnOnce(&mut [u8])) {
+        let Some(mut copy) = self.copy.get().map(RwLock::write) else { return };
+        let Some(bytes) = &mut *copy else { return };
+        let len = len(bytes.len() as u64);
+        if len > LARGEST_COPY {
+            *copy = None;
+        } else {
+            bytes.resize(len as usize, 0);
+            change(bytes);
+        }
+    }
+
+    /// Whether the copy has these bytes.
+    fn read_copy(&self, offset: u64, out: &mut [u8]) -> bool {
+        let copy = self.copy.get().map(RwLock::read);
+        let bytes = copy.as_ref().and_then(|copy| copy.as_ref()?.get(offset as usize..)?.get(..out.len()));
+        bytes.map(|bytes| out.copy_from_slice(bytes)).is_some()
+    }
+
     /// Leaves the file as it is from now on.
     pub fn freeze(&self) {
         self.frozen.store(true, SeqCst);
@@ -77,7 +115,7 @@ impl Disk {
         self.frozen.load(SeqCst)
     }
 
-    /// For a file that now holds another database. Its pages could pass for ours, so only redb's cache may be read.
+    /// For a file that now holds another database. Its pages could pass for ours, so only memory may be read.
     pub fn disown(&self) {
         self.freeze();
         self.disowned.store(true, SeqCst);
@@ -119,9 +157,17 @@ impl Disk {
 
     fn write_to_file(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, offset)?;
+        let end = offset + bytes.len() as u64;
+        self.change_copy(|len| len.max(end), |copy| copy[offset as usize..end as usize].copy_from_slice(bytes));
         if offset < HEADER as u64 {
             self.header.lock()[offset as usize..].iter_mut().zip(bytes).for_each(|(known, byte)| *known = *byte);
         }
+        Ok(())
+    }
+
+    fn set_file_len(&self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)?;
+        self.change_copy(|_| len, |_| {});
         Ok(())
     }
 
@@ -133,7 +179,7 @@ impl Disk {
         while let Some(step) = held.steps.front() {
             match step {
                 Step::Write(offset, bytes) => self.write_to_file(*offset, bytes)?,
-                Step::SetLen(len) => self.file.set_len(*len)?,
+                Step::SetLen(len) => self.set_file_len(*len)?,
                 Step::Sync if self.tick.is_some() => {}
                 Step::Sync => self.file.sync_data()?,
             }
@@ -174,10 +220,13 @@ impl Disk {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let held = self.held.read();
+        if held.steps.is_empty() && self.read_copy(offset, out) {
+            return Ok(());
+        }
         if self.disowned.load(SeqCst) {
             return Err(io::Error::other("it was overwritten while it was in use; see `holdfast status`"));
         }
-        let held = self.held.read();
         let end = offset.saturating_add(out.len() as u64);
         if held.steps.is_empty() {
             return self.file.read_exact_at(out, offset);
@@ -230,7 +279,7 @@ impl StorageBackend for Backend {
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        self.0.step(|file| file.set_len(len), || Step::SetLen(len)).map_err(BackendError::Io)
+        self.0.step(|_| self.0.set_file_len(len), || Step::SetLen(len)).map_err(BackendError::Io)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {

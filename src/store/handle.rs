@@ -249,7 +249,7 @@ impl Store {
         self.read(|view| Ok(Meta::of(view)?.last_backup))
     }
 
-    pub(super) fn state_dir(&self) -> Option<&Path> {
+    pub fn state_dir(&self) -> Option<&Path> {
         self.lock.as_ref().map(|lock| lock.path.as_path())
     }
 }

@@ -56,15 +56,24 @@ pub(super) struct Detector {
     version: Option<Version>,
     /// Reports each close of the file by a writer. The version alone misses a write during one of our transactions.
     closes: Option<OwnedFd>,
+    /// The process is an agent, which can afford that watch and a copy of a small file.
+    stays: bool,
 }
 
 impl Detector {
     pub fn new(database: &Database) -> Self {
-        Self { own_changes: database.disk.changes(), version: Version::of(&database.disk.file), closes: None }
+        Self {
+            own_changes: database.disk.changes(),
+            version: Version::of(&database.disk.file),
+            closes: None,
+            stays: false,
+        }
     }
 
-    /// Closing an inotify instance takes milliseconds, so only a process that stays asks for this.
-    pub fn watch_closes(&mut self, database: &Database) {
+    /// For a process that stays. Closing an inotify instance would add milliseconds to a one-shot command.
+    pub fn guard(&mut self, database: &Database) {
+        self.stays = true;
+        database.disk.keep_copy();
         let watch = || {
             let closes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?;
             let file = PathBuf::from(format!("/proc/self/fd/{}", database.disk.file.as_raw_fd()));
@@ -81,8 +90,8 @@ impl Detector {
     /// Turns to the new file that has taken the place of the old one.
     pub fn follow(&mut self, database: &Database) {
         self.note_own_changes(database);
-        if self.closes.is_some() {
-            self.watch_closes(database);
+        if self.stays {
+            self.guard(database);
         }
     }
 
@@ -106,6 +115,10 @@ impl Detector {
             if harm.is_some() {
                 return harm;
             }
+        }
+        if self.stays {
+            // The database may have been reopened after a failed write.
+            database.disk.keep_copy();
         }
         let path = &database.place.path;
         if is_same_file(path, &database.disk.file) {

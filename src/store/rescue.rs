@@ -1,7 +1,7 @@
 //! Writing the database again after it was deleted, replaced or damaged while it was open.
 //!
 //! The store looks for harm before each write and after each durable one, so a write is acknowledged only once it is in
-//! the file that has the database's name. After harm, the records are copied from the open file, or from the cache of
+//! the file that has the database's name. After harm, the records are copied from the open file, or from what is in memory of
 //! it, into a new file. A file that is in the way is kept under another name. While that fails, writes are refused.
 
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ const WAIT_FOR_WRITER: Duration = Duration::from_millis(100);
 impl Store {
     /// Prepares a process that stays for harm to its state directory.
     pub fn guard_against_harm(&self) {
-        self.turn.lock().detector.watch_closes(&self.current.lock());
+        self.turn.lock().detector.guard(&self.current.lock());
         // A key that is in memory can be written again if it goes with the directory.
         self.vault().has_key();
     }
@@ -167,7 +167,7 @@ fn not_mended_yet(what: &str, error: &anyhow::Error) -> Incident {
 
 fn lost(what: &str) -> Incident {
     Incident {
-        message: format!("{what}; it is damaged beyond what Holdfast has in memory, so no change is made"),
+        message: format!("{what}; Holdfast cannot read all of it any more, so no change is made"),
         remedy: "stop the agent and run `holdfast restore BACKUP`. If you copied a backup over the file, restarting \
                  the agent is enough"
             .into(),

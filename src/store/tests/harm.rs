@@ -20,9 +20,11 @@ fn whatever_is_done_to_the_file_no_acknowledged_write_is_lost_and_no_other_file_
         let mut random = fastrand::Rng::with_seed(seed);
         let scratch = Scratch::new();
         let store = scratch.open();
-        store.guard_against_harm();
         put(&store, "first", "1");
         back_up(&store, &scratch.path("backup"));
+        drop(store);
+        let store = scratch.open();
+        store.guard_against_harm();
         let backup = fs::read(scratch.path("backup")).unwrap();
         let mut acknowledged = BTreeMap::new();
         for step in 0..6 {
@@ -46,7 +48,7 @@ fn whatever_is_done_to_the_file_no_acknowledged_write_is_lost_and_no_other_file_
                 }
             }
             let key = format!("key {step}");
-            // The database is small enough for the cache to hold it, so every kind of harm can be mended.
+            // The database is small enough to be kept in memory, so every kind of harm can be mended.
             try_put(&store, &key, "kept").unwrap_or_else(|error| panic!("seed {seed}, step {step}: {error:#}"));
             acknowledged.extend([(key, "kept".to_owned()), (lazy.clone(), lazy)]);
             assert!(!store.incident().unwrap().refuses_writes);
@@ -84,9 +86,10 @@ fn a_write_during_which_the_file_is_deleted_or_overwritten_is_saved() {
 }
 
 #[test]
-fn an_older_copy_over_a_database_larger_than_the_cache_is_left_as_it_is_and_writes_are_refused() {
+fn an_older_copy_over_a_database_too_large_for_memory_is_left_as_it_is_and_writes_are_refused() {
     let scratch = Scratch::new();
     let store = scratch.open();
+    store.guard_against_harm();
     import(&store, &noise(1, 9 << 20), false);
     put(&store, "a", "old");
     let older = fs::read(scratch.database()).unwrap();

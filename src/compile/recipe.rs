@@ -51,6 +51,9 @@ impl Recipe {
                 Ok(fields) => parts.extend(fields),
                 Err(Stop::Waiting(subjects)) => return Rendering::Waiting(subjects),
                 Err(Stop::Failed(fault)) => {
+                    if let Some(reason) = run.unopened_secret() {
+                        return Rendering::Failed(reason);
+                    }
                     let help = fault.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
                     return failed(
                         format!("the template at {} cannot be rendered", fault.place),

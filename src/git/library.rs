@@ -80,10 +80,24 @@ pub fn with_home<T>(home: &Path, connect: impl FnOnce() -> T) -> Result<T> {
 /// The whole chain of an error, less libgit2's numeric codes.
 pub fn cause(error: &anyhow::Error) -> String {
     let words = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<git2::Error>() {
-        Some(error) => error.message().trim().to_owned(),
+        Some(error) => unsupported_format(error.message()).unwrap_or(error.message().trim()).to_owned(),
         None => cause.to_string(),
     };
     error.chain().map(words).collect::<Vec<_>>().join(": ")
+}
+
+/// libgit2 names only the setting that it does not know.
+fn unsupported_format(message: &str) -> Option<&'static str> {
+    if message.contains("extensions.refstorage") {
+        Some(
+            "it keeps its refs in the reftable format, which Holdfast cannot use on a local path. Run `git refs \
+             migrate --ref-format=files` in it, or reach it over SSH or HTTPS",
+        )
+    } else if message.contains("unknown object format") {
+        Some("it names its objects by SHA-256, which Holdfast cannot read. Use a repository that uses SHA-1")
+    } else {
+        None
+    }
 }
 
 /// Whether the error is about stored objects, and not about the network, the remote or a full disk.

@@ -5,7 +5,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::Url;
 use reqwest::blocking::Response;
+use reqwest::header::{HeaderValue, LOCATION};
 use sha2::{Digest as _, Sha256};
 
 use super::http;
@@ -29,7 +31,7 @@ pub fn fetch(
     let (url, sha256) = (url.to_owned(), sha256.to_owned());
     // The network is read on a thread of its own, because a blocked read cannot be cancelled.
     std::thread::Builder::new().name("download".into()).spawn(move || {
-        let last = pump(url, &sha256, timeout, &sender).map(|()| Vec::new());
+        let last = pump(&url, &sha256, timeout, &sender).map(|()| Vec::new());
         let _ = sender.send(last);
     })?;
     let (chunk, started) = (io::Cursor::default(), Instant::now());
@@ -42,7 +44,7 @@ pub fn fetch(
     }
 }
 
-fn pump(url: String, sha256: &str, timeout: Duration, chunks: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
+fn pump(url: &str, sha256: &str, timeout: Duration, chunks: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
     let mut response = get(url, timeout)?;
     let (mut hasher, mut size) = (Sha256::new(), 0);
     loop {
@@ -66,18 +68,37 @@ fn pump(url: String, sha256: &str, timeout: Duration, chunks: &SyncSender<Result
 }
 
 /// Each redirect gets a client of its own, since it may lead from `http` to `https`.
-fn get(mut url: String, timeout: Duration) -> Result<Response> {
+fn get(declared: &str, timeout: Duration) -> Result<Response> {
+    let declared = Url::parse(declared).context("it is not a web address")?;
+    let mut url = declared.clone();
     for _ in 0..=REDIRECTS {
-        let client = http::builder(&url).redirect(reqwest::redirect::Policy::none()).timeout(timeout).build();
-        let response = client.and_then(|client| client.get(&url).send()).map_err(http::cause)?;
+        let client = http::builder(url.as_str()).redirect(reqwest::redirect::Policy::none()).timeout(timeout).build();
+        let response = client.and_then(|client| client.get(url.clone()).send()).map_err(http::cause)?;
         let status = response.status();
-        match response.headers().get(reqwest::header::LOCATION).and_then(|to| to.to_str().ok()) {
-            Some(to) if status.is_redirection() => url = response.url().join(to).context("bad redirect")?.into(),
+        match response.headers().get(LOCATION) {
+            Some(location) if status.is_redirection() => url = redirected(&declared, &url, location)?,
             _ if status.is_success() => return Ok(response),
             _ => bail!("the server answered {status}"),
         }
     }
     bail!("the server redirected more than {REDIRECTS} times")
+}
+
+/// Where a redirect from `current` leads. The credentials in `declared` go only to the server that they were written for.
+fn redirected(declared: &Url, current: &Url, location: &HeaderValue) -> Result<Url> {
+    // Servers put file names in this header as they are, in any encoding, and expect the same bytes back.
+    let escape = |byte: &u8| if byte.is_ascii() { char::from(*byte).to_string() } else { format!("%{byte:02X}") };
+    let location: String = location.as_bytes().iter().map(escape).collect();
+    let mut next = current.join(&location).context("the server redirected to something that is not a web address")?;
+    let is_upgrade = (declared.scheme(), next.scheme()) == ("http", "https")
+        && declared.host() == next.host()
+        && (declared.port(), next.port()) == (None, None);
+    if (next.origin() == declared.origin() || is_upgrade) && next.username().is_empty() && next.password().is_none() {
+        // These fail only for an address with no host, and this one has the declared host.
+        let _ = next.set_username(declared.username());
+        let _ = next.set_password(declared.password());
+    }
+    Ok(next)
 }
 
 struct Stream<'a> {
@@ -138,6 +159,46 @@ mod tests {
     fn a_redirect_is_followed_and_the_digest_has_any_letter_case() {
         let url = serve(&["302 Found\r\nLocation: /moved\r\n\r\n", "200 OK\r\n\r\nhello"]);
         assert_eq!(download(&url, &HELLO.to_uppercase(), &Cancel::default()), Ok(Content::of(b"hello")));
+    }
+
+    #[test]
+    fn credentials_follow_a_redirect_only_to_the_same_server_and_any_bytes_may_name_the_target() {
+        let cases: [(&str, &[u8], &str); 9] = [
+            ("https://u:p%40@a/x", b"/y", "https://u:p%40@a/y"),
+            ("https://u:p%40@a/x", b"https://A:443/y", "https://u:p%40@a/y"),
+            ("http://u:p@a/x", b"https://a/y", "https://u:p@a/y"),
+            ("https://u:p@a/x", b"http://a/y", "http://a/y"),
+            ("https://u:p@a/x", b"https://a:8443/y", "https://a:8443/y"),
+            ("https://u:p@a/x", b"//b/y", "https://b/y"),
+            ("https://u:p@a/x", b"https://v:q@a/y", "https://v:q@a/y"),
+            ("https://a/x", "caf\u{e9} 1%25".as_bytes(), "https://a/caf%C3%A9%201%25"),
+            ("https://a/x", b"caf\xe9", "https://a/caf%E9"),
+        ];
+        for (declared, location, expected) in cases {
+            let declared = Url::parse(declared).unwrap();
+            let location = HeaderValue::from_bytes(location).unwrap();
+            assert_eq!(redirected(&declared, &declared, &location).unwrap().as_str(), expected);
+        }
+    }
+
+    #[test]
+    fn a_server_that_wants_credentials_gets_them_after_its_own_redirect() {
+        use std::io::{BufRead, Write};
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://user:pass@{}/start", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten().take(2) {
+                let lines = io::BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: String = lines.take_while(|line| !line.is_empty()).collect();
+                let answer = match head.split(' ').nth(1) {
+                    _ if !head.contains("Basic dXNlcjpwYXNz") => "401 Unauthorized\r\n\r\n",
+                    Some("/caf%C3%A9") => "200 OK\r\n\r\nhello",
+                    _ => "302 Found\r\nLocation: /caf\u{e9}\r\n\r\n",
+                };
+                stream.write_all(format!("HTTP/1.1 {answer}").as_bytes()).unwrap();
+            }
+        });
+        assert_eq!(download(&url, HELLO, &Cancel::default()), Ok(Content::of(b"hello")));
     }
 
     #[test]

@@ -120,7 +120,8 @@ impl Callable {
     fn secret(&self, reads: &dyn Reads, name: &str) -> Result<Option<Value>, Error> {
         let sealed = self.shelf.secrets.read().get(name).cloned();
         let sealed = sealed.ok_or_else(|| invalid(format!("the site has no secrets/{name}.age")))?;
-        let Some(bytes) = reads.decrypt(&sealed).map_err(invalid)? else { return Ok(None) };
+        let unopened = |error| self.run.cannot_open_secret(format!("secrets/{name}.age cannot be opened: {error}"));
+        let Some(bytes) = reads.decrypt(&sealed).map_err(unopened)? else { return Ok(None) };
         Ok(Some(match String::from_utf8(bytes) {
             Ok(text) => self.run.take(Reading { text, sensitive: true }),
             Err(binary) => Value::from_bytes(binary.into_bytes()),

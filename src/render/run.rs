@@ -38,6 +38,7 @@ pub struct Run {
 #[derive(Default)]
 struct State {
     sensitive: bool,
+    unopened_secret: Option<String>,
     stops: Vec<Stop>,
     /// By address, so that a var that reads the world is rendered once.
     vars: HashMap<usize, Result<Value, Stop>>,
@@ -55,6 +56,16 @@ impl Run {
     /// Something that was read must not be shown.
     pub fn is_sensitive(&self) -> bool {
         self.state.lock().sensitive
+    }
+
+    /// Why a secret could not be decrypted. It quotes nothing that was read, so anyone may see it.
+    pub fn unopened_secret(&self) -> Option<String> {
+        self.state.lock().unopened_secret.clone()
+    }
+
+    pub(super) fn cannot_open_secret(&self, message: String) -> Error {
+        self.state.lock().unopened_secret = Some(message.clone());
+        Error::new(ErrorKind::InvalidOperation, message)
     }
 
     pub fn evaluate(self: &Arc<Self>, expr: &Expr) -> Result<Value, Stop> {

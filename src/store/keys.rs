@@ -17,7 +17,7 @@ pub const KEY_FILE: &str = "node.key";
 
 /// The file is whole, but none of the keys at hand opens it.
 #[derive(Debug, thiserror::Error)]
-#[error("it is not encrypted to the key {0}; add that key to secrets/recipients and run `holdfast secret rekey`")]
+#[error("it is not encrypted to this node; add its key {0} to secrets/recipients and run `holdfast secret rekey`")]
 pub struct NotARecipient(pub String);
 
 /// The numbered lines of a key file that are neither blank nor comments.

@@ -28,6 +28,8 @@ pub struct Cluster {
     dir: tempfile::TempDir,
     members: Vec<Member>,
     tls: bool,
+    /// Members are started with `--config-file`, and this is the end of that file.
+    config: Option<&'static str>,
 }
 
 struct Member {
@@ -51,7 +53,7 @@ impl Cluster {
         let ports: Vec<_> = (0..members * 2).map(|_| TcpListener::bind((address, 0)).unwrap()).collect();
         let ports: Vec<_> = ports.into_iter().map(|port| port.local_addr().unwrap()).collect();
         let members = ports.chunks(2).map(|pair| Member { client: pair[0], peer: pair[1], process: None }).collect();
-        let mut cluster = Self { dir: tempfile::tempdir().unwrap(), members, tls };
+        let mut cluster = Self { dir: tempfile::tempdir().unwrap(), members, tls, config: None };
         if tls {
             cluster.issue_certificates(address);
         }
@@ -116,10 +118,23 @@ impl Cluster {
         if self.tls {
             line += " --cert-file server.pem --key-file server.key --trusted-ca-file ca.pem --client-cert-auth";
         }
+        if let Some(more) = self.config {
+            let options = line.split("--").filter_map(|option| option.trim().split_once(' '));
+            let options: String = options.map(|(name, value)| format!("{name}: {value}\n")).collect();
+            fs::write(self.file("etcd.yml"), options + more).unwrap();
+            line = "--config-file etcd.yml".into();
+        }
         let log = File::create(self.file(&format!("{member}.log"))).unwrap();
         let mut etcd = Command::new("etcd");
         etcd.args(line.split_whitespace()).current_dir(&self.dir).stdout(log.try_clone().unwrap()).stderr(log);
         self.members[member].process = Some(etcd.spawn().expect("etcd, from the package etcd-server"));
+    }
+
+    /// Starts a cluster of one again from a configuration file that ends in `more`. It does not wait for it.
+    pub fn restart_with_config_file(&mut self, more: &'static str) {
+        self.kill_all();
+        self.config = Some(more);
+        self.spawn(0);
     }
 
     pub fn kill(&mut self, member: usize) {
@@ -177,6 +192,8 @@ struct Rules {
     cut: AtomicU32,
     watches: AtomicU32,
     watch_cut: AtomicU32,
+    /// How many more transactions get the answer of an overloaded member.
+    busy_for: AtomicU32,
 }
 
 impl Proxy {
@@ -211,6 +228,11 @@ impl Proxy {
         self.rules.partitioned.store(false, SeqCst);
     }
 
+    /// Answers the next transactions as etcd does when it is 5,000 entries behind, which a test cannot bring about.
+    pub fn be_busy_for(&self, transactions: u32) {
+        self.rules.busy_for.store(transactions, SeqCst);
+    }
+
     /// Cuts the watches that are open, and nothing else.
     pub fn cut_watches(&self) {
         self.rules.watch_cut.store(self.rules.watches.load(SeqCst), SeqCst);
@@ -227,6 +249,15 @@ impl Rules {
                 || watch.load(SeqCst) < self.watch_cut.load(SeqCst);
             if buffer.starts_with(b"POST /v3/watch") {
                 watch.store(self.watches.fetch_add(1, SeqCst), SeqCst);
+            }
+            if buffer.starts_with(b"POST /v3/kv/txn")
+                && self.busy_for.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
+            {
+                let body = json!({"code": 8, "message": "etcdserver: too many requests"}).to_string();
+                let head = format!("429 Too Many Requests\r\nConnection: close\r\nContent-Length: {}", body.len());
+                let _ = from.write_all(format!("HTTP/1.1 {head}\r\n\r\n{body}").as_bytes());
+                let _ = std::io::copy(&mut from, &mut std::io::sink());
+                break;
             }
             if !cut && to.write_all(&buffer[..len]).is_err() {
                 break;

@@ -304,3 +304,19 @@ fn without_the_key_a_resource_waits_and_the_rest_converges() {
     fs::rename(away, key).unwrap();
     node.wait_for_file("secret", "needs-a-key");
 }
+
+#[test]
+fn a_secret_that_the_node_cannot_open_is_named_with_the_cause_and_the_way_out() {
+    let node = Node::new();
+    node.site_file("secrets/recipients", &Node::new().ok(&["secret", "key"]));
+    set_secret(&node, "db", "hunter2");
+    node.declare(r#"files: {"@HOST/password": {content: "{{ secret('db') }}"}}"#);
+    let key = node.ok(&["secret", "key"]);
+    for command in ["plan", "apply"] {
+        let ran = node.run(&[command, "site"]).exits(1);
+        ran.says("secrets/db.age cannot be opened: it is not encrypted to this node").says(key.trim()).says("rekey");
+    }
+    node.site_file("secrets/db.age", "hunter2");
+    let ran = node.run(&["apply", "site"]).exits(1).says("secrets/db.age cannot be opened: it is not an age file");
+    assert!(!(ran.out + &ran.err).contains("hunter2"));
+}

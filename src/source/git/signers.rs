@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use git2::{ErrorCode, Oid, Repository};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
@@ -28,9 +29,16 @@ struct Signer {
     valid: (Timestamp, Timestamp),
 }
 
+struct Allowed {
+    signers: Vec<Signer>,
+    /// Empty, or a clause for each line that could not be read. Such a line allows nobody, as in ssh-keygen.
+    skipped: String,
+}
+
 /// The file is read each time, so a key can be added or withdrawn under a running agent.
 pub fn verify(repo: &Repository, commit: Oid, allowed: &Path) -> Result<()> {
-    let signers = read(allowed).with_context(|| format!("cannot read the allowed signers {}", allowed.display()))?;
+    let Allowed { signers, skipped } =
+        read(allowed).with_context(|| format!("cannot read the allowed signers {}", allowed.display()))?;
     let refuse = |why: String| Err(Unsigned { commit: commit.to_string(), why }.into());
     let (signature, signed) = match repo.extract_signature(&commit, None) {
         Err(error) if error.code() == ErrorCode::NotFound => {
@@ -46,7 +54,7 @@ pub fn verify(repo: &Repository, commit: Oid, allowed: &Path) -> Result<()> {
     let mut signers = signers.iter().filter(|signer| signer.signs_commits && signer.key == *key.key_data()).peekable();
     let at = Timestamp::from_second(repo.find_commit(commit)?.time().seconds())?;
     if signers.peek().is_none() {
-        refuse(format!("it is signed by {name}, which {} does not allow", allowed.display()))
+        refuse(format!("it is signed by {name}, which {} does not allow{skipped}", allowed.display()))
     } else if key.verify(NAMESPACE, &signed, &signature).is_err() {
         refuse(format!("its signature by {name} does not verify"))
     } else if !signers.any(|signer| (signer.valid.0..=signer.valid.1).contains(&at)) {
@@ -56,14 +64,28 @@ pub fn verify(repo: &Repository, commit: Oid, allowed: &Path) -> Result<()> {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<Signer>> {
-    let text = fs::read_to_string(path)?;
+fn read(path: &Path) -> Result<Allowed> {
+    let bytes = fs::read(path)?;
+    let text = String::from_utf8_lossy(&bytes);
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
-    let lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
-    let signers: Vec<_> =
-        lines.map(|(line, at)| parse(line).with_context(|| format!("line {at}"))).collect::<Result<_>>()?;
-    ensure!(!signers.is_empty(), "it has no key, so no commit could be taken");
-    Ok(signers)
+    let mut allowed = Allowed { signers: Vec::new(), skipped: String::new() };
+    for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
+        match parse(line) {
+            Ok(signer) => allowed.signers.push(signer),
+            Err(error) => allowed.skipped += &format!("; line {number} is ignored, because {error}"),
+        }
+    }
+    ensure!(!allowed.signers.is_empty(), "it has no key, so no commit could be taken{}", allowed.skipped);
+    warn_once(path, &allowed.skipped);
+    Ok(allowed)
+}
+
+/// The file is read at every poll, so a warning is repeated only when it changes.
+fn warn_once(path: &Path, skipped: &str) {
+    static LAST: Mutex<String> = Mutex::new(String::new());
+    if std::mem::replace(&mut *LAST.lock(), skipped.to_owned()) != skipped && !skipped.is_empty() {
+        tracing::warn!("some of {} cannot be read{skipped}", path.display());
+    }
 }
 
 /// `PRINCIPALS [OPTIONS] TYPE KEY [COMMENT]`. A line of a `.pub` file, which has no principal, will do too.
@@ -104,9 +126,10 @@ fn allows_commits(patterns: &str) -> bool {
     patterns().any(matches) && !patterns().filter_map(|pattern| pattern.strip_prefix('!')).any(matches)
 }
 
-/// `YYYYMMDD[HHMM[SS]]`, in local time unless it ends in `Z`.
+/// `YYYYMMDD[HHMM[SS]]`, in local time unless it ends in `Z` or `UTC`.
 fn time(text: &str) -> Result<Timestamp> {
-    let digits = text.trim_end_matches(['Z', 'z']);
+    let text = text.to_ascii_uppercase();
+    let digits = text.strip_suffix('Z').or(text.strip_suffix("UTC")).unwrap_or(&text);
     let zone = if digits == text { jiff::tz::TimeZone::system() } else { jiff::tz::TimeZone::UTC };
     let civil = jiff::civil::DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok();
     let civil = civil.filter(|_| [8, 12, 14].contains(&digits.len()));

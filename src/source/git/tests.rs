@@ -195,7 +195,10 @@ fn only_a_commit_signed_by_an_allowed_key_is_taken() {
         (format!("a namespaces=\"*,!git\" {good}"), "unsigned", "does not allow"),
         (format!("a cert-authority {good}"), "unsigned", "does not allow"),
         (format!("a valid-before=\"19990101\" {good}"), "unsigned", "outside the time"),
-        (format!("a {good}\nb ssh-ed25519 AAAA"), "error", "line 2"),
+        (format!("a valid-after=\"20200101UTC\" {good}"), "taken", ""),
+        (format!("a valid-before=\"20200101utc\" {good}"), "unsigned", "outside the time"),
+        (format!("b ssh-ed25519 AAAA\nc valid-after=\"soon\" {other}\na {good}"), "taken", ""),
+        (format!("b {other}\na valid-before=\"soon\" {good}"), "unsigned", "line 2 is ignored"),
         (format!("a expires=1 {good}"), "error", "option"),
         (String::new(), "error", "no key"),
     ] {
@@ -212,5 +215,18 @@ fn only_a_commit_signed_by_an_allowed_key_is_taken() {
         let key = author.key(kind, kind);
         author.commit(kind, &format!("-S../{kind}"));
         assert_eq!(verdict(&key), "taken");
+    }
+}
+
+#[test]
+fn a_repository_in_a_format_that_cannot_be_read_is_named_with_the_way_out() {
+    for (setting, way_out) in [("refstorage reftable", "git refs migrate"), ("objectformat sha256", "uses SHA-1")] {
+        let author = Author::new();
+        author.commit("site", "");
+        // These are the settings that `git init` writes for such a repository. Not every git can make one.
+        author.git("config core.repositoryformatversion 1");
+        author.git(&format!("config extensions.{setting}"));
+        let error = author.source("work#", None).fetch(&Cancel::default()).err().unwrap().to_string();
+        assert!(error.contains(way_out), "{error}");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
-use reqwest::{Certificate, Client, Identity, Response, header, redirect};
+use reqwest::{Certificate, Client, Identity, Response, StatusCode, header, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
@@ -19,9 +19,12 @@ use crate::world::EtcdConfig;
 /// A member that takes longer than this to confirm a read counts as lost.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
+const NO_GATEWAY: &str = "it answered 404, so it is not a client URL of etcd, or etcd's JSON gateway is off. With \
+                          --config-file, etcd needs `enable-grpc-gateway: true` in that file";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// No connection was made, so the request is safe to repeat.
+    /// The request did not reach etcd, so the request is safe to repeat.
     #[error("{0}")]
     Unreached(String),
     /// The request may or may not have been carried out.
@@ -29,6 +32,9 @@ pub enum Fault {
     Lost(String),
     #[error("{0}")]
     Unauthenticated(String),
+    /// etcd has too much to do, and has not carried out the request.
+    #[error("{0}")]
+    Busy(String),
     /// etcd works, and says no.
     #[error("{0}")]
     Refused(String),
@@ -43,14 +49,26 @@ impl From<reqwest::Error> for Fault {
 
 impl From<Problem> for Fault {
     fn from(Problem { code, message }: Problem) -> Self {
-        // The statuses of gRPC. A token from before a change of roles has none of its own.
+        // The codes are the statuses of gRPC. Some causes share a code with others, and only their text tells them apart.
         match code {
             16 => Self::Unauthenticated(message),
             _ if message.contains("revision of auth store is old") => Self::Unauthenticated(message),
+            _ if message.contains("user name is empty") => {
+                Self::Unauthenticated(format!("{message}; its authentication is on, so give --etcd-credentials"))
+            }
+            8 if message.contains("too many requests") => Self::Busy(message),
             3 | 7 | 8 | 9 | 11 => Self::Refused(message),
             _ => Self::Lost(message),
         }
     }
+}
+
+#[derive(Clone)]
+enum Session {
+    NotLoggedIn,
+    /// etcd's authentication is off, so it neither gives nor accepts a token.
+    Anonymous,
+    Token(String),
 }
 
 pub struct Member {
@@ -58,8 +76,8 @@ pub struct Member {
     client: Client,
     /// The body of a request for a token.
     login: Option<Value>,
-    token: Mutex<Option<String>>,
-    /// Tells the follower that a write has found this member wanting.
+    session: Mutex<Session>,
+    /// Tells the follower to connect again, because a write to this member failed.
     pub doubt: Notify,
 }
 
@@ -71,7 +89,7 @@ pub async fn connect(config: &EtcdConfig) -> Result<Arc<Member>> {
     let mut attempts = JoinSet::new();
     for url in config.urls.iter().cloned() {
         let (client, login, root) = (client.clone(), login.clone(), config.root());
-        let member = Member { url, client, login, token: Mutex::default(), doubt: Notify::new() };
+        let member = Member { url, client, login, session: Mutex::new(Session::NotLoggedIn), doubt: Notify::new() };
         attempts.spawn(async move {
             match member.revision(&root).await {
                 Ok(_) => Ok(Arc::new(member)),
@@ -140,24 +158,28 @@ impl Member {
         Ok(Watch { response, buffer: Vec::new(), searched: 0 })
     }
 
-    /// Logs in when there is no token, or it has run out.
+    /// Logs in at first, when the token has run out, and when etcd's authentication has been turned on or off.
     async fn request(&self, route: &str, body: &Value) -> Result<Response, Fault> {
-        let Some(login) = &self.login else { return self.post(route, body, None).await };
-        let token = self.token.lock().clone();
-        if token.is_some() {
-            match self.post(route, body, token).await {
+        let Some(login) = &self.login else { return self.post(route, body, &Session::Anonymous).await };
+        let session = self.session.lock().clone();
+        if !matches!(session, Session::NotLoggedIn) {
+            match self.post(route, body, &session).await {
                 Err(Fault::Unauthenticated(_)) => {}
                 answered => return answered,
             }
         }
-        let Token { token } = parse(&self.post("auth/authenticate", login, None).await?.bytes().await?)?;
-        *self.token.lock() = Some(token.clone());
-        self.post(route, body, Some(token)).await
+        let session = match self.post("auth/authenticate", login, &Session::Anonymous).await {
+            Ok(response) => Session::Token(parse::<Token>(&response.bytes().await?)?.token),
+            Err(Fault::Refused(why)) if why.contains("authentication is not enabled") => Session::Anonymous,
+            Err(fault) => return Err(fault),
+        };
+        *self.session.lock() = session.clone();
+        self.post(route, body, &session).await
     }
 
-    async fn post(&self, route: &str, body: &Value, token: Option<String>) -> Result<Response, Fault> {
+    async fn post(&self, route: &str, body: &Value, session: &Session) -> Result<Response, Fault> {
         let mut request = self.client.post(format!("{}/v3/{route}", self.url)).json(body);
-        if let Some(token) = token {
+        if let Session::Token(token) = session {
             request = request.header(header::AUTHORIZATION, token);
         }
         let response = request.send().await?;
@@ -166,8 +188,15 @@ impl Member {
             return Ok(response);
         }
         let body = response.text().await?;
-        let plain = || Fault::Lost(format!("it answered {status}: {:.200}", body.lines().next().unwrap_or_default()));
-        Err(serde_json::from_str::<Problem>(&body).map_or_else(|_| plain(), Fault::from))
+        if let Ok(problem) = serde_json::from_str::<Problem>(&body) {
+            return Err(problem.into());
+        }
+        let answered = format!("it answered {status}: {:.200}", body.lines().next().unwrap_or_default());
+        Err(match status {
+            StatusCode::NOT_FOUND => Fault::Unreached(NO_GATEWAY.into()),
+            StatusCode::TOO_MANY_REQUESTS => Fault::Busy(answered),
+            _ => Fault::Lost(answered),
+        })
     }
 }
 

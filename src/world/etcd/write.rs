@@ -4,7 +4,7 @@
 //! `Update::Missed` follows it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -16,6 +16,9 @@ use crate::world::{Expect, Key, TIMEOUT, WorldError, Write, Written};
 
 /// Just inside the caller's, so that the caller hears the cause.
 const LIMIT: Duration = TIMEOUT.saturating_sub(Duration::from_millis(100));
+
+/// How long a write is repeated while etcd is too busy to take it. The rest of the limit is left for the last try.
+const REPEAT_WHILE_BUSY: Duration = Duration::from_secs(3);
 
 pub async fn perform(shared: &Shared, write: &Write, own: bool) -> Result<Written, WorldError> {
     tokio::time::timeout(LIMIT, confirmed(shared, write, own)).await.unwrap_or_else(|_| {
@@ -68,18 +71,27 @@ fn request(root: &str, write: &Write) -> Value {
     json!({"compare": compare, "success": [read, change], "failure": [read]})
 }
 
-/// Goes on to the next member when one cannot be reached at all.
+/// Goes on to the next member when one cannot be reached at all, and waits for one that is busy.
 async fn transact(shared: &Shared, request: &Value) -> Result<Txn, WorldError> {
+    let started = Instant::now();
     let mut tried = None;
     loop {
         let member = member(shared, tried.as_ref()).await?;
         match member.call("kv/txn", request, TIMEOUT).await {
             Ok(done) => return Ok(done),
             Err(Fault::Refused(why)) => return Err(WorldError::Invalid(format!("etcd refused the write: {why}"))),
+            Err(Fault::Busy(_)) if started.elapsed() < REPEAT_WHILE_BUSY => {
+                tokio::time::sleep(Duration::from_millis(20) + started.elapsed() / 4).await;
+                continue;
+            }
             Err(fault) => {
                 member.doubt.notify_one();
-                if let Fault::Lost(cause) = fault {
-                    return Err(unconfirmed(&cause));
+                match fault {
+                    Fault::Lost(cause) => return Err(unconfirmed(&cause)),
+                    Fault::Busy(cause) => {
+                        return Err(WorldError::Unavailable(format!("etcd is too busy to take the write: {cause}")));
+                    }
+                    _ => {}
                 }
             }
         }

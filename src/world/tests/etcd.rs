@@ -161,3 +161,53 @@ fn certificates_and_credentials_are_used_and_their_faults_are_named() {
         assert!(reason().contains(cause) && !reason().contains("hunter2"), "{}", reason());
     }
 }
+
+#[test]
+fn credentials_work_before_authentication_is_turned_on_while_it_is_on_and_after() {
+    let cluster = Cluster::of(1);
+    let key = Key::global("k");
+    std::fs::write(cluster.file("login"), "root:secret").unwrap();
+    let world = connected(store(), &EtcdConfig { credentials: Some(cluster.file("login")), ..at(cluster.urls()) });
+    set(&*world, &key, "before");
+
+    cluster.call("auth/user/add", json!({"name": "root", "password": "secret"}));
+    cluster.call("auth/role/add", json!({"name": "root"}));
+    cluster.call("auth/user/grant", json!({"user": "root", "role": "root"}));
+    cluster.call("auth/enable", json!({}));
+    set(&*world, &key, "while on");
+
+    let token = cluster.call("auth/authenticate", json!({"name": "root", "password": "secret"}))["token"].clone();
+    let authorization = format!("Authorization: {}", token.as_str().unwrap());
+    let disable = format!("curl -sf --noproxy '*' -d '{{}}' -H '{authorization}' {}/v3/auth/disable", cluster.url(0));
+    crate::host::testing::sh("/".as_ref(), &disable);
+    set(&*world, &key, "after");
+    assert_eq!(value(&*world, &key).unwrap(), "after");
+}
+
+#[test]
+fn a_gateway_that_is_off_under_a_config_file_is_named_with_the_setting_that_turns_it_on() {
+    let mut cluster = Cluster::of(1);
+    cluster.restart_with_config_file("");
+    let world = open(store(), Some(&at(cluster.urls()))).unwrap();
+    wait_until("the cause", || world.link().unwrap().reason.unwrap().contains("`enable-grpc-gateway: true`"));
+    cluster.restart_with_config_file("enable-grpc-gateway: true\n");
+    wait_until("a connection", || is_connected(&*world));
+}
+
+#[test]
+fn a_write_waits_for_a_busy_member_and_is_unavailable_not_invalid_if_it_stays_busy() {
+    let cluster = Cluster::of(1);
+    let proxy = cluster.proxy(0);
+    let key = Key::global("k");
+    let world = connected(store(), &at(vec![proxy.url()]));
+    proxy.be_busy_for(2);
+    set(&*world, &key, "taken at the third try");
+
+    let mut updates = world.subscribe();
+    proxy.be_busy_for(u32::MAX);
+    let refusal = write(&*world, &key, Some("not taken"), Expect::Any).unwrap_err();
+    assert!(matches!(&refusal, WorldError::Unavailable(_)), "{refusal:?}");
+    // This is what makes a waiting resource try again.
+    while next(&mut updates) != Update::Missed {}
+    assert_eq!(value(&*world, &key).unwrap(), "taken at the third try");
+}

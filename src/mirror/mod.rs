@@ -5,6 +5,7 @@
 //! state, so `mirror.git` can always be made again, and nothing here delays convergence.
 
 mod bare;
+mod flatten;
 mod identity;
 mod ledger;
 pub mod names;
@@ -18,7 +19,6 @@ mod service;
 mod state;
 #[cfg(test)]
 mod tests;
-mod yaml;
 
 pub use outbox::{Batch, Mirrored, Observation, enqueue, enqueue_node};
 pub use report::{Holding, NodeState, Published, headline};

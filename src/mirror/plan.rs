@@ -6,7 +6,7 @@ use std::fmt::Write;
 use jiff::Timestamp;
 
 use super::outbox::{Entry, Mirrored, Observation};
-use super::yaml::is_unprintable;
+use crate::model::yaml::is_unprintable;
 use crate::model::{Id, RevisionNo, What};
 
 /// A pass with more changes than this commits per module.

@@ -5,10 +5,11 @@ use git2::{Oid, Repository};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::flatten::flatten;
 use super::identity::Identity;
-use super::yaml::{self, field};
 use crate::inventory::DeliveryState;
 use crate::model::RevisionNo;
+use crate::model::yaml::{self, Dialect};
 
 pub const FILE: &str = "node.yaml";
 
@@ -64,6 +65,9 @@ pub struct Published {
 
 impl Published {
     pub(super) fn to_yaml(&self) -> String {
+        let field = |out: &mut String, depth, key: &str, value: &str| {
+            Dialect::Mirror.field(out, &"  ".repeat(depth), key, value);
+        };
         let (state, mut out) = (&self.state, String::new());
         let optional = |out: &mut String, depth, key, value: Option<&str>| match value {
             Some(value) => field(out, depth, key, value),
@@ -120,7 +124,7 @@ impl Published {
 
     /// Unknown fields are passed over, since a newer agent may have written them.
     fn from_yaml(text: &str) -> Result<Self> {
-        let fields = yaml::flatten(text)?;
+        let fields = flatten(text)?;
         let text = |key: &str| fields.get(key).map(|text| headline(text));
         let commit = |key: &str| match fields.get(key) {
             Some(id) if id.len() != 40 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {

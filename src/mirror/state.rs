@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::outbox::Observation;
 use super::pack::{Listing, ObjectId, PackWriter};
-use super::{names, report, yaml};
+use super::{names, report};
+use crate::model::yaml::Dialect::Mirror;
 use crate::model::{Description, Digest, Id, ModuleName};
 use crate::store::{Reader, Table, View, Writer};
 
@@ -249,11 +250,10 @@ fn digit(id: &Id, directory: &str) -> char {
 }
 
 fn render(id: &Id, state: &Description) -> String {
-    let mut text = String::with_capacity(192);
-    yaml::open(&mut text, 0, id.as_str());
+    let mut text = Mirror.key(id.as_str(), "");
     text.push_str(if state.is_empty() { " {}\n" } else { "\n" });
     for (key, value) in state {
-        yaml::field(&mut text, 1, key, value);
+        Mirror.field(&mut text, "  ", key, value);
     }
     text
 }

@@ -17,6 +17,7 @@ mod schema;
 mod settings;
 mod state;
 mod subject;
+pub mod yaml;
 
 pub use cancel::*;
 pub use change::*;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::yaml;
 use crate::model::Id;
+use crate::model::yaml::Dialect::Site;
 use crate::resource::KINDS;
 
 #[derive(Debug, Serialize)]
@@ -47,15 +47,15 @@ impl Fields {
     }
 
     pub fn text(self, field: &'static str, text: &str) -> Self {
-        self.plain(field, yaml::scalar(text))
+        self.plain(field, Site.scalar(text))
     }
 
     pub fn content(self, text: &str) -> Self {
-        self.plain("content", yaml::content(text, "      "))
+        self.plain("content", Site.block(text, "      "))
     }
 
     pub fn list(self, field: &'static str, items: &[String]) -> Self {
-        let items: Vec<_> = items.iter().map(|item| yaml::scalar(item)).collect();
+        let items: Vec<_> = items.iter().map(|item| Site.scalar(item)).collect();
         match format!("[{}]", items.join(", ")) {
             short if short.len() <= 80 => self.plain(field, short),
             _ => self.plain(field, items.iter().map(|item| format!("\n      - {item}")).collect::<String>()),
@@ -90,7 +90,7 @@ impl Document {
             let mut section = format!("{}:\n", schema.section);
             for (name, Fields(fields)) in declared {
                 resources.push(Id::new(schema.kind, name));
-                section += &format!("  {}\n", yaml::key(name, "  "));
+                section += &format!("  {}\n", Site.key(name, "  "));
                 for (field, value) in fields {
                     section += &format!("    {field}:{}{value}\n", if value.starts_with('\n') { "" } else { " " });
                 }

@@ -6,7 +6,6 @@ mod changed;
 mod document;
 mod paths;
 mod system;
-mod yaml;
 
 use anyhow::Context;
 

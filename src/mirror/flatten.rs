@@ -1,70 +1,11 @@
-//! The little YAML that the mirror writes and the fleet reads: maps of text, one field to a line.
+//! Reading a node's report: YAML maps of text, from a branch that anyone with push access may have written.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use anyhow::{Result, bail, ensure};
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
-/// YAML allows a key on the line of its value only up to 1,024 characters.
-const LONGEST_INLINE_KEY: usize = 1000;
 const DEEPEST: usize = 8;
-
-/// Appends `key: value` at this depth.
-pub fn field(out: &mut String, depth: usize, key: &str, value: &str) {
-    open(out, depth, key);
-    out.push(' ');
-    scalar(out, value);
-    out.push('\n');
-}
-
-/// Appends `key:`, for the caller to end.
-pub fn open(out: &mut String, depth: usize, key: &str) {
-    let indent = "  ".repeat(depth);
-    out.push_str(&indent);
-    let start = out.len();
-    scalar(out, key);
-    if out.len() - start > LONGEST_INLINE_KEY {
-        out.insert_str(start, "? ");
-        out.push('\n');
-        out.push_str(&indent);
-    }
-    out.push(':');
-}
-
-fn scalar(out: &mut String, text: &str) {
-    if is_plain(text) {
-        return out.push_str(text);
-    }
-    out.push('"');
-    for char in text.chars() {
-        match char {
-            '"' | '\\' => out.extend(['\\', char]),
-            '\n' => out.push_str("\\n"),
-            _ if is_unprintable(char) => drop(write!(out, "\\u{:04x}", u32::from(char))),
-            _ => out.push(char),
-        }
-    }
-    out.push('"');
-}
-
-/// Whether the character would break a line or steer a terminal.
-pub fn is_unprintable(char: char) -> bool {
-    char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-}
-
-/// Whether the text means the same without quotes. `true` and `12` do; `0644` and `1.10` would not.
-fn is_plain(text: &str) -> bool {
-    let is_count = text.len() < 16 && text.bytes().all(|byte| byte.is_ascii_digit()) && !text.starts_with('0');
-    let is_numeric = text.starts_with(|char: char| char.is_ascii_digit())
-        && (text.starts_with("0x") || text.bytes().all(|byte| b"0123456789.:_+-eEoTZ ".contains(&byte)));
-    text.starts_with(|char: char| char.is_ascii_alphanumeric() || char == '/')
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/.:_+-@=,;() ".contains(&byte))
-        && !text.ends_with([':', ' '])
-        && !text.contains(": ")
-        && (is_count || !is_numeric)
-        && !["null", "yes", "no", "on", "off"].iter().any(|word| text.eq_ignore_ascii_case(word))
-}
 
 /// The text of every field by its dotted path. Nulls and lists are left out, and aliases are refused.
 pub fn flatten(text: &str) -> Result<BTreeMap<String, String>> {
@@ -116,18 +57,8 @@ mod tests {
         #[test]
         fn any_text_is_read_back_as_written(key in "[ -~]{0,6}|(?s).{0,20}|x{1100}", value in "[a0:# -]{0,5}|null|(?s).{0,20}") {
             let mut text = String::new();
-            field(&mut text, 0, &key, &value);
+            crate::model::yaml::Dialect::Mirror.field(&mut text, "", &key, &value);
             prop_assert_eq!(flatten(&text).unwrap(), BTreeMap::from([(key, value)]));
-        }
-    }
-
-    #[test]
-    fn text_that_another_reader_would_take_for_a_number_is_quoted() {
-        for text in ["0644", "1.10", "1e5", "0x1f", "12:30", "no", ""] {
-            assert!(!is_plain(text), "{text}");
-        }
-        for text in ["file:/etc/motd", "200", "true", "3fa9c1", "not installed"] {
-            assert!(is_plain(text), "{text}");
         }
     }
 

@@ -68,7 +68,7 @@ fn damage_to_an_open_database_is_an_error_not_a_wrong_value() {
     fs::File::options().write(true).open(scratch.database()).unwrap().write_all_at(b"V", at as u64).unwrap();
     let error = store.read(|view| view.get(&NOTES, b"key 217")).unwrap_err();
     assert!(error.to_string().contains("fails its checksum"), "{error}");
-    assert!(store.verify().unwrap_err().to_string().contains("is damaged"));
+    assert!(store.verify().unwrap_err().to_string().contains("was damaged"));
     drop(store);
     assert!(scratch.refusal().contains("is damaged"));
 }

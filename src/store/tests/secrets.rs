@@ -1,4 +1,5 @@
 //! The node's key, sealed data and redaction.
+#![expect(deprecated, reason = "the node's key is an X25519 key")]
 
 use std::process::Command;
 

@@ -1,32 +1,57 @@
 //! A kernel parameter, set now and at boot. Only a value that the kernel has accepted is set for boot.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Cx, Item, Kind, Relations, Step, Undoing};
+use super::{Applied, Cx, Item, Kind, Purpose, Relations, Step, Undoing};
 use crate::host::batch::{each, shared};
+use crate::host::sysctl::boot_file::{self, BootFile};
+use crate::host::sysctl::coupling::{self, Values};
 use crate::host::{fs, sysctl};
-use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, Id, KindSchema, Shape, Subject};
 
 /// The kernel gives no events about these.
 const POLL: Duration = Duration::from_secs(60);
+const FINAL: &str = "the kernel keeps this value until the next boot";
 
 pub struct Sysctl;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Setting {
     /// `None` if the kernel has no such key.
     now: Option<String>,
     at_boot: Option<String>,
 }
 
+#[derive(Debug)]
+pub struct Live {
+    setting: Setting,
+    /// The boot file has the key, but not at its place in the declared order.
+    misplaced: bool,
+    /// A file that sets the key at boot after ours does, and the value in it.
+    set_later: Option<(PathBuf, String)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undo {
+    now: Option<String>,
+    at_boot: Option<String>,
+    /// The values of the keys that the kernel changes along with this one.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    others: Values,
+    /// Those of `others` that the site declared. They have originals of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    declared: Vec<String>,
+}
+
 impl Kind for Sysctl {
     type Spec = Setting;
-    type Live = Setting;
-    type Undo = Setting;
+    type Live = Live;
+    type Undo = Undo;
 
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: "sysctl",
@@ -49,62 +74,115 @@ impl Kind for Sysctl {
     }
 
     fn relations(&self, _: &str, _: &Fields) -> Result<Relations, Vec<FieldError>> {
-        let watches = vec![Subject::path(sysctl::BOOT_FILE)];
+        let watches = vec![Subject::path(boot_file::PATH)];
         Ok(Relations { watches, locks: vec!["sysctl".into()], ..Relations::default() })
     }
 
-    fn observe(&self, _: &Cx, items: &[Item<Setting>]) -> Vec<Result<Setting>> {
-        each(sysctl::at_boot(), items, |at_boot, item| {
-            Ok(Setting { now: sysctl::get(item.name)?, at_boot: at_boot.get(item.name).cloned() })
+    fn observe(&self, cx: &Cx, items: &[Item<Setting>]) -> Vec<Result<Live>> {
+        let later = boot_file::set_later();
+        let files = BootFile::read().map(|file| (file.arranged(&declared_order(cx)), file));
+        each(files, items, |(arranged, file), item| {
+            let position = |file: &BootFile| file.0.iter().position(|(key, _)| key == item.name);
+            Ok(Live {
+                setting: Setting { now: sysctl::get(item.name)?, at_boot: file.value(item.name).cloned() },
+                misplaced: position(file) != position(arranged),
+                set_later: later.get(item.name).cloned(),
+            })
         })
     }
 
-    fn diff(&self, item: &Item<Setting>, live: &Setting) -> Result<Option<Change>> {
-        let mut change = difference(item.spec, live);
-        if let (Some(change), None) = (&mut change, &live.now) {
+    fn diff(&self, item: &Item<Setting>, live: &Live) -> Result<Option<Change>> {
+        let moving = live.misplaced.then(|| Change::new("changed the order at boot"));
+        let Some(mut change) = difference(item.spec, &live.setting).or(moving) else { return Ok(None) };
+        if live.setting.now.is_none() {
             change.warnings.push("the kernel has no such key yet".into());
         }
-        Ok(change)
+        if is_final(item.name, &item.spec.now) && !is_final(item.name, &live.setting.now) {
+            change.irreversible = Some(FINAL.into());
+        }
+        Ok(Some(change))
     }
 
-    fn describe(&self, item: &Item<Setting>, live: &Setting) -> Description {
+    fn warnings(&self, item: &Item<Setting>, live: &Live) -> Vec<String> {
+        let disagrees = |value: &str| {
+            let value = value.split_whitespace().collect::<Vec<_>>().join(" ");
+            item.spec.at_boot.is_some() && !same(&item.spec.at_boot, &Some(value))
+        };
+        let later = live.set_later.iter().filter(|(_, value)| disagrees(value));
+        later.map(|(file, _)| format!("{} is read later at boot, and sets another value", file.display())).collect()
+    }
+
+    fn describe(&self, item: &Item<Setting>, Live { setting: live, .. }: &Live) -> Description {
         let agrees = |wanted, value| if same(wanted, value) { "as declared" } else { "other" }.to_owned();
         let Setting { now, at_boot } = item.spec;
         vec![("now".into(), agrees(now, &live.now)), ("at_boot".into(), agrees(at_boot, &live.at_boot))]
     }
 
-    fn capture(&self, _: &Cx, _: &Item<Setting>, live: &Setting, _: &mut Change) -> Result<Setting> {
-        Ok(live.clone())
+    fn capture(&self, cx: &Cx, item: &Item<Setting>, live: &Live, _: &mut Change) -> Result<Undo> {
+        record(cx, item.name, live.setting.clone(), !same(&item.spec.now, &live.setting.now))
     }
 
-    fn apply(&self, _: &Cx, steps: &[Step<Setting, Setting>]) -> Vec<Result<Applied>> {
-        let set: Vec<_> = steps.iter().map(|step| set_and_confirm(step.item.name, step.item.spec)).collect();
-        let accepted = steps.iter().zip(&set).filter(|(_, set)| set.is_ok());
-        let stored = sysctl::set_at_boot(accepted.map(|(step, _)| (step.item.name, step.item.spec.at_boot.as_deref())));
-        set.into_iter().map(|set| set.and_then(|()| shared(&stored)).map(|()| Applied::default())).collect()
+    fn apply(&self, cx: &Cx, steps: &[Step<Setting, Live>]) -> Vec<Result<Applied>> {
+        let in_batch: HashSet<_> = steps.iter().map(|step| step.item.name).collect();
+        let mut results: Vec<_> = steps.iter().map(|_| Ok(())).collect();
+        for (index, Step { item, .. }) in coupling::in_safe_order(steps.iter().enumerate(), |(_, step)| step.item.name)
+        {
+            // A declared key keeps its value when a general one is written, unless its own turn is about to come.
+            let mut kept = sysctl::overwritten_by(item.name);
+            kept.retain(|key| is_declared(cx, key) && !in_batch.contains(key.as_str()));
+            results[index] = sysctl::values(kept).and_then(|kept| {
+                set_and_confirm(item.name, item.spec)?;
+                sysctl::put_back(&kept)
+            });
+        }
+        let accepted = steps.iter().zip(&results).filter(|(_, result)| result.is_ok());
+        let edits = accepted.map(|(step, _)| (step.item.name, step.item.spec.at_boot.as_deref()));
+        let stored = BootFile::edit(edits, &declared_order(cx));
+        results.into_iter().map(|set| set.and_then(|()| shared(&stored)).map(|()| Applied::default())).collect()
     }
 
-    fn original(&self, _: &Setting, first: Option<Setting>, now: Setting) -> Option<Setting> {
-        Some(Setting { at_boot: None, ..first.unwrap_or(now) })
+    fn original(&self, _: &Setting, first: Option<Undo>, now: Undo) -> Option<Undo> {
+        // While the key still has its first value, the latest look at the other keys is the one to go back to.
+        let original = first.filter(|first| first.now != now.now || !first.others.is_empty()).unwrap_or(now);
+        Some(Undo { at_boot: None, ..original })
     }
 
-    fn plan_revert(&self, _: &Cx, Undoing { name, undo, .. }: &Undoing<Setting>) -> Result<Option<Change>> {
-        let live = Setting { now: sysctl::get(name)?, at_boot: sysctl::at_boot()?.remove(*name) };
-        let now = live.now.as_ref().and(undo.now.clone());
-        Ok(difference(&Setting { now, at_boot: undo.at_boot.clone() }, &live))
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
+        let Undoing { name, undo, .. } = undoing;
+        let live = read(name)?;
+        let wanted = Setting { now: live.now.as_ref().and(undo.now.clone()), at_boot: undo.at_boot.clone() };
+        let mut change = difference(&wanted, &live);
+        for (key, earlier) in others_to_put_back(cx, undoing)? {
+            if let Some(now) = sysctl::get(&key)?.filter(|now| *now != earlier) {
+                let so_far = change.unwrap_or_else(|| Change::new("changed the keys that go with it"));
+                change = Some(so_far.delta(&key, Some(now), Some(earlier)));
+            }
+        }
+        if let Some(change) = change.as_mut().filter(|_| is_final(name, &live.now) && wanted.now != live.now) {
+            change.irreversible = Some(FINAL.into());
+        }
+        Ok(change)
     }
 
-    fn revert(&self, _: &Cx, undoings: &[Undoing<Setting>]) -> Vec<Result<()>> {
-        let stored =
-            sysctl::set_at_boot(undoings.iter().map(|undoing| (undoing.name, undoing.undo.at_boot.as_deref())));
-        each(stored, undoings, |(), Undoing { name, undo, .. }| match sysctl::get(name)? {
-            Some(_) => set_now(name, undo),
-            None => Ok(()),
-        })
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, _: &Change) -> Result<Option<Undo>> {
+        record(cx, undoing.name, read(undoing.name)?, true).map(Some)
     }
 
-    fn sweep(&self, _: &Cx, _: &str, _: &Setting) -> Result<()> {
-        fs::sweep(Path::new(sysctl::BOOT_FILE))
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
+        let edits = undoings.iter().map(|undoing| (undoing.name, undoing.undo.at_boot.as_deref()));
+        let stored = BootFile::edit(edits, &[]);
+        // General keys go last, since they know what the keys that they overwrite were before either was written.
+        let mut order: Vec<_> = (0..undoings.len()).collect();
+        order.sort_by_key(|index| coupling::overwritten_table(undoings[*index].name).is_some());
+        let mut results: Vec<_> = undoings.iter().map(|_| Ok(())).collect();
+        for index in order {
+            results[index] = shared(&stored).and_then(|()| write_back(cx, &undoings[index]));
+        }
+        results
+    }
+
+    fn sweep(&self, _: &Cx, _: &str, _: &Undo) -> Result<()> {
+        fs::sweep(Path::new(boot_file::PATH))
     }
 
     fn slow(&self, _: &Setting) -> bool {
@@ -117,8 +195,7 @@ impl Kind for Sysctl {
 }
 
 fn canonical(key: &str) -> Result<String, String> {
-    let is_path = key.chars().find(|c| matches!(c, '.' | '/')) == Some('/');
-    let dotted = if is_path { sysctl::swap_separators(key) } else { key.to_owned() };
+    let dotted = sysctl::dotted(key);
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-/:@+".contains(c))
@@ -141,7 +218,8 @@ fn same(a: &Option<String>, b: &Option<String>) -> bool {
 }
 
 fn difference(wanted: &Setting, live: &Setting) -> Option<Change> {
-    let (now, at_boot) = (wanted.now.is_some() && !same(&wanted.now, &live.now), wanted.at_boot != live.at_boot);
+    let now = wanted.now.is_some() && !same(&wanted.now, &live.now);
+    let at_boot = wanted.at_boot != live.at_boot;
     let mut change = Change::new(match (now, at_boot) {
         (false, false) => return None,
         (false, true) => "changed the value at boot",
@@ -156,16 +234,68 @@ fn difference(wanted: &Setting, live: &Setting) -> Option<Change> {
     Some(change)
 }
 
-fn set_now(key: &str, wanted: &Setting) -> Result<()> {
-    match &wanted.now {
-        Some(value) if !same(&wanted.now, &sysctl::get(key)?) => sysctl::set(key, value),
-        _ => Ok(()),
+fn declared_order<'a>(cx: &Cx<'a>) -> Vec<&'a str> {
+    cx.site.of_kind(Sysctl::SCHEMA.kind).into_iter().map(|(key, _)| key).collect()
+}
+
+fn is_declared(cx: &Cx, key: &str) -> bool {
+    cx.site.declares(&Id::new(Sysctl::SCHEMA.kind, key))
+}
+
+fn is_final(key: &str, value: &Option<String>) -> bool {
+    value.as_ref().is_some_and(|value| coupling::is_final(key, value))
+}
+
+fn read(key: &str) -> Result<Setting> {
+    Ok(Setting { now: sysctl::get(key)?, at_boot: BootFile::read()?.value(key).cloned() })
+}
+
+/// `will_write` says that the key is about to be written, so that the kernel may change other keys too.
+fn record(cx: &Cx, key: &str, Setting { now, at_boot }: Setting, will_write: bool) -> Result<Undo> {
+    let mut others = Values::new();
+    if will_write {
+        others = sysctl::values(
+            sysctl::overwritten_by(key).into_iter().chain(coupling::alternative(key).map(String::from)),
+        )?;
     }
+    let declared = others.keys().filter(|other| is_declared(cx, other)).cloned().collect();
+    Ok(Undo { now, at_boot, others, declared })
+}
+
+/// The values that the keys which this one overwrites are to have once it is reverted.
+fn others_to_put_back(cx: &Cx, Undoing { name, undo, purpose, .. }: &Undoing<Undo>) -> Result<Values> {
+    let mut others = undo.others.clone();
+    others.retain(|other, _| coupling::overwrites(name, other));
+    if *purpose == Purpose::Drop {
+        let has_own_resource = |other: &String| is_declared(cx, other) || undo.declared.contains(other);
+        others.extend(sysctl::values(sysctl::overwritten_by(name).into_iter().filter(has_own_resource))?);
+    }
+    Ok(others)
+}
+
+fn write_back(cx: &Cx, undoing: &Undoing<Undo>) -> Result<()> {
+    let Undoing { name, undo, .. } = undoing;
+    let others = others_to_put_back(cx, undoing)?;
+    let now = sysctl::get(name)?;
+    if let Some(earlier) = &undo.now
+        && now.is_some()
+        && !same(&undo.now, &now)
+        && !is_final(name, &now)
+    {
+        coupling::writes_back(name, earlier, &undo.others)
+            .into_iter()
+            .try_for_each(|(key, value)| sysctl::set(key, value))?;
+    }
+    sysctl::put_back(&others)
 }
 
 /// A value that the kernel prints in another way would never be seen to hold.
 fn set_and_confirm(key: &str, wanted: &Setting) -> Result<()> {
-    set_now(key, wanted)?;
+    if let Some(value) = &wanted.now
+        && !same(&wanted.now, &sysctl::get(key)?)
+    {
+        sysctl::set(key, value)?;
+    }
     let now = sysctl::get(key)?;
     ensure!(
         same(&wanted.now, &now),
@@ -188,6 +318,18 @@ mod tests {
         {
             assert!(canonical(key).is_err(), "{key:?}");
         }
+    }
+
+    #[test]
+    fn a_value_that_lasts_until_the_next_boot_is_named_in_the_plan() {
+        let irreversible = |name, wanted: &str| {
+            let spec = Setting { now: Some(wanted.into()), at_boot: None };
+            let item = Item { name, spec: &spec, notified: false, sensitive: false, timeout: None, judging: true };
+            let setting = Setting { now: Some("0".into()), at_boot: None };
+            Sysctl.diff(&item, &Live { setting, misplaced: false, set_later: None }).unwrap().unwrap().irreversible
+        };
+        assert_eq!(irreversible("kernel.yama.ptrace_scope", "3").as_deref(), Some(FINAL));
+        assert_eq!(irreversible("kernel.yama.ptrace_scope", "2"), None);
     }
 
     #[test]

@@ -16,3 +16,45 @@ fn values_are_set_now_and_at_boot_and_a_refused_one_is_not_kept() {
     host.declare(site);
     assert_eq!(host.apply(0)["summary"]["changed"], 0);
 }
+
+#[test]
+fn the_declared_order_holds_and_a_general_key_spares_the_others() {
+    let host = Host::new();
+    host.sh("sysctl net.ipv4.ip_forward=0 net.ipv4.conf.lo.forwarding=1 net.ipv4.conf.all.accept_redirects=0");
+    let conf = || host.sh("sysctl net.ipv4.conf");
+    let first = conf();
+    let keys_at_boot = || host.sh("sed -n 's/^net.ipv4.\\(.*\\) = .*/\\1/p' /etc/sysctl.d/99-zz-holdfast.conf | xargs");
+    let cookies = "  net.ipv4.tcp_syncookies: 1\n";
+    let ttl = "  net.ipv4.ip_default_ttl: 70\n";
+    host.converge(&format!("sysctl:\n{cookies}{ttl}"));
+    assert_eq!(keys_at_boot(), "tcp_syncookies ip_default_ttl");
+    host.converge(&format!("sysctl:\n{ttl}{cookies}"));
+    assert_eq!(keys_at_boot(), "ip_default_ttl tcp_syncookies");
+
+    let general = "  net.ipv4.ip_forward: 1\n";
+    let particular = "  net.ipv4.conf.lo.forwarding: 0\n";
+    host.rolls_back(&format!("sysctl:\n{cookies}{general}{ttl}"));
+    assert_eq!((conf(), keys_at_boot()), (first.clone(), "ip_default_ttl tcp_syncookies".into()));
+
+    let both = || host.sh("sysctl -n net.ipv4.ip_forward net.ipv4.conf.lo.forwarding | xargs");
+    host.converge(&format!("sysctl:\n{particular}"));
+    host.converge(&format!("sysctl:\n{particular}{general}"));
+    assert_eq!((both(), keys_at_boot()), ("1 0".into(), "ip_forward conf.lo.forwarding".into()));
+    // The repair of one key must not wait for another repair to close what it opens.
+    host.sh("sysctl net.ipv4.ip_forward=0");
+    assert_eq!(host.apply(0)["summary"]["changed"], 1);
+    assert_eq!(both(), "1 0");
+    host.converge(&format!("sysctl:\n{general}"));
+    host.drop_all();
+    assert_eq!(conf(), first);
+
+    host.write("/etc/sysctl.d/10-early.conf", "net.ipv4.ip_forward = 0\nnet.ipv4.conf.lo.forwarding = 0\n");
+    host.converge(&format!("sysctl:\n{general}{particular}"));
+    host.power_cycle();
+    assert_eq!(both(), "1 0");
+
+    host.write("/etc/sysctl.d/local.conf", "net/ipv4/ip_forward=0\nnet.ipv4.conf.lo.forwarding = 0\n");
+    let warnings = &host.apply(0)["warnings"];
+    let expected = "sysctl:net.ipv4.ip_forward: /etc/sysctl.d/local.conf is read later at boot, and sets another value";
+    assert_eq!(warnings, &serde_json::json!([expected]));
+}

@@ -85,7 +85,7 @@ impl System {
     pub fn sysctl(&mut self, document: &mut Document, key: &str) -> Result<()> {
         let Some(value) = sysctl::get(key)? else { bail!("this kernel has no such key") };
         let mut fields = Fields::default().text("value", &value);
-        if sysctl::at_boot()?.get(key) != Some(&value) {
+        if sysctl::boot_file::BootFile::read()?.value(key) != Some(&value) {
             fields = fields.plain("at_boot", "false  # remove this line to have Holdfast set it at boot too");
         }
         document.declare("sysctl", key, fields);

@@ -82,7 +82,7 @@ impl Kind for Firewall {
         if takes_the_rest {
             traffic.push("the traffic that no other zone matches".into());
         }
-        // Debian's unit empties the ruleset when it starts or stops.
+        // Debian's unit empties the ruleset when it starts, reloads or stops.
         let mut needs = vec![Thing::package(NFT_PACKAGE), Thing::unit("nftables.service")];
         // A zone that drops waits with those that may be the way in, or it would take their traffic meanwhile.
         let [accepting, allowing] = ["a zone that accepts", "a zone that allows"].map(|what| Thing::Named(what.into()));
@@ -135,6 +135,9 @@ impl Kind for Firewall {
                 change.warnings.push("without systemd, nothing loads the firewall at boot until Holdfast runs".into());
             }
         }
+        if item.spec.is_default() && live.zone.as_ref().is_some_and(|before| !before.is_default()) {
+            change.warnings.push(format!("it loses its limits: {TAKES_THE_REST}"));
+        }
         if let Some(before) = live.zone.as_ref().filter(|before| !item.spec.is_default() && !item.spec.covers(before)) {
             change.warnings.extend(left_out(cx, item.name, before, &firewall::recorded()?));
         }
@@ -152,7 +155,8 @@ impl Kind for Firewall {
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
-        let (zones, back) = (firewall::recorded()?, undoing.undo.zone.as_ref());
+        let zones = firewall::recorded()?;
+        let back = undoing.undo.zone.as_ref();
         let Some(mut change) = difference(zones.get(undoing.name), back) else {
             // An apply that was cut may have loaded the table and not recorded it.
             let damage = Nft { timeout: DEFAULT_TIMEOUT, cancel: cx.cancel }.damage(&zones)?;

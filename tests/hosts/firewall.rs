@@ -141,6 +141,9 @@ fn a_plan_warns_of_closing_sshd_out_and_of_docker() {
 
     host.sh("systemctl stop ssh.service && systemctl start ssh.socket");
     assert!(plan("2222/tcp").contains("closes port 22,"));
+    host.write("/etc/systemd/system/ssh.socket.d/port.conf", "[Socket]\nListenStream=\nListenStream=2200\n");
+    host.sh("systemctl daemon-reload && systemctl restart ssh.socket");
+    assert!(plan("22/tcp").contains("closes port 2200,"));
 }
 
 #[test]
@@ -163,4 +166,36 @@ fn nothing_is_shut_out_while_the_way_in_waits_and_stopping_nftables_leaves_the_t
     host.wait_until("nft list table inet holdfast && test -z \"$(systemctl list-jobs --no-legend)\"");
     host.converge(&format!("{rest}{lan}services:\n  nftables: {{state: stopped}}\n"));
     host.sh("nft list chain inet holdfast zone_lan; ! nft list chain inet holdfast zone_office");
+}
+
+#[test]
+fn neither_nftables_nor_a_lost_file_takes_a_zone_away_and_null_sources_are_warned_of() {
+    let host = Host::new();
+    host.sh("systemctl enable --now nftables");
+    let site = "firewall:\n  office: {sources: [192.0.2.0/24], policy: accept}\n  rest: {policy: drop}\n";
+    host.converge(site);
+    let table = || host.sh("nft list table inet holdfast");
+    let whole = table();
+    for verb in ["reload", "stop"] {
+        host.sh(&format!("systemctl {verb} nftables"));
+        assert_eq!(table(), whole, "after {verb}");
+    }
+
+    host.holdfast(&["pause", "firewall:office"]).exits(0);
+    for harm in ["rm /etc/holdfast-firewall.nft", "sed -i /office/d /etc/holdfast-firewall.nft; nft flush ruleset"] {
+        host.sh(harm);
+        host.holdfast(&["apply", SITE]).says("loaded again");
+        assert_eq!(table(), whole, "after {harm}");
+    }
+    host.holdfast(&["resume"]).exits(0);
+
+    for sources in ["", "'{{ clients }}'"] {
+        let zone = format!("  db:\n    sources: {sources}\n    policy: drop\n    allow: [5432/tcp]\n");
+        host.declare(&format!("vars:\n  clients:\n    # - 192.0.2.7\nfirewall:\n{zone}"));
+        for verb in ["plan", "apply"] {
+            host.holdfast(&[verb, SITE]).exits(0).says("`sources` of firewall:db is null");
+        }
+    }
+    host.drop_all();
+    assert_eq!(host.sh("find /etc /var/lib -name '*holdfast-firewall*' -o -path '/etc/*/nftables.service.*'"), "");
 }

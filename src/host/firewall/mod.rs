@@ -20,14 +20,18 @@ use super::users::admin_tool;
 use crate::model::{Cancel, Digest};
 
 const SCRIPT: &str = "/etc/holdfast-firewall.nft";
+/// The script is the record of the zones. Without it, a repair of one zone would unload those that are paused or wait.
+const SPARE_SCRIPT: &str = "/var/lib/holdfast-firewall.nft";
 const UNIT: &str = "/etc/systemd/system/holdfast-firewall.service";
 /// Debian's nftables.service empties the whole ruleset when it starts, so ours follows each time.
 const LINKS: [&str; 2] = [
     "/etc/systemd/system/sysinit.target.wants/holdfast-firewall.service",
     "/etc/systemd/system/nftables.service.wants/holdfast-firewall.service",
 ];
+/// That unit also empties the ruleset when it is reloaded or stopped. The name sorts after an admin's `override.conf`.
+const DROP_IN: &str = "/etc/systemd/system/nftables.service.d/zz-holdfast.conf";
 /// All that the firewall keeps on disk.
-pub const FILES: [&str; 4] = [SCRIPT, UNIT, LINKS[0], LINKS[1]];
+pub const FILES: [&str; 6] = [SCRIPT, UNIT, LINKS[0], LINKS[1], DROP_IN, SPARE_SCRIPT];
 const LISTING_MARK: &str = "# listed as ";
 const FILE_LIMIT: u64 = 256 << 20;
 
@@ -56,6 +60,17 @@ WantedBy=sysinit.target nftables.service
     )
 }
 
+fn drop_in() -> String {
+    let load = format!("-{} -f {SCRIPT}", admin_tool("nft"));
+    format!(
+        "# Written by Holdfast from the site's `firewall` section. Edits are undone.
+[Service]
+ExecReload={load}
+ExecStopPost={load}
+"
+    )
+}
+
 fn file_text(zones: &Zones, listing: &Listing) -> String {
     format!("{}{LISTING_MARK}{}\n", ruleset::script(zones).text, listing.digest)
 }
@@ -66,7 +81,13 @@ fn read(path: &str) -> Result<String> {
 
 /// The zones that were loaded last.
 pub fn recorded() -> Result<Zones> {
-    Ok(ruleset::zones_in(&read(SCRIPT)?))
+    let text = read(SCRIPT)?;
+    let zones = ruleset::zones_in(&text);
+    if text.starts_with(&ruleset::script(&zones).text) {
+        return Ok(zones);
+    }
+    let spare = ruleset::zones_in(&read(SPARE_SCRIPT)?);
+    Ok(if spare.is_empty() { zones } else { spare })
 }
 
 pub struct Nft<'a> {
@@ -82,15 +103,18 @@ struct Listing {
 impl Nft<'_> {
     /// What about the table or its files is not as `zones` has it, if anything.
     pub fn damage(&self, zones: &Zones) -> Result<Option<&'static str>> {
-        let (text, listing) = (read(SCRIPT)?, self.list()?);
-        Ok(match listing {
+        let text = read(SCRIPT)?;
+        Ok(match self.list()? {
             None if zones.is_empty() => None,
             None => Some("the table is gone"),
+            Some(_) if text.is_empty() => Some("its file is gone"),
             Some(listing) if !text.ends_with(&format!("{LISTING_MARK}{}\n", listing.digest)) => {
                 Some("the table was edited")
             }
             Some(listing) if text != file_text(zones, &listing) => Some("its file was edited"),
-            Some(_) => (!loads_at_boot()?).then_some("it would not be loaded at boot"),
+            Some(_) if !loads_at_boot()? => Some("it would not be loaded at boot"),
+            Some(_) if !outlasts_reload()? => Some("it would not outlast a reload of nftables"),
+            Some(_) => (read(SPARE_SCRIPT)? != text).then_some("its file has no spare copy"),
         })
     }
 
@@ -109,10 +133,12 @@ impl Nft<'_> {
         // A table that was tampered with in this moment must not become the standard.
         let listing = self.list()?.filter(|listing| listing.rules == script.rules).ok_or(Raced)?;
         let text = file_text(zones, &listing);
-        if read(SCRIPT)? != text {
-            fs::write(Path::new(SCRIPT), text.as_bytes(), Attributes::default())?;
+        for path in [SCRIPT, SPARE_SCRIPT] {
+            if read(path)? != text {
+                fs::write(Path::new(path), text.as_bytes(), Attributes::default())?;
+            }
         }
-        if loads_at_boot()? { Ok(()) } else { install_unit() }
+        if loads_at_boot()? && outlasts_reload()? { Ok(()) } else { install_unit() }
     }
 
     fn list(&self) -> Result<Option<Listing>> {
@@ -147,7 +173,12 @@ fn loads_at_boot() -> Result<bool> {
     Ok(!systemd::is_running() || (LINKS.iter().all(linked) && !Path::new(UNIT).is_symlink() && read(UNIT)? == unit()))
 }
 
+fn outlasts_reload() -> Result<bool> {
+    Ok(!systemd::is_running() || read(DROP_IN)? == drop_in())
+}
+
 fn install_unit() -> Result<()> {
+    fs::write(Path::new(DROP_IN), drop_in().as_bytes(), Attributes::default())?;
     fs::write(Path::new(UNIT), unit().as_bytes(), Attributes::default())?;
     for link in LINKS {
         fs::put(Path::new(link), Put::Link { target: UNIT.into(), attributes: Attributes::default() })?;
@@ -160,7 +191,9 @@ fn remove_files() -> Result<()> {
     let had_unit = Path::new(UNIT).exists();
     FILES.iter().rev().try_for_each(|path| fs::remove(Path::new(path)))?;
     if had_unit {
-        fs::put(Path::new("/etc/systemd/system/nftables.service.wants"), Put::NothingIfEmpty)?;
+        for directory in [LINKS[1], DROP_IN].into_iter().filter_map(|path| Path::new(path).parent()) {
+            fs::put(directory, Put::NothingIfEmpty)?;
+        }
         tell_systemd();
     }
     Ok(())

@@ -11,6 +11,7 @@ pub mod dpkg;
 pub mod facts;
 pub mod firewall;
 pub mod fs;
+pub mod home;
 pub mod http;
 pub mod memory;
 pub mod own_unit;
@@ -18,6 +19,8 @@ pub mod packages;
 pub mod process;
 pub mod runtime_dirs;
 mod session;
+pub mod shadow;
+pub mod sshd;
 pub mod sysctl;
 pub mod systemd;
 #[cfg(test)]

@@ -19,7 +19,7 @@ pub const LOCK: &str = "accounts";
 /// Changing a uid walks the whole home.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
     pub uid: u32,
     pub gid: u32,
@@ -37,6 +37,8 @@ pub struct Group {
 #[derive(Debug, Default)]
 pub struct Database {
     users: HashMap<String, User>,
+    /// The names of the users with each uid.
+    user_names: HashMap<u32, Vec<String>>,
     groups: HashMap<String, Group>,
     group_names: HashMap<u32, String>,
     memberships: HashMap<String, BTreeSet<String>>,
@@ -55,6 +57,7 @@ impl Database {
                 && let (Ok(uid), Ok(gid)) = (uid.parse(), gid.parse())
             {
                 let user = User { uid, gid, comment: comment.into(), home: home.into(), shell: shell.into() };
+                database.user_names.entry(uid).or_default().push(name.into());
                 database.users.entry(name.into()).or_insert(user);
             }
         }
@@ -80,6 +83,14 @@ impl Database {
 
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.get(name)
+    }
+
+    pub fn users_with(&self, uid: u32) -> &[String] {
+        self.user_names.get(&uid).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn groups_with(&self, gid: u32) -> impl Iterator<Item = &Group> {
+        self.groups.values().filter(move |group| group.gid == gid)
     }
 
     /// The name, or else the number.
@@ -109,16 +120,7 @@ impl Database {
     }
 }
 
-/// Password hashes by user. Only root can read them.
-pub fn password_hashes() -> Result<HashMap<String, String>> {
-    let pair = |line: &str| {
-        let mut fields = line.split(':').map(String::from);
-        fields.next().zip(fields.next())
-    };
-    Ok(read(SHADOW)?.lines().rev().filter_map(pair).collect())
-}
-
-fn read(path: &str) -> Result<String> {
+pub(super) fn read(path: &str) -> Result<String> {
     match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!("only root can read {path}"),
         read => Ok(String::from_utf8_lossy(&read.with_context(|| format!("cannot read {path}"))?).into_owned()),
@@ -150,10 +152,11 @@ impl Tools<'_> {
         self.prepare(tool, options.iter().map(String::as_str).chain(["--", name])).succeed(self.cancel).map(drop)
     }
 
-    /// The hash goes in on standard input, since anyone can read a command line.
-    pub fn set_password(&self, user: &str, hash: &str) -> Result<()> {
-        let mut run = self.prepare("chpasswd", ["--encrypted"].into_iter());
-        run.stdin = Some(format!("{user}:{hash}\n").into_bytes());
+    /// `tool` is `chpasswd` for a user and `chgpasswd` for a group. The hash goes in on standard input, since anyone
+    /// can read a command line.
+    pub fn set_password(&self, tool: &str, name: &str, hash: &str) -> Result<()> {
+        let mut run = self.prepare(tool, ["--encrypted"].into_iter());
+        run.stdin = Some(format!("{name}:{hash}\n").into_bytes());
         run.succeed(self.cancel).map(drop)
     }
 

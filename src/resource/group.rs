@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Applied, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
+use crate::host::shadow;
 use crate::host::users::{self, Database, Tools};
-use crate::model::{Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{Capabilities, Change, Content, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 
 pub struct Group;
 
@@ -21,11 +22,81 @@ pub struct Spec {
 #[serde(rename_all = "kebab-case")]
 pub enum Undo {
     Absent,
-    /// `gid` is there if it is managed, and `members` if the group is being removed.
+    /// `gid` is there if it is managed, and `members` and `details` if the group is being removed.
     Present {
         gid: Option<u32>,
         members: Vec<String>,
+        #[serde(default)]
+        details: Details,
     },
+}
+
+/// What a group has besides its gid and members, and `groupadd` would not give it again.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// Another group had the same gid.
+    shares_gid: bool,
+    /// The sealed hash, unless it is the one that a new group gets.
+    pub password: Option<Content>,
+    administrators: Vec<String>,
+}
+
+impl Details {
+    pub fn of(cx: &Cx, database: &Database, name: &str) -> Result<Self> {
+        // Only root may remove a group, but anyone may plan to.
+        let entry = if cx.planning { None } else { shadow::group_entries()?.remove(name) };
+        let hash = entry.as_ref().map(|entry| &entry.hash).filter(|hash| *hash != "!");
+        Ok(Self {
+            password: hash.map(|hash| cx.keeper.keep(&mut hash.as_bytes(), true)).transpose()?,
+            administrators: entry.map(|entry| entry.administrators).unwrap_or_default(),
+            ..Self::of_number(database, name)
+        })
+    }
+
+    /// Only what it takes to give the group its gid back.
+    fn of_number(database: &Database, name: &str) -> Self {
+        let shares_gid = database.group(name).is_some_and(|group| database.groups_with(group.gid).count() > 1);
+        Self { shares_gid, ..Self::default() }
+    }
+
+    /// Makes the group, unless it is there.
+    pub fn make_group(&self, tools: &Tools, name: &str, gid: u32) -> Result<()> {
+        if Database::read()?.group(name).is_some() {
+            Ok(())
+        } else {
+            tools.run("groupadd", &self.gid_options(gid), name)
+        }
+    }
+
+    fn gid_options(&self, gid: u32) -> Vec<String> {
+        [format!("--gid={gid}")].into_iter().chain(self.shares_gid.then(|| "--non-unique".to_owned())).collect()
+    }
+
+    /// Gives the group its password, and those of its administrators that exist.
+    pub fn restore(&self, cx: &Cx, tools: &Tools, name: &str) -> Result<()> {
+        if let Some(password) = &self.password {
+            tools.set_password("chgpasswd", name, &std::io::read_to_string(cx.blobs.open(password)?)?)?;
+        }
+        if self.administrators.is_empty() {
+            return Ok(());
+        }
+        let database = Database::read()?;
+        let existing: Vec<_> =
+            self.administrators.iter().filter(|user| database.user(user).is_some()).cloned().collect();
+        shadow::set_administrators(tools, name, &existing)
+    }
+}
+
+/// All of a group that is about to be removed.
+fn record(cx: &Cx, name: &str) -> Result<Undo> {
+    let database = Database::read()?;
+    let Some(group) = database.group(name) else { return Ok(Undo::Absent) };
+    Ok(Undo::Present {
+        gid: Some(group.gid),
+        members: group.members.clone(),
+        details: Details::of(cx, &database, name)?,
+    })
 }
 
 impl Kind for Group {
@@ -87,13 +158,16 @@ impl Kind for Group {
         }
     }
 
-    fn capture(&self, _: &Cx, item: &Item<Spec>, live: &Self::Live, _: &mut Change) -> Result<Undo> {
+    fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Self::Live, _: &mut Change) -> Result<Undo> {
         Ok(match live {
             None => Undo::Absent,
             Some(group) if item.spec.present => {
-                Undo::Present { gid: item.spec.gid.and(Some(group.gid)), members: vec![] }
+                let renumbers = item.spec.gid.is_some_and(|gid| gid != group.gid);
+                let details =
+                    if renumbers { Details::of_number(&Database::read()?, item.name) } else { Details::default() };
+                Undo::Present { gid: item.spec.gid.and(Some(group.gid)), members: Vec::new(), details }
             }
-            Some(group) => Undo::Present { gid: Some(group.gid), members: group.members.clone() },
+            Some(_) => record(cx, item.name)?,
         })
     }
 
@@ -127,9 +201,15 @@ impl Kind for Group {
         })
     }
 
-    fn capture_drop(&self, _: &Cx, undoing: &Undoing<Undo>, _: &Change) -> Result<Option<Undo>> {
-        let group = Database::read()?.group(undoing.name).cloned();
-        Ok(group.map(|group| Undo::Present { gid: Some(group.gid), members: group.members }))
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, _: &Change) -> Result<Option<Undo>> {
+        record(cx, undoing.name).map(Some)
+    }
+
+    fn blobs(&self, undo: &Undo) -> Vec<Content> {
+        match undo {
+            Undo::Present { details, .. } => Vec::from_iter(details.password),
+            Undo::Absent => Vec::new(),
+        }
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
@@ -140,8 +220,13 @@ impl Kind for Group {
                 Undo::Absent if live.is_some_and(|group| !database.users_in(group.gid).is_empty()) => Ok(()),
                 Undo::Absent => converge(&tools, name, &Spec { present: false, gid: None, system: false }, live),
                 Undo::Present { gid: None, .. } => Ok(()),
-                Undo::Present { gid, members } => {
-                    converge(&tools, name, &Spec { present: true, gid: *gid, system: false }, live)?;
+                Undo::Present { gid: Some(gid), members, details } => {
+                    match live {
+                        None => details.make_group(&tools, name, *gid)?,
+                        Some(group) if group.gid != *gid => tools.run("groupmod", &details.gid_options(*gid), name)?,
+                        Some(_) => {}
+                    }
+                    details.restore(cx, &tools, name)?;
                     let options = ["--append".to_owned(), format!("--groups={name}")];
                     let mut members = members.iter().filter(|member| database.user(member).is_some());
                     members.try_for_each(|member| tools.run("usermod", &options, member))

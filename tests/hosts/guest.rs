@@ -11,12 +11,18 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hosts/test-host
 /// A blank Debian with systemd. It is removed when this is dropped, or when the test program dies.
 pub struct Guest {
     pub name: String,
+    suite: String,
     /// Removes the guest once its standard input closes.
     undertaker: Child,
 }
 
 impl Guest {
+    /// Of the release that `TEST_HOST_SUITE` names, or else Debian 12.
     pub fn boot() -> Self {
+        Self::boot_suite(&std::env::var("TEST_HOST_SUITE").unwrap_or_default())
+    }
+
+    pub fn boot_suite(suite: &str) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let name = format!("guest-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let mut undertaker = Command::new("sh");
@@ -24,7 +30,7 @@ impl Guest {
             .args(["-c", r#"read -r _; exec "$0" rm "$1""#, SCRIPT, &name])
             .process_group(0)
             .stdin(Stdio::piped());
-        let guest = Self { name, undertaker: undertaker.spawn().unwrap() };
+        let guest = Self { name, suite: suite.to_owned(), undertaker: undertaker.spawn().unwrap() };
         guest.control("up", &[]);
         guest
     }
@@ -32,7 +38,12 @@ impl Guest {
     /// Runs a verb of the script, such as `crash`, `up` or `wait`.
     #[track_caller]
     pub fn control(&self, verb: &str, args: &[&str]) {
-        let output = Command::new(SCRIPT).args([verb, &self.name]).args(args).output().unwrap();
+        let output = Command::new(SCRIPT)
+            .env("TEST_HOST_SUITE", &self.suite)
+            .args([verb, &self.name])
+            .args(args)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "test-host {verb} failed:\n{}", String::from_utf8_lossy(&output.stderr));
     }
 

@@ -5,8 +5,10 @@ mod adopt;
 mod firewall;
 mod guest;
 mod harness;
+mod logins;
 mod packages;
 mod packaging;
+mod reboot;
 mod services;
 #[allow(dead_code, reason = "it serves both test programs")]
 #[path = "../e2e/support.rs"]

@@ -1,14 +1,22 @@
 //! An account as it is and as it is wanted, and the way from one to the other, whether forward or back.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::expiry::Expiry;
+use super::review::Review;
+use super::usual_home;
+use crate::host::accounts::Accounts;
 use crate::host::authorized_keys::{self, KeyFile, keys_in};
+use crate::host::shadow;
 use crate::host::users::{self, Database, Tools};
 use crate::model::{Change, Description};
+use crate::resource::Cx;
+use crate::resource::group::Details;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Hash(pub String);
@@ -29,7 +37,7 @@ impl fmt::Debug for Keys {
 }
 
 impl Keys {
-    fn set(&self) -> BTreeSet<String> {
+    pub fn set(&self) -> BTreeSet<String> {
         keys_in(&String::from_utf8_lossy(self.0.as_deref().unwrap_or_default()))
     }
 }
@@ -38,12 +46,16 @@ impl Keys {
 #[derive(Debug, Default)]
 pub struct Wanted {
     pub uid: Option<u32>,
+    /// The uid may be another user's too.
+    pub shares_uid: bool,
     pub group: Option<String>,
     pub groups: Option<BTreeSet<String>>,
+    /// Groups to be in, or not to be in, whatever `groups` says.
+    pub memberships: BTreeMap<String, bool>,
     pub home: Option<PathBuf>,
     pub shell: Option<String>,
-    /// Only for a user that is made again.
     pub comment: Option<String>,
+    pub expires: Option<Expiry>,
     pub system: bool,
     pub hash: Option<Hash>,
     pub keys: Option<Keys>,
@@ -51,9 +63,27 @@ pub struct Wanted {
     pub key_home: Option<PathBuf>,
     /// A user that is made again had no home.
     pub homeless: bool,
+    /// A user that is made again gets the subordinate ids that it had, and no new ones.
+    pub has_own_grants: bool,
 }
 
 impl Wanted {
+    /// The other groups of a user that is in `present` now.
+    fn groups_from(&self, present: Option<&BTreeSet<String>>) -> Option<BTreeSet<String>> {
+        if self.groups.is_none() && self.memberships.is_empty() {
+            return None;
+        }
+        let mut groups = self.groups.as_ref().or(present).cloned().unwrap_or_default();
+        groups.extend(self.memberships.keys().cloned());
+        groups.retain(|group| self.memberships.get(group) != Some(&false));
+        Some(groups)
+    }
+
+    /// Where a new user's home is expected.
+    pub fn first_home(&self, name: &str) -> PathBuf {
+        self.home.clone().unwrap_or_else(|| usual_home(name))
+    }
+
     pub fn key_home_of(&self, user: &users::User) -> PathBuf {
         self.key_home.as_ref().or(self.home.as_ref()).unwrap_or(&user.home).clone()
     }
@@ -66,26 +96,30 @@ pub struct Account {
     /// The primary group is the wanted one, or none is wanted.
     in_wanted_group: bool,
     pub groups: BTreeSet<String>,
-    /// Read only if it is managed, as is `key_file`.
-    pub hash: Option<Hash>,
+    pub shares_uid: bool,
+    /// Read only if the password or the expiry is managed.
+    pub shadow: Option<shadow::Entry>,
+    /// Read only if the keys are managed.
     pub key_file: Option<KeyFile>,
     /// The home that `key_file` is from.
     pub key_home: PathBuf,
+    pub review: Review,
 }
 
 impl Account {
-    /// `hashes` is filled on first need, so that a batch reads them once or not at all.
+    /// `entries` is filled on first need, so that a batch reads `/etc/shadow` once or not at all.
     pub fn read(
         database: &Database,
-        hashes: &mut Option<HashMap<String, String>>,
+        entries: &mut Option<HashMap<String, shadow::Entry>>,
         name: &str,
         wanted: Option<&Wanted>,
     ) -> Result<Option<Self>> {
         let Some(user) = database.user(name).cloned() else { return Ok(None) };
         let nothing = Wanted::default();
         let wanted = wanted.unwrap_or(&nothing);
-        if wanted.hash.is_some() && hashes.is_none() {
-            *hashes = Some(users::password_hashes()?);
+        let needs_shadow = wanted.hash.is_some() || wanted.expires.is_some();
+        if needs_shadow && entries.is_none() {
+            *entries = Some(shadow::entries()?);
         }
         let key_home = wanted.key_home_of(&user);
         let at_key_home = users::User { home: key_home.clone(), ..user.clone() };
@@ -94,11 +128,17 @@ impl Account {
             group: database.group_name(user.gid),
             in_wanted_group: wanted_gid.is_none_or(|gid| gid == Some(user.gid)),
             groups: database.groups_of(name),
-            hash: wanted.hash.as_ref().and(hashes.as_ref()).and_then(|hashes| hashes.get(name)).cloned().map(Hash),
+            shares_uid: database.users_with(user.uid).len() > 1,
+            shadow: entries.as_ref().filter(|_| needs_shadow).and_then(|entries| entries.get(name)).cloned(),
+            review: Review::default(),
             key_file: wanted.keys.as_ref().map(|_| KeyFile::read(&at_key_home)).transpose()?,
             key_home,
             user,
         }))
+    }
+
+    pub fn expires(&self) -> Expiry {
+        Expiry(self.shadow.as_ref().and_then(|entry| entry.ageing.expires))
     }
 
     pub fn keys_differ(&self, wanted: &Wanted) -> bool {
@@ -118,6 +158,12 @@ impl Account {
             ("home".into(), self.user.home.display().to_string()),
             ("shell".into(), self.user.shell.clone()),
         ];
+        if wanted.is_some_and(|wanted| wanted.comment.is_some()) {
+            description.push(("comment".into(), self.user.comment.clone()));
+        }
+        if wanted.is_some_and(|wanted| wanted.expires.is_some()) {
+            description.push(("expires".into(), self.expires().to_string()));
+        }
         if let Some(wanted) = wanted.filter(|wanted| wanted.hash.is_some()) {
             let agrees = if hash_differs(wanted, Some(self)) { "other" } else { "as declared" };
             description.push(("password_hash".into(), agrees.into()));
@@ -143,8 +189,9 @@ struct Edit {
 }
 
 impl Edit {
-    fn option(&self, creating: bool) -> String {
+    fn option(&self, wanted: &Wanted, creating: bool) -> String {
         let option = match self.field {
+            "expires" => return format!("--expiredate={}", wanted.expires.map(Expiry::argument).unwrap_or_default()),
             "group" => "gid",
             "home" if creating => "home-dir",
             field => field,
@@ -159,16 +206,23 @@ fn edits(wanted: &Wanted, live: Option<&Account>) -> Vec<Edit> {
     let all = [
         ("uid", live.map(|live| live.user.uid.to_string()), wanted.uid.map(|uid| uid.to_string())),
         ("group", live.map(|live| live.group.clone()), group),
-        ("groups", live.map(|live| list(&live.groups)), wanted.groups.as_ref().map(list)),
+        (
+            "groups",
+            live.map(|live| list(&live.groups)),
+            wanted.groups_from(live.map(|live| &live.groups)).as_ref().map(list),
+        ),
         ("home", live.map(|live| home(&live.user.home)), wanted.home.as_ref().map(home)),
         ("shell", live.map(|live| live.user.shell.clone()), wanted.shell.clone()),
+        ("comment", live.map(|live| live.user.comment.clone()), wanted.comment.clone()),
+        ("expires", live.map(|live| live.expires().to_string()), wanted.expires.map(|day| day.to_string())),
     ];
     let edits = all.into_iter().filter_map(|(field, from, to)| Some(Edit { field, from, to: to? }));
     edits.filter(|edit| edit.from.as_ref() != Some(&edit.to)).collect()
 }
 
 fn hash_differs(wanted: &Wanted, live: Option<&Account>) -> bool {
-    wanted.hash.is_some() && wanted.hash.as_ref() != live.and_then(|live| live.hash.as_ref())
+    let now = live.and_then(|live| live.shadow.as_ref()).map(|entry| &entry.hash);
+    wanted.hash.as_ref().is_some_and(|Hash(hash)| Some(hash) != now)
 }
 
 pub fn difference(wanted: Option<&Wanted>, live: Option<&Account>) -> Option<Change> {
@@ -181,7 +235,8 @@ pub fn difference(wanted: Option<&Wanted>, live: Option<&Account>) -> Option<Cha
         change = change.delta("password_hash", live.map(|_| "(hidden)"), Some("(another, hidden)"));
     }
     if let Some(keys) = wanted.keys.as_ref().filter(|_| live.is_none_or(|live| live.keys_differ(wanted))) {
-        let (old, new) = (live.and_then(|live| live.key_file.as_ref()).map(KeyFile::keys), keys.set());
+        let old = live.and_then(|live| live.key_file.as_ref()).map(KeyFile::keys);
+        let new = keys.set();
         let to = match &old {
             Some(old) if *old == new => format!("{}, in a file that is the user's alone", count(new.len())),
             Some(old) if new.is_subset(old) => count(new.len()),
@@ -200,7 +255,10 @@ pub fn difference(wanted: Option<&Wanted>, live: Option<&Account>) -> Option<Cha
 }
 
 pub fn converge(tools: &Tools, name: &str, wanted: &Wanted, live: Option<&Account>) -> Result<()> {
-    let mut options: Vec<_> = edits(wanted, live).iter().map(|edit| edit.option(live.is_none())).collect();
+    let mut options: Vec<_> = edits(wanted, live).iter().map(|edit| edit.option(wanted, live.is_none())).collect();
+    if wanted.shares_uid && options.iter().any(|option| option.starts_with("--uid=")) {
+        options.push("--non-unique".into());
+    }
     if live.is_none() {
         options.extend(creation_options(name, wanted)?);
         tools.run("useradd", &options, name)?;
@@ -208,7 +266,7 @@ pub fn converge(tools: &Tools, name: &str, wanted: &Wanted, live: Option<&Accoun
         tools.run("usermod", &options, name)?;
     }
     if let Some(hash) = wanted.hash.as_ref().filter(|_| hash_differs(wanted, live)) {
-        tools.set_password(name, &hash.0)?;
+        tools.set_password("chpasswd", name, &hash.0)?;
     }
     let Some(keys) = &wanted.keys else { return Ok(()) };
     let database = Database::read()?;
@@ -225,7 +283,12 @@ fn creation_options(name: &str, wanted: &Wanted) -> Result<Vec<String>> {
     };
     let mut options = vec![if homeless { "--no-create-home" } else { "--create-home" }.to_owned()];
     options.extend(wanted.system.then(|| "--system".to_owned()));
-    options.extend(wanted.comment.as_ref().map(|comment| format!("--comment={comment}")));
+    if wanted.has_own_grants {
+        options.extend(["--no-log-init", "--key=SUB_UID_COUNT=0", "--key=SUB_GID_COUNT=0"].map(String::from));
+    }
+    if wanted.uid.is_none() && !homeless {
+        options.extend(uid_of_left_home(name, wanted).map(|uid| format!("--uid={uid}")));
+    }
     if wanted.system && wanted.shell.is_none() {
         options.push(format!("--shell={}", users::admin_tool("nologin")));
     }
@@ -236,17 +299,21 @@ fn creation_options(name: &str, wanted: &Wanted) -> Result<Vec<String>> {
     Ok(options)
 }
 
-/// `userdel` also removes the group of the same name, so that is made again if it is to stay.
-pub fn remove(tools: &Tools, name: &str, keep_namesake: bool) -> Result<()> {
-    let namesake = Database::read()?.group(name).map(|group| group.gid);
-    tools.run("userdel", &[], name)?;
-    namesake.filter(|_| keep_namesake).map_or(Ok(()), |gid| restore_group(tools, name, gid))
+/// A home outlives its user, and `useradd` does not hand an existing home over. So a user that is declared again takes
+/// the uid that owns its home, if that is free and in the usual range for its sort of account.
+fn uid_of_left_home(name: &str, wanted: &Wanted) -> Option<u32> {
+    let uid = wanted.first_home(name).symlink_metadata().ok()?.uid();
+    let range = if wanted.system { 100..1000 } else { 1000..60_000 };
+    let is_free = *Accounts::default().user_name(uid) == uid.to_string();
+    (range.contains(&uid) && is_free).then_some(uid)
 }
 
-pub fn restore_group(tools: &Tools, name: &str, gid: u32) -> Result<()> {
-    if Database::read()?.group(name).is_some() {
-        Ok(())
-    } else {
-        tools.run("groupadd", &[format!("--gid={gid}")], name)
-    }
+/// `userdel` also removes the group of the same name, so that is made again if it is to stay.
+pub fn remove(cx: &Cx, tools: &Tools, name: &str, keep_namesake: bool) -> Result<()> {
+    let database = Database::read()?;
+    let Some(namesake) = database.group(name).filter(|_| keep_namesake) else { return tools.run("userdel", &[], name) };
+    let details = Details::of(cx, &database, name)?;
+    tools.run("userdel", &[], name)?;
+    details.make_group(tools, name, namesake.gid)?;
+    details.restore(cx, tools, name)
 }

@@ -25,6 +25,9 @@ pub const SCHEMA: KindSchema = KindSchema {
         Field::new("group", Shape::Text, "The primary group, by name or number."),
         Field::new("groups", Shape::List, "Exactly the other groups that the user is in.")
             .warn_if_null("the user stays in every group; write `[]` for none"),
+        Field::new("extra_groups", Shape::List, "Groups that the user is in, whatever others it has."),
+        Field::new("comment", Shape::Text, "The full name, or other words about the account."),
+        Field::new("expires", Shape::Text, "The day from which nobody can log in, as 2030-01-31, or never."),
         Field::new("home", Shape::Text, "The home directory. An old one is neither moved nor removed."),
         Field::new("shell", Shape::Text, "The login shell."),
         Field::new("system", Shape::Bool, "Create it as a system account, which gets no home unless one is declared."),
@@ -51,9 +54,18 @@ pub fn parse(name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
     }
     let mut errors = Vec::new();
     let uid = fields.account_id("uid").map_err(|error| errors.push(error)).unwrap_or_default();
-    let (group, groups) = (fields.text("group"), fields.list("groups"));
+    let group = fields.text("group");
+    let groups = fields.list("groups");
     errors.extend(group.filter(|group| numeric(group).is_none()).and_then(|group| misnamed("group", group)));
-    errors.extend(groups.unwrap_or_default().iter().filter_map(|group| misnamed("groups", group)));
+    for field in ["groups", "extra_groups"] {
+        errors.extend(fields.list(field).unwrap_or_default().iter().filter_map(|group| misnamed(field, group)));
+    }
+    let comment = fields.text("comment").map(str::trim);
+    if comment.is_some_and(|comment| comment.contains(breaks_an_entry)) {
+        errors.push(FieldError::at("comment", "`comment` must be one line with no colon"));
+    }
+    let expires = fields.text("expires").map(str::parse).transpose();
+    let expires = expires.map_err(|why| errors.push(FieldError::at("expires", why))).unwrap_or_default();
     for field in ["home", "shell"] {
         if fields.text(field).is_some_and(|path| !path.starts_with('/') || path.contains(breaks_an_entry)) {
             errors
@@ -76,6 +88,14 @@ pub fn parse(name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
         uid,
         group: group.map(String::from),
         groups: groups.map(|groups| groups.iter().cloned().collect()),
+        memberships: fields
+            .list("extra_groups")
+            .unwrap_or_default()
+            .iter()
+            .map(|group| (group.clone(), true))
+            .collect(),
+        comment: comment.map(String::from),
+        expires,
         home: fields.text("home").map(|home| PathBuf::from(home).components().collect()),
         shell: fields.text("shell").map(String::from),
         system: fields.bool("system") == Some(true),

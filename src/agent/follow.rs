@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::load::{facts_hold, refused};
 use super::requests::{BY_HAND, some_of};
 use super::{Error, Node};
-use crate::engine::{Ask, Candidate, Interrupted, Offer, back_off};
+use crate::engine::{self, Candidate, Interrupted, Offer, PassOptions, back_off};
 use crate::model::{Event, Facts, Outcome, Subject, Topic, What};
 use crate::source::fleet::{self, Gate};
 use crate::source::{GitSource, Location, Stamps, Unsigned};
@@ -93,7 +93,7 @@ impl Node {
         watcher.retain(&|subject| wanted.contains(subject));
         (lane.stamps, lane.settled) = (stamps, None);
 
-        let in_force = self.engine.in_force()?.map(|revision| revision.digest);
+        let in_force = self.engine.revisions.in_force()?.map(|revision| revision.digest);
         let is_new = loaded.as_ref().ok().map(|candidate| candidate.graph.digest) != in_force;
         anyhow::ensure!(self.engine.cancel.sleep(if is_new { SECOND_READ } else { Duration::ZERO }), Interrupted);
         if lane.stamps.as_ref().is_some_and(|stamps| !stamps.hold()) {
@@ -117,8 +117,8 @@ impl Node {
                 return self.not_loaded(if unsigned.is_some() { refused(error) } else { error.into() }, unsigned);
             }
         };
-        self.engine.amend_board(|board| board.last_fetch = Some(Timestamp::now()));
-        self.engine.notice(Topic::Fetch, None);
+        self.engine.status.amend(|board| board.last_fetch = Some(Timestamp::now()));
+        self.engine.status.clear(Topic::Fetch);
         let commit = Some(fetched.commit.clone());
         if lane.is_settled(commit.as_ref()) {
             return Ok(Next::Settled);
@@ -139,7 +139,7 @@ impl Node {
         anyhow::ensure!(!self.engine.cancel.is_cancelled(), Interrupted);
         let reason = match error {
             Error::Failed(error) => {
-                self.engine.notice(Topic::Fetch, Some((format!("the site cannot be fetched: {error:#}"), None)));
+                self.engine.status.notice(Topic::Fetch, format!("the site cannot be fetched: {error:#}"), None);
                 return Ok(Next::BackOff);
             }
             Error::Invalid(errors) => {
@@ -148,14 +148,16 @@ impl Node {
             }
             Error::Refused(reason) => reason,
         };
-        self.engine.notice(Topic::Holding, None);
-        self.engine.offer(commit.map(|commit| Offer::Refused { commit, reason: reason.clone() }));
-        if self.engine.notice(
+        self.engine.status.clear(Topic::Holding);
+        engine::offer(&self.engine, commit.map(|commit| Offer::Refused { commit, reason: reason.clone() }));
+        if self.engine.status.notice(
             Topic::Site,
-            Some((reason.clone(), Some("mend the site; the stored revision stays in force".into()))),
+            reason.clone(),
+            Some("mend the site; the stored revision stays in force".into()),
         ) {
-            let (headline, revision) = (reason.lines().next().unwrap_or_default(), self.engine.head()?.revision);
-            self.engine.record_event(|_| {
+            let (headline, revision) =
+                (reason.lines().next().unwrap_or_default(), self.engine.revisions.head()?.revision);
+            self.engine.recorder.event(|_| {
                 Ok(Event { detail: Some(reason.clone()), ..Event::new(What::Refused, revision, headline) })
             })?;
         }
@@ -163,37 +165,40 @@ impl Node {
     }
 
     fn consider(&self, lane: &mut Following, candidate: Candidate, git: Option<&GitSource>) -> Result<Next> {
-        let (head, commit) = (self.engine.head()?, candidate.commit.clone());
+        let (head, commit) = (self.engine.revisions.head()?, candidate.commit.clone());
         if let Some(objection) = self.objection(&candidate)?.filter(|_| !lane.replace) {
             return self.not_loaded(Error::Refused(objection), commit);
         }
-        self.engine.notice(Topic::Site, None);
-        self.engine.notice(Topic::Fetch, None);
+        self.engine.status.clear(Topic::Site);
+        self.engine.status.clear(Topic::Fetch);
         if let Some(rejected) = head.rejected.filter(|rejected| rejected.digest == candidate.graph.digest) {
-            self.engine.notice(Topic::Holding, None);
-            self.engine.offer(commit.map(|commit| match rejected.reason {
-                Some(reason) => Offer::Refused { commit, reason },
-                None => Offer::Held { commit, reason: BY_HAND.to_owned() },
-            }));
+            self.engine.status.clear(Topic::Holding);
+            engine::offer(
+                &self.engine,
+                commit.map(|commit| match rejected.reason {
+                    Some(reason) => Offer::Refused { commit, reason },
+                    None => Offer::Held { commit, reason: BY_HAND.to_owned() },
+                }),
+            );
             return Ok(Next::Settled);
         }
         if let Some((reason, remedy, next)) = self.hold(lane, &candidate, git)? {
-            self.engine.notice(Topic::Holding, Some((reason.clone(), remedy)));
-            self.engine.offer(commit.map(|commit| Offer::Held { commit, reason }));
+            self.engine.status.notice(Topic::Holding, reason.clone(), remedy);
+            engine::offer(&self.engine, commit.map(|commit| Offer::Held { commit, reason }));
             lane.waiting = Some(candidate).filter(|_| git.is_some());
             return Ok(next);
         }
-        self.engine.notice(Topic::Holding, None);
-        if self.engine.refresh(&candidate)? {
-            self.engine.offer(None);
+        self.engine.status.clear(Topic::Holding);
+        if engine::refresh(&self.engine, &candidate)? {
+            engine::offer(&self.engine, None);
             lane.replace = false;
             return Ok(Next::Settled);
         }
         self.warnings(&candidate).iter().for_each(|warning| tracing::warn!("{warning}"));
-        let report = self.engine.apply(&candidate, &Ask::default())?;
-        self.engine.offer(None);
+        let report = engine::apply(&self.engine, &candidate, &PassOptions::default())?;
+        engine::offer(&self.engine, None);
         lane.replace = false;
-        let head = self.engine.head()?;
+        let head = self.engine.revisions.head()?;
         let concluded =
             head.revision == Some(report.revision) || head.rejected.is_some_and(|it| it.revision == report.revision);
         Ok(if concluded || report.outcome != Outcome::Failed { Next::Settled } else { Next::BackOff })
@@ -206,7 +211,7 @@ impl Node {
         candidate: &Candidate,
         git: Option<&GitSource>,
     ) -> Result<Option<(String, Option<String>, Next)>> {
-        let in_force = self.engine.in_force()?;
+        let in_force = self.engine.revisions.in_force()?;
         let apply = || {
             Some(format!(
                 "if that is meant, run `holdfast apply {}`",
@@ -214,7 +219,7 @@ impl Node {
             ))
         };
         let is_new = in_force.as_ref().is_none_or(|revision| revision.digest != candidate.graph.digest);
-        if let Some(end) = self.engine.paused_for(candidate)? {
+        if let Some(end) = engine::paused_for(&self.engine, candidate)? {
             let next = Next::Again(Some(end.saturating_duration_since(Instant::now())));
             return Ok(Some((
                 "the site has changed, and what it changes is paused".into(),
@@ -223,7 +228,8 @@ impl Node {
             )));
         }
         let (Some(source), Some(commit)) = (git, &candidate.commit) else {
-            let dropped = if is_new && !lane.replace { self.engine.would_drop(&candidate.graph)? } else { Vec::new() };
+            let dropped =
+                if is_new && !lane.replace { engine::would_drop(&self.engine, &candidate.graph)? } else { Vec::new() };
             let reason = format!("the site would drop {}, so it waits for an explicit apply", some_of(&dropped));
             return Ok((!dropped.is_empty()).then(|| (reason, apply(), Next::Settled)));
         };
@@ -250,8 +256,8 @@ impl Node {
 
     pub(super) fn clear_site_notices(&self) {
         for topic in [Topic::Site, Topic::Fetch, Topic::Holding] {
-            self.engine.notice(topic, None);
+            self.engine.status.clear(topic);
         }
-        self.engine.offer(None);
+        engine::offer(&self.engine, None);
     }
 }

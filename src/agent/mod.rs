@@ -51,7 +51,8 @@ impl Agent {
         let name = identity::name(&store, config.node.as_deref())?;
         let world = world::open(store.clone(), config.etcd.as_ref())?;
         let mirror = Mirror::start(store.clone(), &config.state_dir, &name, config.push.as_deref(), config.git.clone());
-        let engine = Engine::new(name, store, world, mirror, config.retention)?;
+        let engine = Engine::new(name, store, world, mirror, config.retention, config.resident.is_some())?;
+        engine::load_pauses(&engine)?;
         let node = Arc::new(Node { engine, config, lane: Mutex::default(), bell: Arc::default() });
         node.note_reboot_required();
         let thread = node.config.resident.clone().map(|resident| node.reside(resident)).transpose()?;
@@ -75,7 +76,7 @@ impl Agent {
     }
 
     pub fn mirror(&self) -> &Mirror {
-        &self.node.engine.mirror
+        &self.node.engine.recorder.mirror
     }
 
     pub fn plan(&self, request: Request, progress: OnProgress) -> Result<Report, Error> {
@@ -94,7 +95,7 @@ impl Agent {
         if duration > LONGEST_PAUSE {
             return Err(Error::Refused("a pause lasts at most 30 days; for longer, set `enforce: false`".into()));
         }
-        let pause = self.node.engine.pause(id, duration)?;
+        let pause = engine::pause(&self.node.engine, id, duration)?;
         // The node loop may be waiting for the end of a pause that this one replaces.
         self.fetch();
         Ok(pause)
@@ -102,7 +103,7 @@ impl Agent {
 
     /// Ends one pause, or all, and gives those that it ended.
     pub fn resume(&self, id: Option<Id>) -> Result<Vec<Pause>, Error> {
-        let ended = self.node.engine.resume(id.as_ref())?;
+        let ended = engine::resume(&self.node.engine, id.as_ref())?;
         self.fetch();
         Ok(ended)
     }
@@ -114,17 +115,23 @@ impl Agent {
 
     /// To be called after a report from outside was stored, so that subscribers and the mirror hear of it.
     pub fn delivery_changed(&self) {
-        self.node.engine.publish();
-        let _ = self.node.engine.news.send(News::Status);
+        engine::publish(&self.node.engine);
+        let _ = self.node.engine.status.news.send(News::Status);
     }
 
     pub fn board<T>(&self, read: impl FnOnce(&Board) -> T) -> Result<T> {
-        self.node.engine.board(read)
+        self.node.engine.board().map(|board| read(&board))
     }
 
     /// The graph in force, for what the board does not hold.
     pub fn graph(&self) -> Result<Option<Arc<Graph>>> {
-        self.node.engine.graph()
+        Ok(self
+            .node
+            .engine
+            .scheduler
+            .installed()
+            .map_or_else(|| self.node.engine.load_in_force(), |it| Ok(Some(it)))?
+            .map(|it| it.graph.clone()))
     }
 
     pub fn edges(&self, id: &Id) -> Result<Option<Edges>> {
@@ -141,13 +148,20 @@ impl Agent {
                 .filter(|sender| graph.nodes[**sender].notifies.contains(&ix))
                 .map(id_of)
                 .collect(),
-            reads: self.node.engine.reads_of(id),
+            reads: self
+                .node
+                .engine
+                .scheduler
+                .reads_of(id)
+                .iter()
+                .map(|read| self.store().vault().redact(&read.to_string()))
+                .collect(),
         }))
     }
 
     /// Newest first.
     pub fn revisions(&self, before: Option<RevisionNo>, limit: usize) -> Result<Vec<Revision>> {
-        self.node.engine.revisions(before, limit)
+        self.node.engine.revisions.list(before, limit)
     }
 
     /// The text of an event's change: attributes, then a unified diff.
@@ -156,12 +170,13 @@ impl Agent {
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<News> {
-        self.node.engine.news.subscribe()
+        self.node.engine.status.news.subscribe()
     }
 
     /// Whether the node loop answers within this time, for a watchdog.
     pub fn is_alive(&self, within: Duration) -> bool {
-        self.thread.lock().as_ref().is_none_or(|thread| !thread.is_finished()) && self.node.engine.is_responsive(within)
+        self.thread.lock().as_ref().is_none_or(|thread| !thread.is_finished())
+            && self.node.engine.scheduler.is_responsive(within)
     }
 
     /// Cancels what is running, and returns when everything is recorded.

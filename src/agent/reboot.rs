@@ -69,7 +69,7 @@ impl Node {
     /// How long the node loop may sleep before it calls [`Self::reboot_if_due`] again, if a reboot lies ahead. Asked
     /// before that call, it cannot miss a time that comes between the two.
     pub(super) fn until_reboot(&self) -> Result<Option<Duration>> {
-        let Some(revision) = self.engine.in_force()? else { return Ok(None) };
+        let Some(revision) = self.engine.revisions.in_force()? else { return Ok(None) };
         Ok(match self.unused(&revision.settings)?.map(timing_now).transpose()? {
             Some(Timing::Ahead(wait)) => Some(wait.min(LONGEST_WAIT)),
             _ => None,
@@ -79,7 +79,13 @@ impl Node {
     /// Gives what to tell an operator, if a reboot is asked for.
     pub(super) fn reboot_if_due(&self) -> Result<Option<String>> {
         let engine = &self.engine;
-        let Some(revision) = engine.in_force()?.filter(|_| engine.paused_until().is_none()) else { return Ok(None) };
+        let Some(revision) = engine
+            .revisions
+            .in_force()?
+            .filter(|_| engine.scheduler.pauses().last_end(std::time::Instant::now(), |_| false).is_none())
+        else {
+            return Ok(None);
+        };
         let Some(after) = self.unused(&revision.settings)? else { return Ok(None) };
         // A reboot would end the connections that may be the only way left to mend it.
         if revision.state == RevisionState::Failed {
@@ -91,12 +97,12 @@ impl Node {
             Timing::Due => {}
         }
         let message = format!("rebooting, because `reboot_after` ({after}) is later than the last boot");
-        engine.record_event(|writer| {
+        engine.recorder.event(|writer| {
             writer.put(&USED, &key(after), &())?;
             Ok(Event::new(What::Rebooted, Some(revision.number), &message))
         })?;
         self.set_rebooting(true, message.clone());
-        if let Err(error) = engine.mirror.push_within(LAST_PUSH) {
+        if let Err(error) = engine.recorder.mirror.push_within(LAST_PUSH) {
             tracing::warn!("rebooting without a last push: {error:#}");
         }
         let Err(error) = boot::reboot(&engine.cancel) else { return Ok(Some(message)) };
@@ -106,14 +112,17 @@ impl Node {
     }
 
     fn set_rebooting(&self, rebooting: bool, message: String) {
-        self.engine.amend_board(|board| board.rebooting = rebooting);
-        self.engine.notice(Topic::Reboot, Some((message, None)));
-        self.engine.publish();
+        self.engine.status.amend(|board| board.rebooting = rebooting);
+        self.engine.status.notice(Topic::Reboot, message, None);
+        crate::engine::publish(&self.engine);
     }
 
     pub(super) fn note_reboot_required(&self) {
         let remedy = "set `reboot_after` in the site to the present time, or reboot by hand";
-        self.engine.notice(Topic::Reboot, boot::reboot_required().map(|message| (message, Some(remedy.to_owned()))));
+        match boot::reboot_required() {
+            Some(message) => _ = self.engine.status.notice(Topic::Reboot, message, Some(remedy.to_owned())),
+            None => self.engine.status.clear(Topic::Reboot),
+        }
     }
 }
 

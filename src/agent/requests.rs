@@ -9,7 +9,7 @@ use super::follow::Following;
 use super::load::{facts_hold, refused};
 use super::resident::Ring;
 use super::{Error, Node, OnProgress, Request, identity};
-use crate::engine::{Ask, Candidate, Offer, way_back};
+use crate::engine::{self, Candidate, Offer, PassOptions, way_back};
 use crate::host::facts;
 use crate::model::{Event, Id, LineState, Outcome, Report, RevisionNo, What};
 use crate::source::{Location, Stamps, Unsigned};
@@ -29,8 +29,8 @@ pub fn some_of(ids: &[Id]) -> String {
 }
 
 impl Request {
-    fn ask(&self, progress: OnProgress) -> Ask {
-        Ask { all: self.all, diffs: self.diffs, explicit: true, progress: Some(progress) }
+    fn ask(&self, progress: OnProgress) -> PassOptions {
+        PassOptions { all: self.all, diffs: self.diffs, explicit: true, progress: Some(progress) }
     }
 }
 
@@ -46,8 +46,13 @@ impl Node {
         self.bell.ring(Ring::Look);
         let mut report = report?;
         let mirrored = match self.config.resident {
-            Some(_) => self.engine.mirror.flush(),
-            None => self.engine.mirror.flush().and_then(|()| self.engine.mirror.push_within(ONE_SHOT_PUSH)),
+            Some(_) => self.engine.recorder.mirror.flush(),
+            None => self
+                .engine
+                .recorder
+                .mirror
+                .flush()
+                .and_then(|()| self.engine.recorder.mirror.push_within(ONE_SHOT_PUSH)),
         };
         report.warnings.extend(mirrored.err().map(|error| format!("the git mirror is behind: {error:#}")));
         report.warnings.extend(self.reboot_if_due()?);
@@ -61,7 +66,7 @@ impl Node {
         let cache = is_git.then(tempfile::tempdir).transpose().context("cannot make a temporary directory")?;
         let (candidate, _) =
             self.candidate(request, cache.as_ref().map_or(Path::new(""), |cache| cache.path()), &ask)?;
-        let mut report = self.engine.plan(&candidate, &ask)?;
+        let mut report = engine::plan(&self.engine, &candidate, &ask)?;
         report.warnings.extend(self.objection(&candidate)?.filter(|_| !request.replace));
         report.warnings.extend(self.warnings(&candidate));
         report.warnings.extend(self.reboot_warning(&candidate.graph.settings)?);
@@ -74,7 +79,7 @@ impl Node {
             return Ok(report);
         }
         if request.site.is_none() {
-            self.engine.recover()?;
+            engine::recover(&self.engine)?;
         }
         let (candidate, stamps) = self.candidate(request, &self.config.state_dir.join("git"), &ask)?;
         if let Some(objection) = self.objection(&candidate)?.filter(|_| !request.replace && request.site.is_some()) {
@@ -82,7 +87,7 @@ impl Node {
         }
         let mut report = self.take(&candidate, &ask)?;
         report.warnings.extend(self.warnings(&candidate));
-        if request.site.is_some() && self.engine.head()?.site.as_ref() == Some(&candidate.site) {
+        if request.site.is_some() && self.engine.revisions.head()?.site.as_ref() == Some(&candidate.site) {
             lane.turn_to(&candidate.site);
             self.clear_site_notices();
         }
@@ -91,9 +96,10 @@ impl Node {
     }
 
     pub(super) fn roll_back(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
-        self.engine.recover()?;
-        let in_force = self.engine.head()?.revision.ok_or_else(|| refused(anyhow::anyhow!(NOTHING_STORED)))?;
-        let previous = way_back(&self.engine.revisions(None, usize::MAX)?, in_force);
+        engine::recover(&self.engine)?;
+        let in_force =
+            self.engine.revisions.head()?.revision.ok_or_else(|| refused(anyhow::anyhow!(NOTHING_STORED)))?;
+        let previous = way_back(&self.engine.revisions.list(None, usize::MAX)?, in_force);
         let to = match to.or(previous) {
             Some(to) if to == in_force => return Err(Error::Refused(format!("revision {to} is in force already"))),
             Some(to) => to,
@@ -103,14 +109,15 @@ impl Node {
                 )));
             }
         };
-        let candidate = Candidate { by_hand: true, ..self.engine.load_stored(to, None).map_err(refused)? };
-        let (removals, left) = (self.removals_since(to)?, self.engine.in_force()?.and_then(|left| left.commit));
+        let candidate = Candidate { by_hand: true, ..self.engine.revisions.load(to, None).map_err(refused)? };
+        let (removals, left) =
+            (self.removals_since(to)?, self.engine.revisions.in_force()?.and_then(|left| left.commit));
         let mut report = self.take(&candidate, &Request { diffs: true, ..Request::default() }.ask(progress))?;
         report.warnings.extend(removals);
-        if let Some(commit) = left
-            .filter(|_| self.engine.head().is_ok_and(|head| head.rejected.is_some_and(|it| it.revision == in_force)))
-        {
-            self.engine.offer(Some(Offer::Held { commit, reason: BY_HAND.to_owned() }));
+        if let Some(commit) = left.filter(|_| {
+            self.engine.revisions.head().is_ok_and(|head| head.rejected.is_some_and(|it| it.revision == in_force))
+        }) {
+            engine::offer(&self.engine, Some(Offer::Held { commit, reason: BY_HAND.to_owned() }));
         }
         Ok(report)
     }
@@ -126,11 +133,11 @@ impl Node {
     }
 
     /// Applies a candidate, unless something that it changes is paused: that would land later, with no rollback.
-    fn take(&self, candidate: &Candidate, ask: &Ask) -> Result<Report, Error> {
-        if self.engine.paused_for(candidate)?.is_none() {
-            return Ok(self.engine.apply(candidate, ask)?);
+    fn take(&self, candidate: &Candidate, ask: &PassOptions) -> Result<Report, Error> {
+        if engine::paused_for(&self.engine, candidate)?.is_none() {
+            return Ok(engine::apply(&self.engine, candidate, ask)?);
         }
-        let mut report = self.engine.plan(candidate, ask)?;
+        let mut report = engine::plan(&self.engine, candidate, ask)?;
         report.resources.retain(|line| line.state != LineState::Changed);
         Ok(Report { outcome: Outcome::Waiting, reason: Some(PAUSED.to_owned()), ..report })
     }
@@ -140,16 +147,21 @@ impl Node {
         if request.all || self.config.resident.is_some() {
             return Ok(None);
         }
-        let (Some(memo), Some(revision)) = (self.memo()?, self.engine.in_force()?) else { return Ok(None) };
+        let (Some(memo), Some(revision)) = (self.memo()?, self.engine.revisions.in_force()?) else { return Ok(None) };
         let is_it = |site: &String| Location::parse(site).to_string() == memo.site && revision.site == memo.site;
         let unchanged = memo.digest == revision.digest
             && facts_hold(&memo.facts)
             && request.site.as_ref().is_none_or(|site| is_it(site) && memo.stamps.hold());
-        if unchanged { self.engine.quiet_report() } else { Ok(None) }
+        if unchanged { engine::no_op_report(&self.engine) } else { Ok(None) }
     }
 
-    fn candidate(&self, request: &Request, git_cache: &Path, ask: &Ask) -> Result<(Candidate, Option<Stamps>), Error> {
-        ask.tell(0, 0, "loading the site");
+    fn candidate(
+        &self,
+        request: &Request,
+        git_cache: &Path,
+        ask: &PassOptions,
+    ) -> Result<(Candidate, Option<Stamps>), Error> {
+        ask.show_progress(0, 0, "loading the site");
         match request.site.as_deref().map(Location::parse) {
             None => Ok((self.stored()?, None)),
             Some(Location::Local(path)) => {
@@ -169,23 +181,23 @@ impl Node {
 
     /// The revision that was interrupted, or else the one in force, as it comes out with this machine's facts.
     fn stored(&self) -> Result<Candidate, Error> {
-        let head = self.engine.head()?;
+        let head = self.engine.revisions.head()?;
         if let Some(cut) = head.interrupted {
-            return Ok(Candidate { by_hand: cut.by_hand, ..self.engine.load_stored(cut.revision, None)? });
+            return Ok(Candidate { by_hand: cut.by_hand, ..self.engine.revisions.load(cut.revision, None)? });
         }
         let number = head.revision.ok_or_else(|| Error::Refused(NOTHING_STORED.to_owned()))?;
-        let here = self.engine.load_stored(number, Some(&facts::gather()));
-        Ok(here.or_else(|_| self.engine.load_stored(number, None))?)
+        let here = self.engine.revisions.load(number, Some(&facts::gather()));
+        Ok(here.or_else(|_| self.engine.revisions.load(number, None))?)
     }
 
     /// Why a site needs `--replace`: it is empty, or not the one in force, and would drop resources.
     pub(super) fn objection(&self, candidate: &Candidate) -> anyhow::Result<Option<String>> {
-        let what = match self.engine.head()?.site {
+        let what = match self.engine.revisions.head()?.site {
             _ if candidate.graph.nodes.is_empty() => "declares nothing for this node".to_owned(),
             Some(site) if site != candidate.site => format!("is not the site in force ({site})"),
             _ => return Ok(None),
         };
-        let dropped = self.engine.would_drop(&candidate.graph)?;
+        let dropped = engine::would_drop(&self.engine, &candidate.graph)?;
         Ok((!dropped.is_empty())
             .then(|| format!("{} {what}, and would drop {}; {NEEDS_REPLACE}", candidate.site, some_of(&dropped))))
     }

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::follow::Following;
 use super::{Node, Resident, identity};
-use crate::engine::{Ask, Candidate, Interrupted, back_off};
+use crate::engine::{self, Candidate, Interrupted, PassOptions, back_off};
 use crate::host::boot::REBOOT_REQUIRED;
 use crate::host::own_unit;
 use crate::model::{Subject, Topic};
@@ -51,10 +51,10 @@ impl Bell {
 impl Node {
     pub(super) fn reside(self: &Arc<Self>, resident: Resident) -> Result<JoinHandle<()>> {
         identity::remember(&self.engine.store, &self.engine.node)
-            .unwrap_or_else(|error| self.engine.store_failed(&error));
-        self.engine.reside()?;
+            .unwrap_or_else(|error| self.engine.status.store_failed(&error));
+        engine::start_repairs(&self.engine)?;
         *self.lane.lock() =
-            Following::new(resident.site.clone().or(self.engine.head()?.site).as_deref(), resident.replace);
+            Following::new(resident.site.clone().or(self.engine.revisions.head()?.site).as_deref(), resident.replace);
         let (node, watcher) = (self.clone(), self.watch_own_files()?);
         Ok(thread::Builder::new().name("node".into()).spawn(move || node.run(&resident, &watcher))?)
     }
@@ -67,7 +67,7 @@ impl Node {
             let Signal::Changed(subjects) = signal else { return node.bell.ring(Ring::Edited) };
             for subject in subjects {
                 if subject == key {
-                    node.engine.hear(Signal::Changed(vec![Subject::NodeKey]));
+                    node.engine.scheduler.touch(&[Subject::NodeKey]);
                 } else if subject == reboot {
                     node.note_reboot_required();
                 } else {
@@ -87,14 +87,14 @@ impl Node {
     fn run(&self, resident: &Resident, watcher: &Watcher) {
         let later = |wait: Duration| Instant::now() + wait.min(Duration::from_secs(365 * 24 * 3600));
         let (mut next_look, mut next_resync, mut failures) = (Instant::now(), later(resident.resync), 0);
-        self.engine.mirror.kick();
+        self.engine.recorder.mirror.kick();
         while !self.engine.cancel.is_cancelled() {
             let (look, resync) = (Instant::now() >= next_look, Instant::now() >= next_resync);
             match self.turn(resident, watcher, look, resync) {
                 Ok(wait) => (next_look, failures) = (wait.map_or(next_look, later), 0),
                 Err(error) if error.is::<Interrupted>() => return,
                 Err(error) => {
-                    self.engine.store_failed(&error);
+                    self.engine.status.store_failed(&error);
                     failures += 1;
                     next_look = later(back_off(failures, LONGEST_RETRY));
                 }
@@ -114,22 +114,28 @@ impl Node {
 
     /// After a look at the source, gives the time until the next.
     fn turn(&self, resident: &Resident, watcher: &Watcher, look: bool, resync: bool) -> Result<Option<Duration>> {
-        let (mut lane, ask) = (self.lane.lock(), Ask::default());
-        self.engine.recover()?;
-        if let Some(cut) = self.engine.head()?.interrupted.filter(|_| self.engine.paused_until().is_none()) {
-            let again = self.engine.load_stored(cut.revision, None)?;
-            self.engine.apply(&Candidate { by_hand: cut.by_hand, ..again }, &ask)?;
+        let (mut lane, ask) = (self.lane.lock(), PassOptions::default());
+        engine::recover(&self.engine)?;
+        if let Some(cut) = self
+            .engine
+            .revisions
+            .head()?
+            .interrupted
+            .filter(|_| self.engine.scheduler.pauses().last_end(std::time::Instant::now(), |_| false).is_none())
+        {
+            let again = self.engine.revisions.load(cut.revision, None)?;
+            engine::apply(&self.engine, &Candidate { by_hand: cut.by_hand, ..again }, &ask)?;
         }
         // A remote may take long to answer or to time out, and the host is not left unguarded meanwhile.
-        if lane.is_remote() && !self.engine.is_enforcing() {
+        if lane.is_remote() && !engine::is_enforcing(&self.engine) {
             self.enforce(false)?;
         }
         let wait = look.then(|| self.follow(&mut lane, watcher, resident.poll)).transpose()?;
-        if resync || !self.engine.is_enforcing() {
+        if resync || !engine::is_enforcing(&self.engine) {
             self.enforce(resync)?;
-            self.engine.mirror.kick();
+            self.engine.recorder.mirror.kick();
         }
-        self.engine.publish();
+        engine::publish(&self.engine);
         let wait = wait.map(|wait| self.until_reboot().map(|until| wait.min(until.unwrap_or(wait)))).transpose()?;
         self.reboot_if_due()?;
         own_unit::restart_if_owed().unwrap_or_else(|error| tracing::warn!("cannot restart the agent: {error:#}"));
@@ -137,12 +143,12 @@ impl Node {
     }
 
     fn enforce(&self, resync: bool) -> Result<()> {
-        match self.engine.enforce_stored(&Ask::default(), resync) {
+        match engine::enforce_stored(&self.engine, &PassOptions::default(), resync) {
             Err(error) if error.is::<crate::engine::Unloadable>() => {
-                self.engine.notice(Topic::Failed, Some((format!("{error:#}"), Some("apply a site that loads".into()))));
+                self.engine.status.notice(Topic::Failed, format!("{error:#}"), Some("apply a site that loads".into()));
                 Ok(())
             }
-            enforced => enforced.map(|_| _ = self.engine.notice(Topic::Failed, None)),
+            enforced => enforced.map(|_| self.engine.status.clear(Topic::Failed)),
         }
     }
 }

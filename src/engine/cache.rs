@@ -9,21 +9,32 @@ use serde::{Deserialize, Serialize};
 use super::records::ONLY;
 use crate::host::boot::boot_id;
 use crate::host::fs::Fingerprint;
-use crate::model::{Description, Digest};
+use crate::model::{Description, Digest, RevisionNo};
 use crate::store::{Store, Table, View};
 
 pub const SEEN: Table<Seen> = Table::new("cache.seen");
+pub const NO_OP: Table<NoOp> = Table::new("cache.quiet");
 const BOOT: Table<String> = Table::new("cache.boot");
 
 /// What was last seen of one resource, in this boot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
-    /// Of the description that the mirror was given, so that it is not given again.
+    /// The digest of the description that the mirror was given, so that it is not given again.
     pub told: u64,
     pub entry: Option<Digest>,
 }
 
-pub fn told(module: &str, description: &Description) -> u64 {
+/// Every resource of a revision was converged and cached, with these paths and this digest of their fingerprints.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct NoOp {
+    pub revision: RevisionNo,
+    /// Each ends with a NUL.
+    #[serde(with = "serde_bytes")]
+    pub paths: Vec<u8>,
+    pub objects: Digest,
+}
+
+pub fn description_digest(module: &str, description: &Description) -> u64 {
     let parts = description.iter().flat_map(|(field, value)| [field.as_bytes(), value.as_bytes()]);
     let [a, b, c, d, e, f, g, h, ..] = Digest::of_parts(parts.chain([module.as_bytes()])).0;
     u64::from_le_bytes([a, b, c, d, e, f, g, h])
@@ -58,7 +69,7 @@ pub fn keep_within_boot(store: &Store) -> Result<()> {
     }
     store.write_lazily(|writer| {
         writer.clear(&SEEN)?;
-        writer.clear(&super::quiet::QUIET)?;
+        writer.clear(&NO_OP)?;
         writer.put(&BOOT, ONLY, &boot_id().unwrap_or_default())
     })
 }

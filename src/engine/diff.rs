@@ -13,7 +13,7 @@ use crate::model::{Blobs, Body, Change, Content, Event, Id};
 /// Larger contents are described by size and digest.
 pub const LARGEST_DIFFED: u64 = 1 << 20;
 /// After this, the diff is still right but may not be the shortest.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIME_LIMIT: Duration = Duration::from_millis(500);
 const CONTEXT: usize = 3;
 
 pub fn of_event(blobs: &dyn Blobs, event: &Event) -> Option<String> {
@@ -67,7 +67,7 @@ fn hunks(old: &str, new: &str) -> String {
     let (old, new) = (old.tokenize_lines(), new.tokenize_lines());
     let mut steps = Compact::new(Replace::new(Capture::new()), &old, &new);
     let Ok(()) =
-        myers::diff_deadline(&mut steps, &old, 0..old.len(), &new, 0..new.len(), Some(Instant::now() + PATIENCE));
+        myers::diff_deadline(&mut steps, &old, 0..old.len(), &new, 0..new.len(), Some(Instant::now() + TIME_LIMIT));
     let mut text = String::new();
     for hunk in steps.into_inner().into_inner().into_grouped_ops(CONTEXT) {
         let _ = writeln!(text, "{}", UnifiedHunkHeader::new(&hunk));

@@ -1,193 +1,193 @@
 //! Resources that have left the site go back to what they were, before anything else is applied and in reverse order.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::cache::SEEN;
-use super::keeper::Stash;
+use super::kept::KeptBlobs;
 use super::loaded::{Loaded, object_of};
-use super::records::{
-    Declared, GOOD, Head, JOURNAL, JournalBatch, JournalEntry, ONLY, OUTLINE, OUTPUTS, OWED, OWNED, key,
-};
-use super::report::{Made, Tally};
-use super::revert::Reverting;
-use super::{Ask, Candidate, Engine, explain};
+use super::parts::Engine;
+use super::recorder::mirror_batch;
+use super::records::{Declared, JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, key};
+use super::report::{ReportBuilder, ShownChange};
+use super::revert::{Planned, Reverted, Reverter};
 use crate::compile::{Graph, Ix};
 use crate::mirror::Observation;
 use crate::model::{Id, LineState};
-use crate::resource::Purpose;
+use crate::source::Tree;
 use crate::store::{View, Writer};
 
 const LARGEST_BATCH: usize = 5_000;
 const NOT_ALLOWED: &str = "it has left the site, but changes are not allowed or it is paused";
 
-/// What `graph` leaves out of the revision in force, and of earlier ones whose drops are still due. A resource
-/// that now manages another object is among them, and is then applied as a new one.
-pub fn dropped(outline: &[Declared], head: &Head, graph: &Graph) -> Vec<Declared> {
+/// Those of `earlier` that `graph` leaves out. A resource that now manages another object is among them, and is then
+/// applied as a new one.
+pub fn dropped<'a>(earlier: impl Iterator<Item = &'a Declared>, graph: &Graph) -> Vec<Declared> {
     let moved =
         |old: &Declared, ix: Ix| old.object.zip(object_of(&graph.nodes[ix])).is_some_and(|(old, new)| old != new);
-    let gone = |old: &&Declared| graph.find(&old.id).is_none_or(|ix| moved(old, ix));
-    outline.iter().rev().chain(&head.undropped).filter(gone).cloned().collect()
+    earlier.filter(|old| graph.find(&old.id).is_none_or(|ix| moved(old, ix))).cloned().collect()
 }
 
-/// How a revision's drops went.
+/// The resources in force that taking `graph` would take away.
+pub fn would_drop(engine: &Engine, graph: &Graph) -> Result<Vec<Id>> {
+    let outline = engine.revisions.outline()?.into_iter().rev();
+    Ok(outline.filter(|old| !old.keep && graph.find(&old.id).is_none()).map(|old| old.id).collect())
+}
+
+/// How a revision's drops went, or would go.
 pub struct Drops {
-    pub tally: Tally,
+    pub report: ReportBuilder,
     /// Those that are reverted, or need nothing done.
     pub gone: Vec<Declared>,
     pub left: Vec<Declared>,
     pub failures: Vec<(Id, String)>,
+    /// The receivers of the drops that changed something.
+    pub notified: HashSet<Id>,
+    /// In a plan, the paths that the drops free for other resources.
+    pub vacated: HashSet<PathBuf>,
 }
 
-impl Engine {
-    pub(super) fn outline(&self) -> Result<Vec<Declared>> {
-        Ok(self.store.read(|view| view.get(&OUTLINE, ONLY))?.unwrap_or_default())
-    }
-
-    /// The resources in force that taking `graph` would take away.
-    pub fn would_drop(&self, graph: &Graph) -> Result<Vec<Id>> {
-        let dropped = dropped(&self.outline()?, &Head::default(), graph);
-        Ok(dropped.into_iter().filter(|old| !old.keep && graph.find(&old.id).is_none()).map(|old| old.id).collect())
-    }
-
-    /// What to revert for a dropped resource, unless it is to be left as it is.
-    fn original_of(&self, old: &Declared, loaded: &Loaded) -> Result<Option<JournalEntry>> {
-        let owned = self.store.read(|view| view.get(&OWNED, key(&old.id)))?.filter(|_| !old.keep);
-        let Some((sensitive, Some(undo))) = owned.map(|owned| (owned.sensitive, owned.original(self.store.vault())))
-        else {
-            return Ok(None);
-        };
-        let notifies = old.notifies.iter().filter(|id| loaded.find(id).is_some()).cloned().collect();
-        let (id, module) = (old.id.clone(), old.module.clone());
-        Ok(Some(JournalEntry {
-            id,
-            module,
-            undo,
-            sensitive,
-            notifies,
-            before: None,
-            removed: Vec::new(),
-            found: Vec::new(),
-        }))
-    }
-
-    fn may_drop(&self, old: &Declared, loaded: &Loaded) -> bool {
-        loaded.settings.changes_allowed && !self.schedule.lock().is_paused(&old.id)
-    }
-
-    pub(super) fn plan_drops(
-        &self,
-        candidate: &Candidate,
-        loaded: &Loaded,
-        head: &Head,
-        ask: &Ask,
-        notified: &mut HashSet<Ix>,
-    ) -> Result<Tally> {
-        let (mut tally, site) = (Tally::new(loaded.revision, ask.all), &*loaded.graph);
-        let how =
-            Reverting { purpose: Purpose::Drop, revision: loaded.revision, pass: 0, site, provisional: false, ask };
-        for old in dropped(&self.outline()?, head, loaded) {
-            let stash = Stash::new(&self.store, Some(&*candidate.tree));
-            let entry = self.original_of(&old, loaded)?;
-            let planned = entry.as_ref().map(|entry| (entry, self.plan_revert(&how, &stash, entry)));
-            let (state, made, reason) = match planned {
-                Some((entry, Ok((_, Some(change))))) => {
-                    let made = Some(Made::of_change(self, &stash, &old.id, &change, entry.sensitive, ask));
-                    if self.may_drop(&old, loaded) {
-                        notified.extend(entry.notifies.iter().filter_map(|id| loaded.find(id)));
-                        (LineState::Changed, made, None)
-                    } else {
-                        (LineState::Waiting, made, Some(NOT_ALLOWED.to_owned()))
+/// Changes nothing. `tree` is the site that is being planned.
+pub fn plan(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded, tree: &dyn Tree) -> Result<Drops> {
+    let pauses = reverter.engine.scheduler.pauses();
+    let mut drops = Drops::new(reverter);
+    for run in runs(dropped) {
+        let (due, entries) = drops.originals(reverter.engine, run, loaded, |_| true)?;
+        let kept = KeptBlobs::new(&reverter.engine.store, Some(tree));
+        for ((old, entry), plan) in due.into_iter().zip(&entries).zip(reverter.plan(&kept, &entries)) {
+            match reverter.show(&kept, entry, &plan) {
+                Ok(Some(shown)) if !loaded.settings.changes_allowed || pauses.covers(&old.id) => {
+                    drops.hold(old, Some(shown))
+                }
+                reverted => {
+                    if let Ok(Planned { change: Some(change), .. }) = plan {
+                        drops.vacated.extend(change.vacated.iter().map(PathBuf::from).chain([old.id.name().into()]));
                     }
-                }
-                Some((entry, Err(error))) => {
-                    (LineState::Failed, None, Some(explain(self.store.vault(), &error, entry.sensitive)))
-                }
-                _ => (LineState::Unchanged, None, None),
-            };
-            tally.add_drop(&old.id, &old.module, state, made, reason);
-        }
-        Ok(tally)
-    }
-
-    /// Reverts `dropped`. Their ownership stays until [`Engine::forget`], so that a rollback can take them back.
-    pub(super) fn drop_all(&self, dropped: Vec<Declared>, loaded: &Loaded, how: &Reverting) -> Result<Drops> {
-        let tally = Tally::new(loaded.revision, how.ask.all);
-        let mut drops = Drops { tally, gone: Vec::new(), left: Vec::new(), failures: Vec::new() };
-        let mut notified = HashSet::new();
-        let runs = dropped.chunk_by(|one, next| one.id.kind() == next.id.kind());
-        for run in runs.flat_map(|run| run.chunks(LARGEST_BATCH)) {
-            how.ask.tell(drops.gone.len(), dropped.len(), run[0].id.as_str());
-            let (mut due, mut entries) = (Vec::new(), Vec::new());
-            for old in run {
-                match self.original_of(old, loaded)? {
-                    Some(entry) if self.may_drop(old, loaded) => {
-                        due.push(old);
-                        entries.push(entry);
-                    }
-                    Some(_) => drops.add(old, LineState::Waiting, None, Some(NOT_ALLOWED.to_owned())),
-                    None => drops.add(old, LineState::Unchanged, None, None),
+                    drops.add(old, reverted);
                 }
             }
-            if entries.is_empty() {
-                continue;
-            }
-            for (old, reverted) in due.into_iter().zip(self.revert(how, &entries, |_, _| Ok(()))?) {
-                let state = match (&reverted.failure, &reverted.made) {
-                    (Some(_), _) => LineState::Failed,
-                    (None, Some(_)) => LineState::Changed,
-                    (None, None) => LineState::Unchanged,
-                };
-                notified.extend(old.notifies.iter().filter(|_| state == LineState::Changed));
-                drops.add(old, state, reverted.made, reverted.failure);
-            }
-            self.reload_owed()?;
         }
-        for old in drops.gone.iter().filter(|old| notified.contains(&old.id)) {
-            self.original_of(old, loaded)?.inspect(|entry| self.notify_undeclared(how, entry));
-        }
-        drops.left.retain(|old| loaded.find(&old.id).is_none());
-        let moved: Vec<_> = drops.gone.extract_if(.., |old| loaded.find(&old.id).is_some()).collect();
-        if !moved.is_empty() {
-            self.store.write(|writer| self.disown(writer, moved))?;
-        }
-        Ok(drops)
     }
+    Ok(drops)
+}
 
-    /// Lets the open transaction take charge of these afresh.
-    fn disown(&self, writer: &mut Writer, moved: Vec<Declared>) -> Result<()> {
-        let mut batch = JournalBatch { transaction: true, ..JournalBatch::default() };
-        for Declared { id, module, .. } in moved {
-            let owned = writer.get(&OWNED, key(&id))?;
-            writer.delete(&OWNED, key(&id))?;
-            batch.owned.push((id, module, owned));
+/// Reverts `dropped`. Their ownership stays until [`Drops::forget`], so that a rollback can take them back.
+pub fn carry_out(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded) -> Result<Drops> {
+    let engine = reverter.engine;
+    let pauses = engine.scheduler.pauses();
+    let mut drops = Drops::new(reverter);
+    for run in runs(dropped) {
+        reverter.options.show_progress(drops.gone.len(), dropped.len(), run[0].id.as_str());
+        let (due, entries) =
+            drops.originals(engine, run, loaded, |id| loaded.settings.changes_allowed && !pauses.covers(id))?;
+        if !entries.is_empty() {
+            let reverted = reverter.revert(&entries, |_, _| Ok(()))?;
+            due.into_iter().zip(reverted).for_each(|(old, reverted)| drops.add(old, reverted));
+            engine.reload_owed()?;
         }
-        writer.put(&JOURNAL, &self.next_journal_key().to_be_bytes(), &batch)
     }
+    for old in drops.gone.iter().filter(|old| drops.notified.contains(&old.id)) {
+        original_of(engine, old, loaded)?.inspect(|entry| reverter.notify_undeclared(entry));
+    }
+    drops.left.retain(|old| loaded.find(&old.id).is_none());
+    let moved: Vec<_> = drops.gone.extract_if(.., |old| loaded.find(&old.id).is_some()).collect();
+    if !moved.is_empty() {
+        engine.store.write(|writer| disown(engine, writer, moved))?;
+    }
+    Ok(drops)
+}
 
-    /// Deletes all that is kept about resources that are no longer Holdfast's.
-    pub(super) fn forget(&self, writer: &mut Writer, gone: &[Declared], pass: u64) -> Result<()> {
-        let mut told = self.mirror_batch(Some(pass), None);
-        for Declared { id, module, .. } in gone {
-            writer.delete(&OWNED, key(id))?;
-            writer.delete(&OWED, key(id))?;
-            writer.delete(&SEEN, key(id))?;
-            writer.delete(&GOOD, key(id))?;
-            writer.delete(&OUTPUTS, key(id))?;
-            told.found.push(Observation { id: id.clone(), module: module.clone(), state: None });
-        }
-        self.tell_mirror(writer, &told)
+fn runs(dropped: &[Declared]) -> impl Iterator<Item = &[Declared]> {
+    dropped.chunk_by(|one, next| one.id.kind() == next.id.kind()).flat_map(|run| run.chunks(LARGEST_BATCH))
+}
+
+/// What to revert for a dropped resource, unless it is to be left as it is.
+fn original_of(engine: &Engine, old: &Declared, loaded: &Loaded) -> Result<Option<JournalEntry>> {
+    let Some(owned) = engine.store.read(|view| view.get(&OWNED, key(&old.id)))?.filter(|_| !old.keep) else {
+        return Ok(None);
+    };
+    let notifies = old.notifies.iter().filter(|id| loaded.find(id).is_some()).cloned().collect();
+    let entry = |undo| JournalEntry { notifies, ..JournalEntry::new(&old.id, &old.module, undo, owned.sensitive) };
+    Ok(owned.original(engine.store.vault()).map(entry))
+}
+
+/// Lets the open transaction take charge of these afresh.
+fn disown(engine: &Engine, writer: &mut Writer, moved: Vec<Declared>) -> Result<()> {
+    let mut batch = JournalBatch::of_transaction();
+    for Declared { id, module, .. } in moved {
+        let owned = writer.get(&OWNED, key(&id))?;
+        writer.delete(&OWNED, key(&id))?;
+        batch.owned.push((id, module, owned));
     }
+    engine.journal.append(writer, &batch).map(drop)
 }
 
 impl Drops {
-    fn add(&mut self, old: &Declared, state: LineState, made: Option<Made>, reason: Option<String>) {
-        if let (LineState::Failed, Some(reason)) = (state, &reason) {
-            self.failures.push((old.id.clone(), format!("dropping {}: {reason}", old.id)));
+    fn new(reverter: &Reverter) -> Self {
+        let (gone, left, failures, notified, vacated) = Default::default();
+        Self {
+            report: ReportBuilder::new(reverter.revision, reverter.options.all),
+            gone,
+            left,
+            failures,
+            notified,
+            vacated,
         }
-        let done = matches!(state, LineState::Changed | LineState::Unchanged);
-        (if done { &mut self.gone } else { &mut self.left }).push(old.clone());
-        self.tally.add_drop(&old.id, &old.module, state, made, reason);
+    }
+
+    /// Those of `run` that are to be reverted now, with the entry for each. The others are added as done or as held.
+    fn originals<'r>(
+        &mut self,
+        engine: &Engine,
+        run: &'r [Declared],
+        loaded: &Loaded,
+        may_drop: impl Fn(&Id) -> bool,
+    ) -> Result<(Vec<&'r Declared>, Vec<JournalEntry>)> {
+        let mut due = Vec::new();
+        for old in run {
+            match original_of(engine, old, loaded)? {
+                Some(entry) if may_drop(&old.id) => due.push((old, entry)),
+                Some(_) => self.hold(old, None),
+                None => self.add(old, Ok(None)),
+            }
+        }
+        Ok(due.into_iter().unzip())
+    }
+
+    fn hold(&mut self, old: &Declared, shown: Option<ShownChange>) {
+        self.left.push(old.clone());
+        self.report.add_drop(&old.id, &old.module, LineState::Waiting, shown, Some(NOT_ALLOWED.to_owned()));
+    }
+
+    fn add(&mut self, old: &Declared, reverted: Reverted) {
+        match reverted {
+            Ok(shown) => {
+                self.gone.push(old.clone());
+                self.notified.extend(old.notifies.iter().filter(|_| shown.is_some()).cloned());
+                let state = if shown.is_some() { LineState::Changed } else { LineState::Unchanged };
+                self.report.add_drop(&old.id, &old.module, state, shown, None);
+            }
+            Err(reason) => {
+                self.left.push(old.clone());
+                self.failures.push((old.id.clone(), format!("dropping {}: {reason}", old.id)));
+                self.report.add_drop(&old.id, &old.module, LineState::Failed, None, Some(reason));
+            }
+        }
+    }
+
+    /// Deletes all that is kept about the resources that are gone.
+    pub fn forget(&self, engine: &Engine, writer: &mut Writer, pass: u64) -> Result<()> {
+        let mut told = mirror_batch(Some(pass), None);
+        for Declared { id, module, .. } in &self.gone {
+            writer.delete(&OWNED, key(id))?;
+            writer.delete(&OWED, key(id))?;
+            writer.delete(&SEEN, key(id))?;
+            writer.delete(&LAST_GOOD, key(id))?;
+            writer.delete(&OUTPUTS, key(id))?;
+            told.found.push(Observation { id: id.clone(), module: module.clone(), state: None });
+        }
+        engine.recorder.tell_mirror(writer, &told)
     }
 }

@@ -12,7 +12,8 @@ use crate::resource::Role;
 pub struct Loaded {
     pub revision: RevisionNo,
     pub graph: Arc<Graph>,
-    pub judges: Vec<Ix>,
+    /// The resources that judge a revision and change nothing.
+    pub checks: Vec<Ix>,
     /// How many resources read the world.
     pub dynamic: usize,
     /// A one-shot run of a site that reads nothing never needs this.
@@ -21,12 +22,12 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(revision: RevisionNo, graph: Arc<Graph>) -> Arc<Self> {
-        let judges = (0..graph.nodes.len()).filter(|ix| graph.nodes[*ix].kind.role() == Role::Judge).collect();
+        let checks = (0..graph.nodes.len()).filter(|ix| graph.nodes[*ix].kind.role() == Role::Judge).collect();
         let dynamic = graph.nodes.iter().filter(|node| node.fixed.is_none()).count();
-        Arc::new(Self { revision, graph, judges, dynamic, watchers: OnceLock::new() })
+        Arc::new(Self { revision, graph, checks, dynamic, watchers: OnceLock::new() })
     }
 
-    /// The resources that hold this subject.
+    /// The resources whose object this subject is.
     pub fn watchers(&self, subject: &Subject) -> &[Ix] {
         let index = self.watchers.get_or_init(|| {
             let mut index: HashMap<Subject, Vec<Ix>> = HashMap::with_capacity(self.nodes.len());
@@ -38,6 +39,18 @@ impl Loaded {
             index
         });
         index.get(subject).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_check(&self, ix: Ix) -> bool {
+        self.nodes[ix].kind.role() == Role::Judge
+    }
+
+    /// For each resource, its position in `other`, if that declares it in the same way.
+    pub fn positions_in(&self, other: Option<&Self>) -> Vec<Option<Ix>> {
+        let position = |node: &Node| {
+            other?.find(&node.id).filter(|at| other.is_some_and(|it| it.nodes[*at].declared == node.declared))
+        };
+        self.nodes.iter().map(position).collect()
     }
 
     pub fn ids(&self, ixs: &[Ix]) -> Vec<Id> {

@@ -2,19 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
-use super::batch::{Manner, Verdict, Work};
+use super::batch::{self, Batch, BatchOptions, Work};
 use super::loaded::Loaded;
-use super::report::{Made, Tally};
-use super::schedule::Claim;
-use super::{Ask, Engine, Interrupted};
+use super::options::{Interrupted, PassOptions};
+use super::parts::Engine;
+use super::report::{ReportBuilder, ShownChange};
+use super::schedule::{Effect, Outcome, Value};
+use super::verdict::Verdict;
+use super::{cache, no_op};
 use crate::compile::Ix;
 use crate::host::fs::Fingerprint;
-use crate::model::{Report, State, Subject};
-use crate::resource::Role;
+use crate::model::{Digest, Report, State, Subject};
 
 /// How often readers are rendered again because a command may have changed what they read.
 const MOST_SECOND_LOOKS: usize = 100;
@@ -22,43 +23,45 @@ const MOST_SECOND_LOOKS: usize = 100;
 pub struct Pass<'a> {
     engine: &'a Arc<Engine>,
     loaded: &'a Arc<Loaded>,
-    ask: &'a Ask,
-    pub manner: Manner,
+    options: &'a PassOptions,
+    /// Ties the pass's batches together in the mirror.
+    pub number: u64,
+    pub batches: BatchOptions,
     todo: BTreeSet<Ix>,
-    made: HashMap<Ix, Made>,
+    shown: HashMap<Ix, ShownChange>,
     warnings: HashMap<Ix, Vec<String>>,
     cached: Vec<bool>,
-    /// What each resource was verified as.
-    pub objects: Vec<Option<Fingerprint>>,
-    /// What a transaction has changed, and who has read any of it. A bad value from elsewhere is not its fault.
+    /// The object that each resource was verified against, and the digest of the accounts before that.
+    objects: Vec<Option<Fingerprint>>,
+    accounts: Digest,
+    /// What a transaction has changed, and the resources that read any of it. A bad value from elsewhere is not the
+    /// transaction's fault.
     changed: HashSet<Subject>,
-    provoked: HashSet<Ix>,
+    read_a_change: HashSet<Ix>,
     ran_commands: bool,
     second_looks: usize,
 }
 
 impl<'a> Pass<'a> {
     /// `loaded` is installed.
-    pub fn new(engine: &'a Arc<Engine>, loaded: &'a Arc<Loaded>, ask: &'a Ask) -> Self {
-        engine.schedule.lock().start_afresh(ask.explicit);
-        let count = loaded.nodes.len();
+    pub fn new(engine: &'a Arc<Engine>, loaded: &'a Arc<Loaded>, options: &'a PassOptions) -> Self {
+        engine.scheduler.start_pass(options.explicit);
+        let number = fastrand::u64(..);
+        let PassOptions { diffs, explicit, .. } = *options;
         Self {
             engine,
             loaded,
-            ask,
-            manner: Manner {
-                pass: Some(fastrand::u64(..)),
-                diffs: ask.diffs,
-                afresh: ask.explicit,
-                ..Manner::default()
-            },
-            todo: (0..count).collect(),
-            made: HashMap::new(),
+            options,
+            number,
+            batches: BatchOptions { pass: Some(number), diffs, retry_rejected: explicit, ..BatchOptions::default() },
+            todo: (0..loaded.nodes.len()).collect(),
+            shown: HashMap::new(),
             warnings: HashMap::new(),
-            cached: vec![false; count],
-            objects: vec![None; count],
+            cached: vec![false; loaded.nodes.len()],
+            objects: vec![None; loaded.nodes.len()],
+            accounts: cache::accounts(),
             changed: HashSet::new(),
-            provoked: HashSet::new(),
+            read_a_change: HashSet::new(),
             ran_commands: false,
             second_looks: 0,
         }
@@ -67,102 +70,100 @@ impl<'a> Pass<'a> {
     /// Goes on until it is done, or until a resource fails that `is_fatal` picks; then it gives that failure, and can
     /// be run on from there.
     pub fn run(&mut self, is_fatal: &dyn Fn(Ix) -> bool) -> Result<Option<String>> {
-        while let Some(claim) = self.next()? {
-            let (engine, loaded, total) = (self.engine, self.loaded, self.loaded.nodes.len());
-            let doing = loaded.nodes[claim.tasks[0].ix].id.as_str();
-            self.ask.tell(total.saturating_sub(self.todo.len() + claim.tasks.len()), total, doing);
-            let done = engine.work(claim, &self.manner.clone(), |works| works.iter().for_each(|work| self.tally(work)));
-            self.todo.extend(done.woken);
-            if let Some(error) = done.unrecorded {
-                return Err(error);
-            }
-            for work in &done.works {
-                let failure = match &work.verdict {
-                    Some(Verdict::Failed(reason))
-                        if work.refuted.is_none() || self.provoked.contains(&work.task.ix) =>
-                    {
-                        Some(reason)
-                    }
-                    Some(Verdict::Converged) if self.provoked.contains(&work.task.ix) => work.fell_back.as_ref(),
-                    _ => None,
-                };
-                if let Some(reason) = failure.filter(|_| is_fatal(work.task.ix) && !engine.cancel.is_cancelled()) {
-                    return Ok(Some(format!("{}: {reason}", loaded.nodes[work.task.ix].id)));
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    fn next(&mut self) -> Result<Option<Claim>> {
-        let mut schedule = self.engine.schedule.lock();
-        let only_judges_left = self.todo.first().is_none_or(|ix| self.loaded.nodes[*ix].kind.role() == Role::Judge);
-        if only_judges_left && std::mem::take(&mut self.ran_commands) && self.second_looks < MOST_SECOND_LOOKS {
-            self.second_looks += 1;
-            self.todo.extend(schedule.blind_readers());
-            // Once only, or a command that overwrites the file that notifies it would run again and again.
-            let verified = (0..self.objects.len()).filter(|ix| self.second_looks == 1 && self.objects[*ix].is_some());
-            self.todo.extend(verified);
-            if let Some(frozen) = &self.manner.frozen {
-                frozen.lock().thaw_the_unseen();
-            }
-        }
+        let nodes = &self.loaded.nodes;
         loop {
-            if self.engine.cancel.is_cancelled() {
-                bail!(Interrupted);
-            }
+            ensure!(!self.engine.cancel.is_cancelled(), Interrupted);
+            self.look_again_after_commands();
             if self.todo.is_empty() {
                 return Ok(None);
             }
-            match schedule.claim_in_order(&mut self.todo, Instant::now()) {
-                Some(claim) => return Ok(Some(claim)),
-                None => self.engine.stirred.wait(&mut schedule),
+            let done = nodes.len().saturating_sub(self.todo.len());
+            let job = self.engine.scheduler.next_in_order(&mut self.todo, &self.engine.cancel)?;
+            self.options.show_progress(done, nodes.len(), nodes[job.tasks[0].ix].id.as_str());
+            let done = batch::run(self.engine, job, &self.batches.clone(), |batch| {
+                batch.works.iter().for_each(|work| self.note(batch, work));
+            });
+            self.todo.extend(done.woken);
+            done.unrecorded.map_or(Ok(()), Err)?;
+            let mut fatal = done.outcomes.iter().filter(|outcome| is_fatal(outcome.task.ix));
+            let failure = fatal.find_map(|it| Some(format!("{}: {}", nodes[it.task.ix].id, self.failure_of(it)?)));
+            if failure.is_some() && !self.engine.cancel.is_cancelled() {
+                return Ok(failure);
             }
         }
     }
 
-    fn tally(&mut self, work: &Work) {
-        let (ix, node) = (work.task.ix, &self.loaded.nodes[work.task.ix]);
-        self.cached[ix] = work.cached && (self.cached[ix] || self.objects[ix].is_none());
-        self.objects[ix] = work.object.filter(|_| work.delivered() && work.task.held.is_none());
-        if !work.warnings.is_empty() {
-            self.warnings.insert(ix, work.warnings.clone());
+    /// A bad value counts as a failure of the pass only if the pass itself set it.
+    fn failure_of<'o>(&self, outcome: &'o Outcome) -> Option<&'o String> {
+        let is_own_value = self.read_a_change.contains(&outcome.task.ix);
+        match (&outcome.verdict, &outcome.value) {
+            (Verdict::Failed(_), Value::Refused(_)) if !is_own_value => None,
+            (Verdict::Failed(reason), _) => Some(reason),
+            (Verdict::Converged, Value::FellBack(reason)) if is_own_value => Some(reason),
+            _ => None,
         }
-        if work.change.is_some() && work.verdict != Some(Verdict::Raced) || work.landed.is_some() {
-            let made = Made::of(self.engine, &*self.engine.store, &node.id, work, self.ask);
-            // A later look that changes nothing does not hide the change that landed.
-            if made.landed || self.made.get(&ix).is_none_or(|earlier| !earlier.landed) {
-                self.made.insert(ix, made);
+    }
+
+    /// A command may have changed what others read or manage, so those get a second look before the checks run.
+    fn look_again_after_commands(&mut self) {
+        let only_checks_left = self.todo.first().is_none_or(|ix| self.loaded.is_check(*ix));
+        if only_checks_left && std::mem::take(&mut self.ran_commands) && self.second_looks < MOST_SECOND_LOOKS {
+            self.second_looks += 1;
+            self.todo.extend(self.engine.scheduler.readers_of_the_unwatched());
+            // Once only, or a command that overwrites the file that notifies it would run again and again.
+            let verified = (0..self.objects.len()).filter(|ix| self.second_looks == 1 && self.objects[*ix].is_some());
+            self.todo.extend(verified);
+            if let Some(frozen) = &self.batches.frozen {
+                frozen.lock().thaw_after_command();
             }
         }
-        if let (Some(_), Some(rendered)) = (work.landed, &work.rendered) {
-            self.manner.judging = true;
+    }
+
+    fn note(&mut self, batch: &Batch, work: &Work) {
+        let ix = work.task.ix;
+        let node = &self.loaded.nodes[ix];
+        let landed = work.effect.landed().is_some();
+        self.cached[ix] = work.effect == Effect::Cached && (self.cached[ix] || self.objects[ix].is_none());
+        let object = work.cache_entry.map(|(_, object)| object);
+        self.objects[ix] = object.filter(|_| work.is_converged() && work.task.held.is_none());
+        self.warnings.extend((!work.warnings.is_empty()).then(|| (ix, work.warnings.clone())));
+        // A later look that changes nothing does not hide the change that landed.
+        let hides_nothing = || self.shown.get(&ix).is_none_or(|earlier| !earlier.landed);
+        if landed || (work.verdict != Some(Verdict::Raced) && work.change.is_some() && hides_nothing()) {
+            self.shown.extend(batch.show(work).map(|shown| (ix, shown)));
+        }
+        if let (true, Some(rendered)) = (landed, &work.rendered) {
+            self.batches.judging = true;
             self.ran_commands |= node.kind.slow(rendered.resource.opaque());
-            if let Some(frozen) = self.manner.frozen.as_ref().filter(|_| self.loaded.dynamic > 0) {
+            if let Some(frozen) = self.batches.frozen.as_ref().filter(|_| self.loaded.dynamic > 0) {
                 node.watches.iter().for_each(|subject| frozen.lock().thaw(subject));
                 let subjects = node.watches.iter().cloned().chain([Subject::Output(node.id.clone())]);
-                self.changed.extend(subjects.filter(|_| work.task.member));
+                self.changed.extend(subjects.filter(|_| work.task.in_transaction));
             }
         }
         if work.reads.iter().flatten().any(|subject| self.changed.contains(subject)) {
-            self.provoked.insert(ix);
+            self.read_a_change.insert(ix);
         }
+    }
+
+    /// Lets the next one-shot run skip its pass, if this one has left nothing to do.
+    pub fn remember_no_op(&self) -> Result<()> {
+        no_op::remember(self.engine, self.loaded, &self.objects, self.accounts)
     }
 
     /// How every resource stands now. Those that the pass did not reach count as skipped.
     pub fn report(mut self) -> Report {
-        let schedule = self.engine.schedule.lock();
-        let mut tally = Tally::new(self.loaded.revision, self.ask.all);
+        let states = self.engine.scheduler.states();
+        let mut report = ReportBuilder::new(self.loaded.revision, self.options.all);
         for (ix, node) in self.loaded.nodes.iter().enumerate() {
-            let made = self.made.remove(&ix);
-            let failed = schedule.state(ix) == State::Failed;
-            if self.todo.contains(&ix) && !failed && made.is_none() {
-                tally.unreached(node);
+            let shown = self.shown.remove(&ix);
+            if self.todo.contains(&ix) && states.of(ix) != State::Failed && shown.is_none() {
+                report.unreached(node);
             } else {
-                tally.add(node, schedule.trouble(ix), made, self.cached[ix]);
-                tally.warn(&node.id, self.warnings.get(&ix).map_or(&[], Vec::as_slice));
+                report.add(node, states.trouble(ix), shown, self.cached[ix]);
+                report.warn(&node.id, self.warnings.get(&ix).map_or(&[], Vec::as_slice));
             }
         }
-        tally.finish()
+        report.finish()
     }
 }

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
-use super::records::select;
+use super::parts::Engine;
+use super::records::{Head, select};
 use crate::host::boot::boot_id;
 use crate::model::{Event, Id, Pause, What};
-use crate::store::Table;
+use crate::store::{Store, Table, View};
 
 const PAUSES: Table<Stored> = Table::new("machine.pauses");
 
@@ -45,73 +45,52 @@ impl Stored {
     }
 }
 
-impl Engine {
-    pub(super) fn load_pauses(&self) -> Result<()> {
-        let stored = self.store.read(|view| select(view, &PAUSES, |_| true))?;
-        let boot = if stored.is_empty() { String::new() } else { boot_id().unwrap_or_default() };
-        let left = stored.into_iter().map(|(_, it)| (it.remaining(&boot, uptime(), Timestamp::now()), it.pause));
-        let left = left.filter(|(left, _)| !left.is_zero()).map(|(left, pause)| (Instant::now() + left, pause));
-        let mut schedule = self.schedule.lock();
-        (schedule.pause_ends, schedule.board.pauses) = left.unzip();
-        schedule.wake_drifted();
-        self.stirred.notify_all();
-        Ok(())
-    }
+/// The stored pauses that have not ended, each with its end on the monotonic clock.
+fn load(store: &Store) -> Result<Vec<(Pause, Instant)>> {
+    let stored = store.read(|view| select(view, &PAUSES, |_| true))?;
+    let boot = if stored.is_empty() { String::new() } else { boot_id().unwrap_or_default() };
+    let left = stored.into_iter().map(|(_, it)| (it.remaining(&boot, uptime(), Timestamp::now()), it.pause));
+    Ok(left.filter(|(left, _)| !left.is_zero()).map(|(left, pause)| (pause, Instant::now() + left)).collect())
+}
 
-    pub fn pause(&self, id: Option<Id>, duration: Duration) -> Result<Pause> {
-        let since = Timestamp::now();
-        let pause = Pause { id, since, until: since.checked_add(duration)? };
-        let stored = Stored { pause: pause.clone(), boot: boot_id().unwrap_or_default(), ends: uptime() + duration };
-        self.record_event(|writer| {
-            writer.put(&PAUSES, key(pause.id.as_ref()), &stored)?;
-            Ok(self.about(&pause, What::Paused, format!("for {}", humantime::format_duration(duration))))
-        })?;
-        self.load_pauses()?;
-        self.announce();
-        Ok(pause)
-    }
+pub fn pause(engine: &Engine, id: Option<Id>, duration: Duration) -> Result<Pause> {
+    let since = Timestamp::now();
+    let pause = Pause { id, since, until: since.checked_add(duration)? };
+    let stored = Stored { pause: pause.clone(), boot: boot_id().unwrap_or_default(), ends: uptime() + duration };
+    engine.recorder.event(|writer| {
+        writer.put(&PAUSES, key(pause.id.as_ref()), &stored)?;
+        event(writer, &pause, What::Paused, &format!("for {}", humantime::format_duration(duration)))
+    })?;
+    reload(engine).map(|()| pause)
+}
 
-    /// Ends the pause of one resource, or every pause.
-    pub fn resume(&self, id: Option<&Id>) -> Result<Vec<Pause>> {
-        let mut ended = self.schedule.lock().board.pauses.clone();
-        ended.retain(|pause| id.is_none() || pause.id.as_ref() == id);
-        ended.iter().try_for_each(|pause| self.end(pause, "by hand"))?;
-        self.load_pauses()?;
-        self.announce();
-        Ok(ended)
-    }
+/// Ends the pause of one resource, or every pause.
+pub fn resume(engine: &Engine, id: Option<&Id>) -> Result<Vec<Pause>> {
+    let mut ended = engine.scheduler.pauses().list();
+    ended.retain(|pause| id.is_none() || pause.id.as_ref() == id);
+    record_ends(engine, &ended, "by hand")?;
+    reload(engine).map(|()| ended)
+}
 
-    /// When the pause of the whole node ends.
-    pub fn paused_until(&self) -> Option<Instant> {
-        let schedule = self.schedule.lock();
-        let whole = schedule.board.pauses.iter().position(|pause| pause.id.is_none())?;
-        Some(schedule.pause_ends[whole]).filter(|end| *end > Instant::now())
-    }
+/// Gives the schedule the stored pauses.
+pub fn reload(engine: &Engine) -> Result<()> {
+    engine.scheduler.set_pauses(load(&engine.store)?);
+    engine.status.announce();
+    Ok(())
+}
 
-    pub(super) fn end_expired_pauses(&self) {
-        let (mut schedule, now) = (self.schedule.lock(), Instant::now());
-        let all = std::mem::take(&mut schedule.pause_ends).into_iter().zip(std::mem::take(&mut schedule.board.pauses));
-        let (expired, left): (Vec<_>, Vec<_>) = all.partition(|(end, _)| *end <= now);
-        (schedule.pause_ends, schedule.board.pauses) = left.into_iter().unzip();
-        schedule.wake_drifted();
-        drop(schedule);
-        if let Err(error) = expired.iter().try_for_each(|(_, pause)| self.end(pause, "because its time is up")) {
-            self.store_failed(&error);
-        }
-        self.announce();
-    }
-
-    fn end(&self, pause: &Pause, why: &str) -> Result<()> {
-        self.record_event(|writer| {
+pub fn record_ends(engine: &Engine, pauses: &[Pause], why: &str) -> Result<()> {
+    pauses.iter().try_for_each(|pause| {
+        engine.recorder.event(|writer| {
             writer.delete(&PAUSES, key(pause.id.as_ref()))?;
-            Ok(self.about(pause, What::Resumed, why.to_owned()))
+            event(writer, pause, What::Resumed, why)
         })
-    }
+    })
+}
 
-    fn about(&self, pause: &Pause, what: What, how: String) -> Event {
-        let summary = format!("{}{} {how}", if pause.id.is_none() { "the node is " } else { "" }, what.as_str());
-        Event { id: pause.id.clone(), ..Event::new(what, self.schedule.lock().board.revision, summary) }
-    }
+fn event(view: &impl View, pause: &Pause, what: What, how: &str) -> Result<Event> {
+    let summary = format!("{}{} {how}", if pause.id.is_none() { "the node is " } else { "" }, what.as_str());
+    Ok(Event { id: pause.id.clone(), ..Event::new(what, Head::read(view)?.revision, summary) })
 }
 
 #[cfg(test)]

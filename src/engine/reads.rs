@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::Engine;
 use super::loaded::Loaded;
+use super::parts::Engine;
 use super::records::{OUTPUTS, OWNED, Readings, key};
 use crate::compile::Ix;
 use crate::host;
@@ -24,7 +24,7 @@ const LARGEST_FILE: u64 = 16 << 20;
 pub type Frozen = Arc<Mutex<Readings>>;
 
 impl Readings {
-    /// The transaction itself has changed this.
+    /// Forgets the value of a subject that the transaction itself has changed.
     pub fn thaw(&mut self, subject: &Subject) {
         match subject {
             Subject::Key(name) => drop(self.keys.remove(&**name)),
@@ -35,7 +35,7 @@ impl Readings {
     }
 
     /// The transaction has run a command, which may have written any file or brought a missing key.
-    pub fn thaw_the_unseen(&mut self) {
+    pub fn thaw_after_command(&mut self) {
         self.keys.retain(|_, value| value.is_some());
         self.files.clear();
     }
@@ -50,14 +50,14 @@ pub struct Tracked {
     pub frozen: Option<Frozen>,
     pub log: Mutex<(BTreeSet<Subject>, Readings)>,
     /// A key of a shared world that the node has not heard from yet. Not even a default may stand in for it.
-    pub unheard: OnceLock<Subject>,
+    pub unreachable_key: OnceLock<Subject>,
 }
 
 impl Tracked {
     /// Watches first, so that no change falls between the reading and the watch.
     fn note(&self, subject: Subject) {
-        if self.reader.is_some_and(|ix| self.engine.schedule.lock().will_read(ix, &subject)) {
-            self.engine.watch(std::slice::from_ref(&subject));
+        if let Some(ix) = self.reader {
+            self.engine.scheduler.will_read(ix, &subject);
         }
         self.log.lock().0.insert(subject);
     }
@@ -76,7 +76,7 @@ impl Tracked {
         let frozen = self.frozen.as_ref().and_then(|frozen| part(&mut frozen.lock()).get(&key).cloned());
         let value = frozen.map_or_else(live, Ok).inspect_err(|error| {
             if self.engine.world.is_shared() && matches!(error.downcast_ref(), Some(WorldError::Unavailable(_))) {
-                let _ = self.unheard.set(subject);
+                let _ = self.unreachable_key.set(subject);
             }
         })?;
         part(&mut self.log.lock().1).insert(key, value.clone());

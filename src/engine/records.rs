@@ -10,7 +10,7 @@ use crate::model::{
     Content, Description, Digest, Id, Inputs, ModuleName, Origin, Revision, RevisionNo, Trouble, UndoData,
 };
 use crate::render::Reading;
-use crate::store::{Store, Table, Vault, View};
+use crate::store::{Store, Table, Vault, View, Writer};
 
 /// The key of a table that holds one record.
 pub const ONLY: &[u8] = b"";
@@ -21,9 +21,9 @@ pub const INPUTS: Table<Inputs> = Table::new("inputs");
 /// The bytes that storing a revision added.
 pub const WEIGHTS: Table<u64> = Table::new("weights");
 pub const OUTLINE: Table<Vec<Declared>> = Table::new("outline");
-pub const GOOD: Table<Sealable> = Table::new("last-good");
+pub const LAST_GOOD: Table<Sealable> = Table::new("last-good");
 pub const OUTPUTS: Table<Sealable> = Table::new("outputs");
-pub const TRANSACTION: Table<Transaction> = Table::new("machine.transaction");
+pub const TRANSACTION: Table<OpenTransaction> = Table::new("machine.transaction");
 pub const JOURNAL: Table<JournalBatch> = Table::new("machine.journal");
 pub const OWNED: Table<Owned> = Table::new("machine.owned");
 pub const OWED: Table<Owed> = Table::new("machine.owed");
@@ -57,7 +57,7 @@ fn is_false(flag: &bool) -> bool {
     !flag
 }
 
-/// Where the node stands among its revisions.
+/// Which revision is in force, and which others the node has to remember.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     /// The revision in force. It changes only when a transaction commits.
@@ -65,7 +65,7 @@ pub struct Head {
     /// The site that an agent follows.
     pub site: Option<String>,
     pub rejected: Option<Rejected>,
-    pub interrupted: Option<Interrupted>,
+    pub interrupted: Option<Cut>,
     /// Resources that left the site and are not reverted yet.
     pub undropped: Vec<Declared>,
 }
@@ -87,7 +87,7 @@ pub struct Rejected {
 
 /// A revision whose transaction was cut and undone, and is to be tried again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Interrupted {
+pub struct Cut {
     pub revision: RevisionNo,
     pub times: u32,
     pub by_hand: bool,
@@ -108,9 +108,17 @@ pub struct Declared {
     pub notifies: Vec<Id>,
 }
 
+impl Declared {
+    /// A resource of which only its name is known.
+    pub fn named(id: Id, module: ModuleName) -> Self {
+        let (origin, digest, object, keep, notifies) = Default::default();
+        Self { id, module, origin, digest, object, keep, notifies }
+    }
+}
+
 /// Exists from before a revision's first change until it is committed or wholly undone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Transaction {
+pub struct OpenTransaction {
     pub revision: RevisionNo,
     /// Earlier attempts that were cut.
     pub interruptions: u32,
@@ -132,6 +140,12 @@ pub struct JournalBatch {
     pub outputs: Vec<(Id, Sealable)>,
 }
 
+impl JournalBatch {
+    pub fn of_transaction() -> Self {
+        Self { transaction: true, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JournalEntry {
     pub id: Id,
@@ -150,10 +164,17 @@ pub struct JournalEntry {
     pub found: Description,
 }
 
+impl JournalEntry {
+    pub fn new(id: &Id, module: &ModuleName, undo: UndoData, sensitive: bool) -> Self {
+        let (notifies, before, removed, found) = Default::default();
+        Self { id: id.clone(), module: module.clone(), undo, sensitive, notifies, before, removed, found }
+    }
+}
+
 /// Holdfast has taken charge of this resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owned {
-    /// Of the rendering that was last applied or found in place.
+    /// The digest of the rendering that was last applied or found in place.
     pub digest: Digest,
     /// What a drop goes back to; with none, a drop leaves the object alone.
     pub original: Option<UndoData>,
@@ -170,9 +191,15 @@ pub struct Owed {
     pub provisional: bool,
 }
 
+/// Owes `receiver` a notification. It stays provisional only while every sender is part of the open transaction.
+pub fn owe(writer: &mut Writer, receiver: &Id, token: u64, provisional: bool) -> Result<()> {
+    let provisional = provisional && writer.get(&OWED, key(receiver))?.is_none_or(|owed| owed.provisional);
+    writer.put(&OWED, key(receiver), &Owed { token, provisional })
+}
+
 /// What a resource read for its last rendering that passed validation and checks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Good {
+pub struct LastGood {
     pub declared: Digest,
     pub rendered: Digest,
     pub sensitive: bool,
@@ -207,7 +234,7 @@ impl Sealable {
     }
 }
 
-impl Good {
+impl LastGood {
     pub fn stored(&self, vault: &Vault) -> Result<Sealable> {
         Sealable::new(vault, rmp_serde::to_vec_named(self)?, self.sensitive)
     }

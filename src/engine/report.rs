@@ -1,13 +1,13 @@
-//! Counting up a plan or a pass for whoever asked for it.
+//! Building the report of a plan or a pass.
 
-use super::batch::Work;
-use super::{Ask, Engine, diff};
+use super::diff;
+use super::kept::KeptBlobs;
 use crate::compile::Node;
-use crate::model::{Blobs, Change, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
+use crate::model::{Change, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
+use crate::store::Vault;
 
-/// What is told of one change.
-#[derive(Default)]
-pub struct Made {
+/// One change as a report shows it.
+pub struct ShownChange {
     /// It is on the host, or in a plan would be.
     pub landed: bool,
     summary: String,
@@ -16,36 +16,31 @@ pub struct Made {
     warnings: Vec<String>,
 }
 
-impl Made {
-    pub fn of(engine: &Engine, blobs: &dyn Blobs, id: &Id, work: &Work, ask: &Ask) -> Self {
-        let Some(change) = &work.change else { return Self::default() };
-        Self { landed: work.landed.is_some(), ..Self::of_change(engine, blobs, id, change, work.is_sensitive(), ask) }
-    }
-
-    pub fn of_change(engine: &Engine, blobs: &dyn Blobs, id: &Id, change: &Change, sensitive: bool, ask: &Ask) -> Self {
-        let diff = ask.diffs.then(|| diff::of_change(blobs, id, change, sensitive)).flatten();
+impl ShownChange {
+    /// The diff is worked out only if `blobs` are given.
+    pub fn new(vault: &Vault, blobs: Option<&KeptBlobs>, id: &Id, change: &Change, sensitive: bool) -> Self {
+        let diff = blobs.and_then(|blobs| diff::of_change(blobs, id, change, sensitive));
         Self {
             landed: true,
             summary: change.summary.clone(),
-            diff: diff.map(|diff| engine.store.vault().redact(&diff)),
+            diff: diff.map(|diff| vault.redact(&diff)),
             irreversible: change.irreversible.clone(),
             warnings: change.warnings.clone(),
         }
     }
 }
 
-fn line(id: &Id, module: &str, state: LineState, made: Option<Made>, warnings: &mut Vec<String>) -> Line {
-    let (summary, diff, irreversible) = match made {
-        Some(made) => {
-            warnings.extend(made.warnings.iter().map(|warning| format!("{id}: {warning}")));
-            (Some(made.summary), made.diff, made.irreversible)
+fn line(id: &Id, module: &str, state: LineState, shown: Option<ShownChange>, warnings: &mut Vec<String>) -> Line {
+    let (summary, diff, irreversible) = match shown {
+        Some(shown) => {
+            warnings.extend(shown.warnings.iter().map(|warning| format!("{id}: {warning}")));
+            (Some(shown.summary), shown.diff, shown.irreversible)
         }
         None => (None, None, None),
     };
-    let (id, module) = (id.clone(), module.to_owned());
     Line {
-        id,
-        module,
+        id: id.clone(),
+        module: module.to_owned(),
         state,
         summary,
         diff,
@@ -70,40 +65,41 @@ pub fn empty(revision: RevisionNo, outcome: Outcome) -> Report {
     }
 }
 
-pub struct Tally {
+pub struct ReportBuilder {
     report: Report,
     all: bool,
 }
 
-impl Tally {
+impl ReportBuilder {
     pub fn new(revision: RevisionNo, all: bool) -> Self {
         Self { report: empty(revision, Outcome::Applied), all }
     }
 
     /// Puts these drops before the resources of `rest`.
     pub fn followed_by(mut self, mut rest: Report) -> Report {
-        let (mine, theirs) = (&self.report.summary, &mut rest.summary);
-        (theirs.changed, theirs.failed) = (theirs.changed + mine.changed, theirs.failed + mine.failed);
-        theirs.waiting += mine.waiting;
+        rest.summary.changed += self.report.summary.changed;
+        rest.summary.failed += self.report.summary.failed;
+        rest.summary.waiting += self.report.summary.waiting;
         self.report.resources.append(&mut rest.resources);
         self.report.warnings.append(&mut rest.warnings);
         self.report.summary = rest.summary;
         self.finish()
     }
 
-    pub fn add(&mut self, node: &Node, trouble: Option<&Trouble>, made: Option<Made>, cached: bool) {
+    pub fn add(&mut self, node: &Node, trouble: Option<&Trouble>, shown: Option<ShownChange>, cached: bool) {
         let state = match trouble.map(|trouble| trouble.state) {
             Some(State::Failed) => LineState::Failed,
             Some(State::Skipped) => LineState::Skipped,
             Some(State::Waiting | State::Drifted | State::Pending) => LineState::Waiting,
-            _ if made.as_ref().is_some_and(|made| made.landed) => LineState::Changed,
+            _ if shown.as_ref().is_some_and(|shown| shown.landed) => LineState::Changed,
             _ => LineState::Unchanged,
         };
         self.report.summary.cached += usize::from(cached && state == LineState::Unchanged);
         if self.count(state) {
-            let mut line = line(&node.id, &node.module, state, made, &mut self.report.warnings);
+            let mut line = line(&node.id, &node.module, state, shown, &mut self.report.warnings);
             if let Some(trouble) = trouble {
-                (line.reason, line.waits_for) = (trouble.reason.clone(), trouble.waits_for.clone());
+                line.reason = trouble.reason.clone();
+                line.waits_for = trouble.waits_for.clone();
             }
             self.report.resources.push(line);
         }
@@ -113,20 +109,22 @@ impl Tally {
         self.report.warnings.extend(warnings.iter().map(|warning| format!("{id}: {warning}")));
     }
 
-    /// The names of those that change.
-    pub fn changed(&self) -> impl Iterator<Item = &str> {
-        self.report.resources.iter().filter(|line| line.state == LineState::Changed).map(|line| line.id.name())
-    }
-
     pub fn unreached(&mut self, node: &Node) {
         self.count(LineState::Skipped);
         let line = line(&node.id, &node.module, LineState::Skipped, None, &mut self.report.warnings);
         self.report.resources.push(Line { reason: Some("the revision had failed before its turn".to_owned()), ..line });
     }
 
-    pub fn add_drop(&mut self, id: &Id, module: &str, state: LineState, made: Option<Made>, reason: Option<String>) {
+    pub fn add_drop(
+        &mut self,
+        id: &Id,
+        module: &str,
+        state: LineState,
+        shown: Option<ShownChange>,
+        reason: Option<String>,
+    ) {
         if (state != LineState::Unchanged && self.count(state)) || self.all {
-            let line = line(id, module, state, made, &mut self.report.warnings);
+            let line = line(id, module, state, shown, &mut self.report.warnings);
             self.report.resources.push(Line { reason, dropped: true, ..line });
         }
     }

@@ -1,194 +1,217 @@
 //! The one revert, which dropping, rollback and crash recovery all use.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::cache::SEEN;
-use super::keeper::Stash;
-use super::notes::{describe_change, headline, note, owe};
-use super::records::{JOURNAL, JournalBatch, JournalEntry, key, seal, unseal};
-use super::report::Made;
-use super::{Ask, Engine, Interrupted, explain};
+use super::kept::KeptBlobs;
+use super::loaded::Loaded;
+use super::options::{Interrupted, PassOptions};
+use super::parts::Engine;
+use super::recorder::{append, describe_change, headline, mirror_batch};
+use super::records::{JournalBatch, JournalEntry, key, owe, seal, unseal};
+use super::report::ShownChange;
+use super::verdict::explain;
 use crate::mirror::{Mirrored, Observation};
 use crate::model::{Change, Event, RevisionNo, UndoData, What};
-use crate::resource::{AnyKind, Declarations, KINDS, Purpose, TransactionStage, Undoing, kind_named};
+use crate::resource::{AnyKind, Cx, Declarations, Purpose, Undoing, kind_named};
 use crate::store::Writer;
 
 /// What is the same for a run of reverts.
-pub struct Reverting<'a> {
+pub struct Reverter<'a> {
+    pub engine: &'a Engine,
     pub purpose: Purpose,
     pub revision: RevisionNo,
     pub pass: u64,
     /// The revision that stays.
     pub site: &'a dyn Declarations,
-    /// It is part of the open transaction, and is taken back with its notifications if that is undone.
-    pub provisional: bool,
-    pub ask: &'a Ask,
+    /// The reverts are part of the open transaction, and are taken back with their notifications if that is undone.
+    pub in_transaction: bool,
+    pub options: &'a PassOptions,
 }
 
-pub struct Reverted {
-    pub made: Option<Made>,
-    pub failure: Option<String>,
+/// What reverting one entry is to do, with its undo data in clear. There is no change if nothing needs doing.
+pub struct Planned {
+    undo: UndoData,
+    pub change: Option<Change>,
 }
+
+/// The change that reverting one entry made, if any, or why it failed.
+pub type Reverted = Result<Option<ShownChange>, String>;
 
 pub fn kind_of(entry: &JournalEntry) -> Result<&'static dyn AnyKind> {
     kind_named(entry.id.kind()).with_context(|| format!("{} is of a kind that this version does not know", entry.id))
 }
 
-impl Engine {
-    /// What reverting one entry would do, with its undo data in clear.
-    pub(super) fn plan_revert(
+impl<'a> Reverter<'a> {
+    pub fn for_drops(engine: &'a Engine, loaded: &'a Loaded, pass: u64, options: &'a PassOptions) -> Self {
+        let site = &*loaded.graph;
+        Self { engine, purpose: Purpose::Drop, revision: loaded.revision, pass, site, in_transaction: false, options }
+    }
+
+    fn cx<'k>(&'k self, kept: &'k KeptBlobs<'k>) -> Cx<'k> {
+        self.engine.cx(kept, self.site, false)
+    }
+
+    /// Calls the entries' kind once for all whose plan has not failed, and gives each of those with its result.
+    fn call<'p, T>(
         &self,
-        how: &Reverting,
-        stash: &Stash,
-        entry: &JournalEntry,
-    ) -> Result<(UndoData, Option<Change>)> {
-        let undo = unseal(self.store.vault(), entry.undo.clone())?;
-        let change = kind_of(entry)?.plan_revert(&self.cx(stash, how.site, false), &undoing(how, entry, &undo))?;
-        Ok((undo, change))
+        entries: &[JournalEntry],
+        plans: &'p mut [Result<Planned>],
+        call: impl FnOnce(&dyn AnyKind, &[Undoing<&UndoData>], &[Option<&Change>]) -> Vec<Result<T>>,
+    ) -> impl Iterator<Item = (usize, &'p mut Result<Planned>, Result<T>)> {
+        let planned = entries.iter().zip(&*plans).filter_map(|(entry, plan)| Some((entry, plan.as_ref().ok()?)));
+        let (undoings, changes): (Vec<_>, Vec<_>) = planned
+            .map(|(entry, Planned { undo, change })| {
+                (
+                    Undoing { name: entry.id.name(), undo, purpose: self.purpose, sensitive: entry.sensitive },
+                    change.as_ref(),
+                )
+            })
+            .unzip();
+        let kind = entries.first().and_then(|entry| kind_of(entry).ok()).filter(|_| !undoings.is_empty());
+        let results = kind.map(|kind| call(kind, &undoings, &changes)).unwrap_or_default();
+        let planned = plans.iter_mut().enumerate().filter(|(_, plan)| plan.is_ok());
+        planned.zip(results).map(|((at, plan), result)| (at, plan, result))
+    }
+
+    /// Changes nothing. The entries are of one kind.
+    pub fn plan(&self, kept: &KeptBlobs, entries: &[JournalEntry]) -> Vec<Result<Planned>> {
+        let open =
+            |entry: &JournalEntry| kind_of(entry).and_then(|_| unseal(self.engine.store.vault(), entry.undo.clone()));
+        let mut plans: Vec<_> =
+            entries.iter().map(|entry| open(entry).map(|undo| Planned { undo, change: None })).collect();
+        for (_, plan, change) in
+            self.call(entries, &mut plans, |kind, undoings, _| kind.plan_reverts(&self.cx(kept), undoings))
+        {
+            match (plan.as_mut(), change) {
+                (Ok(planned), Ok(change)) => planned.change = change,
+                (_, Err(error)) => *plan = Err(error),
+                _ => {}
+            }
+        }
+        plans
+    }
+
+    pub fn show(&self, kept: &KeptBlobs, entry: &JournalEntry, plan: &Result<Planned>) -> Reverted {
+        let vault = self.engine.store.vault();
+        let plan = plan.as_ref().map_err(|error| explain(vault, error, entry.sensitive))?;
+        let blobs = self.options.diffs.then_some(kept);
+        Ok(plan.change.as_ref().map(|change| ShownChange::new(vault, blobs, &entry.id, change, entry.sensitive)))
     }
 
     /// Reverts entries of one kind, in the order given. `finish` writes into the commit that records them.
-    pub(super) fn revert(
+    pub fn revert(
         &self,
-        how: &Reverting,
         entries: &[JournalEntry],
         finish: impl FnOnce(&mut Writer, &[Reverted]) -> Result<()>,
     ) -> Result<Vec<Reverted>> {
-        let (stash, vault) = (Stash::new(&self.store, None), self.store.vault());
-        let mut plans: Vec<_> = entries.iter().map(|entry| self.plan_revert(how, &stash, entry)).collect();
-        let number = self.journal_reverts(how, &stash, entries, &plans)?;
-
-        let planned =
-            entries.iter().zip(&plans).filter_map(|(entry, plan)| Some(undoing(how, entry, &plan.as_ref().ok()?.0)));
-        let planned: Vec<_> = planned.collect();
-        let kind = entries.first().and_then(|entry| kind_of(entry).ok()).filter(|_| !planned.is_empty());
-        let results = kind.map(|kind| kind.revert(&self.cx(&stash, how.site, false), &planned)).unwrap_or_default();
-        anyhow::ensure!(!self.cancel.is_cancelled(), Interrupted);
-        for (plan, result) in plans.iter_mut().filter(|plan| plan.is_ok()).zip(results) {
-            if let Err(error) = result {
-                *plan = Err(error);
-            }
+        let kept = KeptBlobs::new(&self.engine.store, None);
+        let mut plans = self.plan(&kept, entries);
+        let journalled = self.journal(&kept, entries, &mut plans)?;
+        for (_, plan, result) in
+            self.call(entries, &mut plans, |kind, undoings, _| kind.revert(&self.cx(&kept), undoings))
+        {
+            result.unwrap_or_else(|error| *plan = Err(error));
         }
-
-        let reverted = entries.iter().zip(&plans).map(|(entry, plan)| match plan {
-            Ok((_, change)) => {
-                let made =
-                    change.as_ref().map(|it| Made::of_change(self, &stash, &entry.id, it, entry.sensitive, how.ask));
-                Reverted { made, failure: None }
-            }
-            Err(error) => Reverted { made: None, failure: Some(explain(vault, error, entry.sensitive)) },
-        });
-        let reverted: Vec<_> = reverted.collect();
-        let newest = self.store.write(|writer| {
-            writer.delete(&JOURNAL, &number.to_be_bytes())?;
-            let changes = plans.iter().map(|plan| plan.as_ref().ok().and_then(|plan| plan.1.as_ref()));
-            let newest = self.record_reverts(writer, how, entries.iter().zip(changes).zip(&reverted))?;
-            finish(writer, &reverted)?;
-            Ok(newest)
+        ensure!(!self.engine.cancel.is_cancelled(), Interrupted);
+        let reverted: Vec<_> = entries.iter().zip(&plans).map(|(entry, plan)| self.show(&kept, entry, plan)).collect();
+        let newest = self.engine.store.write(|writer| {
+            journalled.map_or(Ok(()), |number| self.engine.journal.remove(writer, number))?;
+            let newest = self.record(writer, entries, &plans)?;
+            finish(writer, &reverted).map(|()| newest)
         })?;
-        self.recorded(newest, false);
+        self.engine.recorder.committed(newest, false);
         Ok(reverted)
     }
 
-    /// A process that is in no revision has no notification to be owed, so it gets one try.
-    pub(super) fn notify_undeclared(&self, how: &Reverting, entry: &JournalEntry) {
-        let stash = Stash::new(&self.store, None);
-        let notified = unseal(self.store.vault(), entry.undo.clone()).and_then(|undo| {
-            kind_of(entry)?.notify_undeclared(&self.cx(&stash, how.site, false), entry.id.name(), &undo)
-        });
-        if let Err(error) = notified {
-            let reason = explain(self.store.vault(), &error, entry.sensitive);
-            tracing::warn!(id = entry.id.as_str(), "it could not be made to load what was put back: {reason}");
-        }
+    /// Has a service load what was put back. It is in no revision, so nothing can be owed to it, and it gets one try.
+    pub fn notify_undeclared(&self, entry: &JournalEntry) {
+        let what = "it could not be made to load what was put back";
+        self.attempt(entry, what, |kind, cx, undo| kind.notify_undeclared(cx, entry.id.name(), undo));
     }
 
-    /// The kinds only tidy up here, so a failure is logged and the transaction goes on.
-    pub(super) fn tell_kinds(&self, site: &dyn Declarations, stage: TransactionStage) {
-        let stash = Stash::new(&self.store, None);
-        for kind in KINDS {
-            if let Err(error) = kind.on_transaction(&self.cx(&stash, site, false), stage) {
-                tracing::warn!("cannot tidy up what was kept for a rollback: {error:#}");
-            }
+    /// Clears what a change that was cut may have left beside its object.
+    pub fn sweep(&self, entry: &JournalEntry) {
+        let what = "cannot tidy up after an interrupted change";
+        self.attempt(entry, what, |kind, cx, undo| kind.sweep(cx, entry.id.name(), undo));
+    }
+
+    /// Calls the kind with an entry's undo data. A failure is only logged.
+    fn attempt(&self, entry: &JournalEntry, what: &str, call: impl FnOnce(&dyn AnyKind, &Cx, &UndoData) -> Result<()>) {
+        let kept = KeptBlobs::new(&self.engine.store, None);
+        let vault = self.engine.store.vault();
+        if let Err(error) =
+            unseal(vault, entry.undo.clone()).and_then(|undo| call(kind_of(entry)?, &self.cx(&kept), &undo))
+        {
+            tracing::warn!(id = entry.id.as_str(), "{what}: {}", explain(vault, &error, entry.sensitive));
         }
     }
 
     /// A revert destroys bytes and leaves temporary files like any change, so it is journalled like a repair.
-    fn journal_reverts(
+    fn journal(
         &self,
-        how: &Reverting,
-        stash: &Stash,
+        kept: &KeptBlobs,
         entries: &[JournalEntry],
-        plans: &[Result<(UndoData, Option<Change>)>],
-    ) -> Result<u64> {
-        let changing = entries.iter().zip(plans).filter_map(|(entry, plan)| {
-            let change = plan.as_ref().ok()?.1.as_ref()?;
-            Some(JournalEntry { before: change.before, removed: change.removed.clone(), ..entry.clone() })
-        });
-        let (batch, number) =
-            (JournalBatch { entries: changing.collect(), ..JournalBatch::default() }, self.next_journal_key());
-        let mut undrops = JournalBatch { transaction: true, ..JournalBatch::default() };
-        for (entry, plan) in entries.iter().zip(plans).filter(|_| how.provisional) {
-            let Ok((undo, Some(change))) = plan else { continue };
-            let back =
-                kind_of(entry)?.capture_drop(&self.cx(stash, how.site, false), &undoing(how, entry, undo), change);
-            // Without this, the rollback still enforces the previous revision.
-            let Ok(Some(back)) = back else { continue };
-            undrops
-                .entries
-                .push(JournalEntry { undo: seal(self.store.vault(), back, entry.sensitive)?, ..entry.clone() });
-        }
-        if !batch.entries.is_empty() {
-            self.store.write(|writer| {
-                stash.commit(writer)?;
-                if !undrops.entries.is_empty() {
-                    writer.put(&JOURNAL, &self.next_journal_key().to_be_bytes(), &undrops)?;
-                }
-                writer.put(&JOURNAL, &number.to_be_bytes(), &batch)
-            })?;
-        }
-        Ok(number)
-    }
-
-    fn record_reverts<'a>(
-        &self,
-        writer: &mut Writer,
-        how: &Reverting,
-        reverts: impl Iterator<Item = ((&'a JournalEntry, Option<&'a Change>), &'a Reverted)>,
+        plans: &mut [Result<Planned>],
     ) -> Result<Option<u64>> {
-        let (mut told, mut newest) = (self.mirror_batch(Some(how.pass), Some(how.revision)), None);
-        for ((entry, change), reverted) in reverts {
-            writer.delete(&SEEN, key(&entry.id))?;
-            let state = how.site.declares(&entry.id).then(|| entry.found.clone());
-            let after = Observation { id: entry.id.clone(), module: entry.module.clone(), state };
-            let what = if how.purpose == Purpose::Drop { What::Dropped } else { What::Reverted };
-            let mut event = match (&reverted.failure, change) {
-                (Some(reason), _) => {
-                    let summary = format!("could not be {}: {}", what.as_str(), headline(reason));
-                    Event { detail: Some(reason.clone()), ..Event::new(What::Failed, Some(how.revision), summary) }
-                }
-                (None, Some(change)) => {
-                    let mut event = Event::new(what, Some(how.revision), &change.summary);
-                    event.detail = change.irreversible.clone();
-                    describe_change(&mut event, change, entry.sensitive, self.store.vault());
-                    event
-                }
-                (None, None) => {
-                    told.found.push(after);
-                    continue;
-                }
-            };
-            (event.id, event.module) = (Some(entry.id.clone()), Some(entry.module.clone()));
-            newest = note(writer, [&mut event])?;
-            if event.what == what {
-                told.changes.push(Mirrored { after, what, summary: event.summary, seq: event.seq, at: event.at });
-                entry.notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), how.provisional))?;
+        let mut reverts = JournalBatch::default();
+        for (entry, plan) in entries.iter().zip(&*plans) {
+            let Ok(Planned { change: Some(change), .. }) = plan else { continue };
+            reverts.entries.push(JournalEntry {
+                before: change.before,
+                removed: change.removed.clone(),
+                ..entry.clone()
+            });
+        }
+        let mut undrops = JournalBatch::of_transaction();
+        if self.in_transaction {
+            let captured = self
+                .call(entries, plans, |kind, undoings, changes| kind.capture_drops(&self.cx(kept), undoings, changes));
+            // Where a drop cannot be captured, a rollback still enforces the previous revision.
+            for (entry, back) in captured.filter_map(|(at, _, back)| Some((&entries[at], back.ok()??))) {
+                let undo = seal(self.engine.store.vault(), back, entry.sensitive)?;
+                undrops.entries.push(JournalEntry { undo, ..entry.clone() });
             }
         }
-        self.tell_mirror(writer, &told)?;
+        let write = |writer: &mut Writer| {
+            kept.commit(writer)?;
+            self.engine.journal.append(writer, &undrops)?;
+            self.engine.journal.append(writer, &reverts)
+        };
+        (!reverts.entries.is_empty()).then(|| self.engine.store.write(write)).transpose()
+    }
+
+    fn record(&self, writer: &mut Writer, entries: &[JournalEntry], plans: &[Result<Planned>]) -> Result<Option<u64>> {
+        let vault = self.engine.store.vault();
+        let what = if self.purpose == Purpose::Drop { What::Dropped } else { What::Reverted };
+        let mut told = mirror_batch(Some(self.pass), Some(self.revision));
+        let mut newest = None;
+        for (entry, plan) in entries.iter().zip(plans) {
+            writer.delete(&SEEN, key(&entry.id))?;
+            let state = self.site.declares(&entry.id).then(|| entry.found.clone());
+            let after = Observation { id: entry.id.clone(), module: entry.module.clone(), state };
+            let about = |what, summary: &str| Event {
+                id: Some(entry.id.clone()),
+                module: Some(entry.module.clone()),
+                ..Event::new(what, Some(self.revision), summary)
+            };
+            match plan.as_ref().map(|plan| &plan.change) {
+                Ok(None) => told.found.push(after),
+                Ok(Some(change)) => {
+                    let mut event = Event { detail: change.irreversible.clone(), ..about(what, &change.summary) };
+                    describe_change(&mut event, change, entry.sensitive, vault);
+                    newest = append(writer, [&mut event])?;
+                    told.changes.push(Mirrored { after, what, summary: event.summary, seq: event.seq, at: event.at });
+                    entry.notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), self.in_transaction))?;
+                }
+                Err(error) => {
+                    let reason = explain(vault, error, entry.sensitive);
+                    let summary = format!("could not be {}: {}", what.as_str(), headline(&reason));
+                    newest = append(writer, [&mut Event { detail: Some(reason), ..about(What::Failed, &summary) }])?;
+                }
+            }
+        }
+        self.engine.recorder.tell_mirror(writer, &told)?;
         Ok(newest)
     }
-}
-
-fn undoing<'a>(how: &Reverting, entry: &'a JournalEntry, undo: &'a UndoData) -> Undoing<'a, &'a UndoData> {
-    Undoing { name: entry.id.name(), undo, purpose: how.purpose, sensitive: entry.sensitive }
 }

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
-use super::Engine;
-use super::records::{Head, INPUTS, REVISIONS, WEIGHTS};
+use super::records::{Declared, Head, INPUTS, ONLY, OUTLINE, REVISIONS, WEIGHTS};
 use crate::compile::Graph;
 use crate::model::{Content, Facts, Inputs, Revision, RevisionNo, RevisionState};
 use crate::source::{StoredTree, Tree};
-use crate::store::{View, Writer};
+use crate::store::history::Retention;
+use crate::store::{Store, View, Writer};
 
 /// Smaller files share commits; larger ones are streamed.
 const LARGEST_GROUPED: u64 = 256 << 10;
@@ -56,7 +57,7 @@ pub fn set_state(
     Ok(revision)
 }
 
-/// Where `rollback` goes from a revision: to the last one before it that was in force and well.
+/// Where `rollback` goes from a revision: to the last one before it that was in force and did not fail.
 pub fn way_back(revisions: &[Revision], from: RevisionNo) -> Option<RevisionNo> {
     let find = |number: RevisionNo| revisions.iter().find(|revision| revision.number == number);
     let replaced = |revision: &&Revision| find(revision.replaces.filter(|number| *number < revision.number)?);
@@ -64,18 +65,41 @@ pub fn way_back(revisions: &[Revision], from: RevisionNo) -> Option<RevisionNo> 
     line.find(|revision| revision.state == RevisionState::Applied).map(|revision| revision.number)
 }
 
-impl Engine {
-    pub fn revision(&self, number: RevisionNo) -> Result<Option<Revision>> {
+pub struct Revisions {
+    pub(super) store: Arc<Store>,
+    node: String,
+    pub(super) retention: Retention,
+    /// Held while unused blobs are deleted, and while a revision comes to rely on those that are there. The number is
+    /// that of the newest event at the last clean-up.
+    pub(super) cleaning: Mutex<u64>,
+}
+
+impl Revisions {
+    pub(super) fn new(store: Arc<Store>, node: String, retention: Retention) -> Self {
+        Self { store, node, retention, cleaning: Mutex::default() }
+    }
+
+    pub fn head(&self) -> Result<Head> {
+        self.store.read(Head::read)
+    }
+
+    /// The resources of the revision in force, without loading it.
+    pub(super) fn outline(&self) -> Result<Vec<Declared>> {
+        Ok(self.store.read(|view| view.get(&OUTLINE, ONLY))?.unwrap_or_default())
+    }
+
+    pub fn get(&self, number: RevisionNo) -> Result<Option<Revision>> {
         self.store.read(|view| view.get(&REVISIONS, &revision_key(number)))
     }
 
     pub fn in_force(&self) -> Result<Option<Revision>> {
-        Ok(self.head()?.revision.map(|number| self.revision(number)).transpose()?.flatten())
+        Ok(self.head()?.revision.map(|number| self.get(number)).transpose()?.flatten())
     }
 
     /// Newest first.
-    pub fn revisions(&self, before: Option<RevisionNo>, limit: usize) -> Result<Vec<Revision>> {
-        let (before, mut found) = (before.map(revision_key), Vec::new());
+    pub fn list(&self, before: Option<RevisionNo>, limit: usize) -> Result<Vec<Revision>> {
+        let before = before.map(revision_key);
+        let mut found = Vec::new();
         let range = (Bound::Unbounded, before.as_ref().map_or(Bound::Unbounded, |key| Bound::Excluded(&key[..])));
         self.store.read(|view| {
             view.scan(&REVISIONS, range, true, |_, revision| {
@@ -87,42 +111,46 @@ impl Engine {
     }
 
     /// Loads a stored revision, with the facts that it had or with those given.
-    pub fn load_stored(&self, number: RevisionNo, facts: Option<&Facts>) -> Result<Candidate> {
+    pub fn load(&self, number: RevisionNo, facts: Option<&Facts>) -> Result<Candidate> {
         let missing = || format!("revision {number} is not kept; `holdfast history` shows those that were applied");
-        let Revision { site, commit, digest, .. } = self.revision(number)?.with_context(missing)?;
+        let Revision { site, commit, digest, .. } = self.get(number)?.with_context(missing)?;
         let mut inputs = self.store.read(|view| view.get(&INPUTS, &revision_key(number)))?.with_context(missing)?;
         let tree: Arc<dyn Tree> = Arc::new(StoredTree::new(inputs.manifest.clone(), self.store.clone()));
         let node = if facts.is_some() { &self.node } else { &inputs.node };
         let graph = Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads)
             .map_err(|errors| Unloadable(number, errors.to_string()))?;
         ensure!(graph.missing.is_empty(), "revision {number} needs a download that it was not stored with");
-        (inputs.node, inputs.facts) = (node.clone(), graph.facts.clone());
+        inputs.node = node.clone();
+        inputs.facts = graph.facts.clone();
         let stored = (facts.is_none() || graph.digest == digest).then_some(number);
         Ok(Candidate { site, commit, graph: Arc::new(graph), inputs: Arc::new(inputs), tree, stored, by_hand: false })
     }
 
     /// The same declarations keep their number while they are in force or were the last to be tried.
-    pub(super) fn number_for(&self, candidate: &Candidate, head: &Head) -> Result<RevisionNo> {
-        let newest = self.revisions(None, 1)?.pop();
-        let in_force = head.revision.map(|number| self.revision(number)).transpose()?.flatten();
+    pub(super) fn number_for(&self, candidate: &Candidate) -> Result<RevisionNo> {
+        let newest = self.list(None, 1)?.pop();
+        let in_force = self.in_force()?;
         let same = in_force.iter().chain(&newest).find(|revision| revision.digest == candidate.graph.digest);
         let next = RevisionNo(newest.as_ref().map_or(1, |newest| newest.number.0 + 1));
         Ok(candidate.stored.or(same.map(|revision| revision.number)).unwrap_or(next))
     }
 
     /// Stores a candidate under `number`. `finish` writes into the commit that makes it durable.
-    pub(super) fn store_revision(
+    pub(super) fn save(
         &self,
         candidate: &Candidate,
         number: RevisionNo,
         finish: impl FnOnce(&mut Writer, &Revision) -> Result<()>,
     ) -> Result<()> {
-        let (_collecting, epoch) = (self.collecting.lock(), self.store.epoch());
+        let _no_clean_up = self.cleaning.lock();
+        let epoch = self.store.epoch();
         let weight = self.import(candidate)?;
-        let (key, graph) = (revision_key(number), &candidate.graph);
+        let key = revision_key(number);
+        let graph = &candidate.graph;
         self.store.write(|writer| {
             ensure!(self.store.epoch() == epoch, "the database was reopened while the revision was being stored");
-            let (earlier, in_force) = (writer.get(&REVISIONS, &key)?, Head::read(writer)?.revision);
+            let earlier = writer.get(&REVISIONS, &key)?;
+            let in_force = Head::read(writer)?.revision;
             let number_is_back = candidate.by_hand || in_force == Some(number);
             let revision = Revision {
                 number,
@@ -162,7 +190,8 @@ impl Engine {
         let mut small = small.into_iter().peekable();
         while small.peek().is_some() {
             self.store.write_lazily(|writer| {
-                let (mut bytes, mut written) = (Vec::new(), 0);
+                let mut bytes = Vec::new();
+                let mut written = 0;
                 for content in small.by_ref().take(FILES_PER_COMMIT) {
                     bytes.clear();
                     candidate.tree.open(content).and_then(|mut file| file.read_to_end(&mut bytes)).context(changed)?;

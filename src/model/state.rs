@@ -1,5 +1,7 @@
 //! How a resource and a node stand.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +67,10 @@ pub struct Trouble {
 }
 
 impl Trouble {
+    pub fn new(state: State, reason: &str) -> Self {
+        Self { state, reason: Some(reason.to_owned()), ..Self::pending() }
+    }
+
     pub fn pending() -> Self {
         Self { state: State::Pending, reason: None, waits_for: Vec::new(), since: Timestamp::now() }
     }
@@ -131,7 +137,7 @@ pub enum Topic {
     Reboot,
 }
 
-/// What the node publishes about itself. Reading it never waits for work on the host.
+/// A snapshot of how the node stands. Taking one never waits for work on the host.
 #[derive(Clone, Debug, Default)]
 pub struct Board {
     /// The revision in force.
@@ -141,7 +147,7 @@ pub struct Board {
     /// A revision that is being applied or rolled back.
     pub applying: Option<RevisionNo>,
     /// In the order of application.
-    pub rows: Vec<Row>,
+    pub rows: Arc<Vec<Row>>,
     pub pauses: Vec<Pause>,
     pub notices: Vec<Notice>,
     pub changes_allowed: bool,

@@ -7,7 +7,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::{Host, Object, Scratch, read_host, site_of};
-use crate::engine::Ask;
+use crate::engine::PassOptions;
 use crate::store::Store;
 
 const FILES: [&str; 5] = ["a", "b", "d/a", "d/b", "d/e/a"];
@@ -68,7 +68,8 @@ fn an_apply_with_the_cache_leaves_the_same_host_as_one_without() {
             if edits_site {
                 nodes[1].apply(&agents[1], true).unwrap();
             }
-            let without = agents[1].node.engine.enforce_stored(&Ask::default(), true).unwrap().unwrap();
+            let without =
+                crate::engine::enforce_stored(&agents[1].node.engine, &PassOptions::default(), true).unwrap().unwrap();
             hits += with.summary.cached;
             assert_eq!((without.summary.cached, with.summary.failed), (0, 0), "seed {seed}, round {round}: {with:?}");
             let hosts = nodes.each_ref().map(|node| read_host(&node.path("host")));

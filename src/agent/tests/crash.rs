@@ -92,7 +92,7 @@ impl Scenario {
     fn check_next_start(&self, node: &Scratch, cuts: &[u64]) -> RevisionNo {
         let agent = node.start(Store::open(&node.path("state")).unwrap()).unwrap();
         node.apply(&agent, false).unwrap();
-        let revision = agent.node.engine.head().unwrap().revision.unwrap();
+        let revision = agent.node.engine.revisions.head().unwrap().revision.unwrap();
         assert_eq!(read_host(&node.path("host")), self.model(revision), "cut at {cuts:?}");
         assert!(!self.second_fails || revision == RevisionNo(1), "a bad revision stayed, cut at {cuts:?}");
         if revision != RevisionNo(1) {

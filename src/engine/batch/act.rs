@@ -1,46 +1,31 @@
-//! The steps that lead to a change: vet, capture, apply and verify.
+//! The steps that lead to a change: capture, vet, apply and verify.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 
-use super::{Batch, Verdict};
+use super::work::Batch;
 use crate::engine::records::{OWNED, Owned, key, seal, unseal};
+use crate::engine::schedule::{Effect, Value};
+use crate::engine::verdict::Verdict;
 use crate::model::{Change, Id, What};
 use crate::resource::{KINDS, Opaque, Raced, Role, Step};
 use crate::store::View;
 
 impl Batch<'_> {
-    pub(super) fn vet(&mut self) {
-        for at in self.open() {
-            if let Err(error) = self.kind.vet(&self.cx(), &self.item(at), self.live(at)) {
-                self.fail(at, &error);
-                let work = &mut self.works[at];
-                work.owned = None;
-                work.refuted = work.trial.as_ref().filter(|_| work.has_good).map(|trial| trial.rendered);
-            }
-        }
-    }
-
     /// Captures what is about to change, and what Holdfast is taking charge of as it is.
-    pub(super) fn capture(&mut self) -> Result<()> {
-        if self.kind.role() == Role::Judge || self.works.iter().all(|work| work.cached) {
-            return Ok(());
-        }
+    pub(super) fn capture(&mut self) {
         for at in 0..self.works.len() {
             let work = &self.works[at];
-            let digest = work.rendered.as_ref().map(|rendered| rendered.digest);
+            let takes_charge = work.effect.observed() && work.task.held.is_none() && !self.options.planning;
             let wanted = match work.verdict {
                 None => true,
-                Some(Verdict::Drifted(_)) => self.manner.diffs,
-                Some(Verdict::Converged) if work.observed && work.task.held.is_none() && !self.manner.planning => {
-                    work.owned_before.as_ref().map(|owned| owned.digest) != digest
-                }
+                Some(Verdict::Drifted(_)) => self.options.diffs,
+                Some(Verdict::Converged) => takes_charge && !work.is_as_owned(),
                 Some(_) => false,
             };
-            if wanted && let Err(error) = self.capture_one(at) {
-                self.fail(at, &error);
+            if wanted && self.kind.role() != Role::Judge {
+                self.step(at, |batch| batch.capture_one(at));
             }
         }
-        Ok(())
     }
 
     fn capture_one(&mut self, at: usize) -> Result<()> {
@@ -53,25 +38,27 @@ impl Batch<'_> {
         );
         self.works[at].change = change;
         let undo = undo?;
-        if self.manner.planning || self.works[at].task.held.is_some() {
-            if self.works[at].change.as_ref().is_some_and(|change| change.before.is_some()) {
-                self.works[at].was_sensitive |= self.has_sensitive_namesake(at)?;
+        let work = &self.works[at];
+        if self.options.planning || work.task.held.is_some() {
+            if work.change.as_ref().is_some_and(|change| change.before.is_some()) {
+                self.works[at].stored.sensitive |= self.has_sensitive_namesake(at)?;
             }
             return Ok(());
         }
-        let (vault, work, item) = (self.engine.store.vault(), &self.works[at], self.item(at));
-        let (digest, sensitive) = (work.rendered.as_ref().map(|it| it.digest).unwrap_or_default(), item.sensitive);
-        let before = work.owned_before.as_ref();
+        let vault = self.engine.store.vault();
+        let sensitive = work.is_sensitive();
+        let before = work.stored.owned.as_ref();
         let first = before.and_then(|owned| owned.original(vault)).map(|first| unseal(vault, first)).transpose()?;
-        let original = self.kind.original(item.spec, first.as_ref(), &undo)?;
-        let same =
-            original == first && before.is_some_and(|owned| (owned.digest, owned.sensitive) == (digest, sensitive));
+        let original = self.kind.original(self.item(at).spec, first.as_ref(), &undo)?;
+        let is_same =
+            original == first && work.is_as_owned() && before.is_some_and(|owned| owned.sensitive == sensitive);
         let work = &mut self.works[at];
-        if !same {
+        if !is_same {
+            let digest = work.rendered.as_ref().map(|rendered| rendered.digest).unwrap_or_default();
             let original = original.map(|original| seal(vault, original, sensitive)).transpose()?;
-            work.owned = Some(Owned { digest, original, sensitive });
+            work.to_store.owned = Some(Owned { digest, original, sensitive });
         }
-        work.undo = work.change.is_some().then(|| seal(vault, undo, sensitive)).transpose()?;
+        work.to_store.undo = work.change.is_some().then(|| seal(vault, undo, sensitive)).transpose()?;
         Ok(())
     }
 
@@ -83,47 +70,52 @@ impl Batch<'_> {
         })
     }
 
-    pub(super) fn apply(&mut self) {
-        let open = self.open();
-        let steps: Vec<_> = open.iter().map(|at| Step { item: self.item(*at), live: self.live(*at) }).collect();
-        let results = self.kind.apply(&self.cx(), &steps);
-        for (at, result) in open.into_iter().zip(results) {
-            (self.works[at].attempted, self.works[at].live) = (true, None);
-            match result {
-                Ok(applied) => self.works[at].applied = applied,
-                Err(error) => self.fail(at, &error),
+    pub(super) fn vet(&mut self) {
+        for at in self.open() {
+            self.step(at, |batch| batch.kind.vet(&batch.cx(), &batch.item(at), batch.live(at)));
+            let work = &mut self.works[at];
+            if work.verdict.is_some() {
+                work.to_store.owned = None;
+                if let Value::New { trial, has_fallback: true } = &work.value {
+                    work.value = Value::Refused(trial.rendered);
+                }
             }
         }
     }
 
-    pub(super) fn verify(&mut self) {
+    pub(super) fn apply(&mut self) {
         let open = self.open();
+        let steps: Vec<_> = open.iter().map(|at| Step { item: self.item(*at), live: self.live(*at) }).collect();
+        let results = self.kind.apply(&self.cx(), &steps);
+        for (at, applied) in open.into_iter().zip(results) {
+            self.works[at].effect = Effect::Attempted;
+            self.works[at].observed.live = None;
+            self.step(at, |batch| applied.map(|applied| batch.works[at].to_store.applied = applied));
+        }
+    }
+
+    pub(super) fn verify(&mut self) {
         // A repair does not wait for the clock to tick: the event that it causes brings a second look anyway.
-        self.fingerprint(&open, self.manner.pass.is_some());
-        for (at, live) in open.iter().copied().zip(self.observe(&open)) {
-            match live.and_then(|live| self.confirm(at, &*live)) {
-                Ok(()) => self.works[at].verdict = Some(Verdict::Converged),
-                Err(error) => self.fail(at, &error),
-            }
+        self.fingerprint(self.options.pass.is_some());
+        for (at, live) in self.observe() {
+            self.step(at, |batch| batch.confirm(at, &*live?));
         }
     }
 
     fn confirm(&mut self, at: usize, live: &Opaque) -> Result<()> {
         self.works[at].warnings = self.kind.warnings(&self.item(at), live);
+        self.works[at].observed.after = Some(self.kind.describe(&self.item(at), live));
         let item = self.item(at);
-        let (after, left) = (self.kind.describe(&item, live), self.kind.diff(&item, live));
-        let quick = !self.kind.slow(item.spec) || self.kind.cacheable(item.name, item.spec).is_some();
-        let work = &mut self.works[at];
-        work.after = Some(after);
-        match left? {
-            // What is quick to apply is more likely to have been changed again than not to have taken.
-            Some(_) if quick => work.verdict = Some(Verdict::Raced),
-            Some(left) => return Err(anyhow!("it was applied and still differs: it would be {} again", left.summary)),
-            None => {}
+        let left = self.kind.diff(&item, live)?;
+        // What is quick to apply is more likely to have been changed again than not to have taken.
+        let is_quick = !self.kind.slow(item.spec) || self.kind.cacheable(item.name, item.spec).is_some();
+        if let Some(left) = left.as_ref().filter(|_| !is_quick) {
+            bail!("it was applied and still differs: it would be {} again", left.summary);
         }
-        let applied_before = work.owned_before.as_ref().map(|owned| owned.digest);
-        let same = applied_before == work.rendered.as_ref().map(|rendered| rendered.digest);
-        work.landed = Some(if same && work.task.owed.is_none() { What::Repaired } else { What::Changed });
-        if work.verdict.is_some() { Err(Raced.into()) } else { Ok(()) }
+        let work = &mut self.works[at];
+        let is_repair = work.is_as_owned() && work.task.owed.is_none();
+        work.effect = Effect::Landed(if is_repair { What::Repaired } else { What::Changed });
+        work.verdict = Some(Verdict::Converged);
+        if left.is_some() { Err(Raced.into()) } else { Ok(()) }
     }
 }

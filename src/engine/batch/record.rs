@@ -5,167 +5,186 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Batch, Verdict, Work, by_key};
+use super::work::{Batch, Work, by_key};
 use crate::compile::Node;
 use crate::engine::cache::{self, SEEN, Seen};
-use crate::engine::notes::{describe_change, headline, note, owe};
-use crate::engine::records::{GOOD, JOURNAL, JournalBatch, JournalEntry, OUTPUTS, OWED, OWNED, Owned, Sealable, key};
+use crate::engine::recorder::{append, describe_change, headline, mirror_batch};
+use crate::engine::records::{JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, Owned, Sealable, key, owe};
+use crate::engine::schedule::{Effect, Value};
+use crate::engine::verdict::Verdict;
 use crate::mirror::{Mirrored, Observation};
 use crate::model::{Event, What};
 use crate::store::{View, Writer, history};
 
+/// What there is to write about one resource.
+struct Record {
+    events: Vec<Event>,
+    /// The mirror does not have the object as it was found.
+    found_is_new: bool,
+    /// The new cache record, if it differs from the stored one.
+    seen: Option<Option<Seen>>,
+    /// The notification that it was owed has done its job.
+    delivered: bool,
+}
+
 impl Batch<'_> {
     pub(super) fn journal(&mut self) -> Result<()> {
-        let (number, loaded) = (self.engine.next_journal_key(), self.loaded);
-        let (mut transaction, mut repairs) =
-            (JournalBatch { transaction: true, ..JournalBatch::default() }, JournalBatch::default());
+        let mut transaction = JournalBatch::of_transaction();
+        let mut repairs = JournalBatch::default();
         for work in self.works.iter_mut().filter(|work| work.verdict.is_none()) {
-            let node = &loaded.nodes[work.task.ix];
-            let (Some(undo), Some(change)) = (work.undo.take(), &work.change) else { continue };
-            let batch = if work.task.member { &mut transaction } else { &mut repairs };
+            let node = &self.loaded.nodes[work.task.ix];
+            let (Some(undo), Some(change)) = (work.to_store.undo.take(), &work.change) else { continue };
+            let batch = if work.task.in_transaction { &mut transaction } else { &mut repairs };
             batch.entries.push(JournalEntry {
-                id: node.id.clone(),
-                module: node.module.clone(),
-                undo,
-                sensitive: work.is_sensitive(),
-                notifies: loaded.ids(&node.notifies),
+                notifies: self.loaded.ids(&node.notifies),
                 before: change.before,
                 removed: change.removed.clone(),
-                found: work.found.clone().filter(|_| work.task.member).unwrap_or_default(),
+                found: work.observed.before.clone().filter(|_| work.task.in_transaction).unwrap_or_default(),
+                ..JournalEntry::new(&node.id, &node.module, undo, work.is_sensitive())
             });
         }
-        self.engine.store.write(|writer| {
+        self.journalled = Some(self.engine.store.write(|writer| {
             self.take_charge(writer, transaction)?;
-            if repairs.entries.is_empty() { Ok(()) } else { writer.put(&JOURNAL, &number.to_be_bytes(), &repairs) }
-        })?;
-        self.journalled = Some(number);
+            self.engine.journal.append(writer, &repairs)
+        })?);
         Ok(())
     }
 
-    /// Stores what was kept and who is owned, and for a transaction what that replaces.
+    /// Stores the kept blobs and the new ownership, and for a transaction the ownership that this replaces.
     fn take_charge(&self, writer: &mut Writer, mut transaction: JournalBatch) -> Result<()> {
-        self.stash.commit(writer)?;
+        self.kept.commit(writer)?;
         for work in by_key(self.loaded, &self.works) {
             let Node { id, module, .. } = &self.loaded.nodes[work.task.ix];
-            if let Some(owned) = &work.owned {
+            if let Some(owned) = &work.to_store.owned {
                 writer.put(&OWNED, key(id), owned)?;
             }
-            if work.task.member && work.verdict.is_none() && self.kind.alone() {
+            if work.task.in_transaction && work.verdict.is_none() && self.kind.alone() {
                 transaction.outputs.extend(writer.get(&OUTPUTS, key(id))?.map(|output| (id.clone(), output)));
             }
-            if work.task.member && !work.cached && (work.owned.is_some() || work.owned_before.is_none()) {
-                transaction.owned.push((id.clone(), module.clone(), work.owned_before.clone()));
+            let changes_hands = work.to_store.owned.is_some() || work.stored.owned.is_none();
+            if work.task.in_transaction && work.effect != Effect::Cached && changes_hands {
+                transaction.owned.push((id.clone(), module.clone(), work.stored.owned.clone()));
             }
         }
-        if !transaction.entries.is_empty() || !transaction.owned.is_empty() {
-            writer.put(&JOURNAL, &self.engine.next_journal_key().to_be_bytes(), &transaction)?;
-        }
-        Ok(())
+        self.engine.journal.append(writer, &transaction).map(drop)
     }
 
     pub(super) fn record(&mut self) -> Result<()> {
-        for work in &mut self.works {
-            work.token = fastrand::u64(..);
-            work.trial.take_if(|_| work.verdict != Some(Verdict::Converged));
+        // A rendering that no check or receiver is left to judge is good as soon as it is in place.
+        let mut any_good = false;
+        let any_amended = self.works.iter().any(|work| work.to_store.last_good.is_some());
+        for work in self.works.iter_mut().filter(|work| work.is_converged()) {
+            let needs_no_trial = self.loaded.checks.is_empty() && self.loaded.nodes[work.task.ix].notifies.is_empty();
+            if let (Value::New { trial, .. }, true) = (&mut work.value, needs_no_trial) {
+                work.to_store.last_good = Some(std::mem::take(trial));
+                work.value = Value::Known;
+                any_good = true;
+            }
         }
-        let entries: Vec<Record> = self.works.iter().map(|work| self.entry(work)).collect();
-        let owns =
-            self.journalled.is_none() && (!self.stash.is_empty() || self.works.iter().any(|work| work.owned.is_some()));
-        let amends = self.works.iter().any(|work| work.amended.is_some());
-        if self.journalled.is_none() && !owns && !amends && entries.iter().all(Record::is_empty) {
+        let records: Vec<Record> = self.works.iter().map(|work| self.record_of(work)).collect();
+        let must_last = self.journalled.is_some()
+            || any_amended
+            || !self.kept.is_empty()
+            || self.works.iter().any(|work| work.to_store.owned.is_some())
+            || records.iter().any(|record| record.delivered || !record.events.is_empty());
+        if !must_last && !any_good && !records.iter().any(|record| record.found_is_new || record.seen.is_some()) {
             return Ok(());
         }
-        // Losing a cache entry or a sighting in a crash costs only a second look.
-        let matters = self.journalled.is_some()
-            || owns
-            || amends
-            || entries.iter().any(|entry| entry.delivered || !entry.events.is_empty());
         let engine = self.engine;
-        let write = |writer: &mut Writer| self.write(writer, entries);
-        let newest = if matters { engine.store.write(write) } else { engine.store.write_lazily(write) }?;
-        engine.recorded(newest, self.manner.pass.is_none());
+        let write = |writer: &mut Writer| self.write(writer, records);
+        // Losing a cache entry in a crash costs only a second look.
+        let newest = if must_last { engine.store.write(write) } else { engine.store.write_lazily(write) }?;
+        engine.recorder.committed(newest, self.options.pass.is_none());
         Ok(())
     }
 
-    fn write(&mut self, writer: &mut Writer, mut entries: Vec<Record>) -> Result<Option<u64>> {
+    fn write(&mut self, writer: &mut Writer, mut records: Vec<Record>) -> Result<Option<u64>> {
         match self.journalled {
-            Some(number) => writer.delete(&JOURNAL, &number.to_be_bytes())?,
-            None => self.take_charge(writer, JournalBatch { transaction: true, ..JournalBatch::default() })?,
+            Some(number) => self.engine.journal.remove(writer, number)?,
+            None => self.take_charge(writer, JournalBatch::of_transaction())?,
         }
-        let (loaded, vault) = (self.loaded, self.engine.store.vault());
-        let newest = note(writer, entries.iter_mut().flat_map(|entry| &mut entry.events))?;
-        let mut told = self.engine.mirror_batch(self.manner.pass, Some(loaded.revision));
-        let (mut placed, mut sightings) = (Vec::new(), BTreeMap::new());
-        for (work, entry) in self.works.iter_mut().zip(entries) {
+        let loaded = self.loaded;
+        let newest = append(writer, records.iter_mut().flat_map(|record| &mut record.events))?;
+        let mut told = mirror_batch(self.options.pass, Some(loaded.revision));
+        let mut placed = Vec::new();
+        let mut seen = BTreeMap::new();
+        for (at, record) in records.into_iter().enumerate() {
+            self.write_results(writer, at, record.delivered)?;
+            let work = &mut self.works[at];
             let node = &loaded.nodes[work.task.ix];
             let observation = |state| Observation { id: node.id.clone(), module: node.module.clone(), state };
-            told.found.extend(entry.tells_found.then(|| observation(work.found.take())));
-            if let Some(seq) = work.task.fold.filter(|_| work.landed == Some(What::Repaired)) {
-                history::fold(writer, seq, 1)?;
-            }
-            let event = entry.events.into_iter().next();
-            work.fold = event.as_ref().filter(|event| event.what == What::Contested).map(|event| event.seq);
-            if let Some(Event { what, summary, seq, at, after, .. }) = event.filter(|_| work.attempted) {
-                let body = work.change.as_ref().and_then(|change| change.after.as_ref()?.bytes.as_ref());
-                placed.extend(after.zip(body.cloned()));
-                let state = work.after.take();
-                told.changes.extend(state.is_some().then(|| Mirrored {
-                    after: observation(state),
-                    what,
-                    summary,
-                    seq,
-                    at,
-                }));
-            }
-            sightings.extend(entry.seen.map(|seen| (&node.id, seen)));
-            if let Some(good) = work.trial.take_if(|_| entry.is_good).or(work.amended.take().map(|good| *good)) {
-                writer.put(&GOOD, key(&node.id), &good.stored(vault)?)?;
-            }
-            if let Some(output) = work.applied.output.take().filter(|_| work.landed.is_some()) {
-                let secret =
-                    work.is_sensitive() || str::from_utf8(&output).is_ok_and(|text| vault.redact(text) != text);
-                writer.put(&OUTPUTS, key(&node.id), &Sealable::new(vault, output, secret)?)?;
-            }
-            if work.shed_its_secret()
-                && let Some(owned) = writer.get(&OWNED, key(&node.id))?
-            {
-                writer.put(&OWNED, key(&node.id), &Owned { sensitive: false, ..owned })?;
-            }
-            if entry.delivered && writer.get(&OWED, key(&node.id))?.map(|owed| owed.token) == work.task.owed {
-                writer.delete(&OWED, key(&node.id))?;
-            }
-            for receiver in node.notifies.iter().filter(|_| work.landed.is_some()) {
-                owe(writer, &loaded.nodes[*receiver].id, work.token, work.task.member)?;
+            told.found.extend(record.found_is_new.then(|| observation(work.observed.before.take())));
+            seen.extend(record.seen.map(|seen| (&node.id, seen)));
+            let event = record.events.into_iter().next().filter(|_| work.effect.attempted());
+            let Some(Event { what, summary, seq, at, after, .. }) = event else { continue };
+            work.to_store.fold = (what == What::Contested).then_some(seq);
+            placed.extend(after.zip(work.change.as_ref().and_then(|change| change.after.as_ref()?.bytes.clone())));
+            if let Some(state) = work.observed.after.take() {
+                told.changes.push(Mirrored { after: observation(Some(state)), what, summary, seq, at });
             }
         }
         placed.sort_unstable_by_key(|(content, _)| content.digest);
         placed.iter().try_for_each(|(content, bytes)| writer.put_blob(content, bytes))?;
-        for (id, seen) in sightings {
+        for (id, seen) in seen {
             match seen {
                 Some(seen) => writer.put(&SEEN, key(id), &seen)?,
                 None => writer.delete(&SEEN, key(id))?,
             }
         }
-        self.engine.tell_mirror(writer, &told)?;
+        self.engine.recorder.tell_mirror(writer, &told)?;
         Ok(newest)
     }
 
-    fn entry(&self, work: &Work) -> Record {
+    /// Stores what one resource leaves for later work: its last good rendering, its output and its notifications.
+    fn write_results(&mut self, writer: &mut Writer, at: usize, delivered: bool) -> Result<()> {
+        let node = self.node(at);
+        let key = key(&node.id);
+        let vault = self.engine.store.vault();
+        let work = &mut self.works[at];
+        if let Some(good) = &work.to_store.last_good {
+            writer.put(&LAST_GOOD, key, &good.stored(vault)?)?;
+        }
+        if delivered && writer.get(&OWED, key)?.map(|owed| owed.token) == work.task.owed {
+            writer.delete(&OWED, key)?;
+        }
+        let Effect::Landed(what) = work.effect else { return Ok(()) };
+        if let Some(seq) = work.task.fold.filter(|_| what == What::Repaired) {
+            history::fold(writer, seq, 1)?;
+        }
+        if let Some(output) = work.to_store.applied.output.take() {
+            let is_secret = work.is_sensitive() || str::from_utf8(&output).is_ok_and(|text| vault.redact(text) != text);
+            writer.put(&OUTPUTS, key, &Sealable::new(vault, output, is_secret)?)?;
+        }
+        // Once the last sensitive content is replaced by one that is not, the object is sensitive no longer.
+        let replaced = work.change.as_ref().is_some_and(|change| change.before.is_some());
+        if replaced
+            && work.stored.sensitive
+            && !work.is_declared_sensitive()
+            && let Some(owned) = writer.get(&OWNED, key)?
+        {
+            writer.put(&OWNED, key, &Owned { sensitive: false, ..owned })?;
+        }
+        node.notifies
+            .iter()
+            .try_for_each(|to| owe(writer, &self.loaded.nodes[*to].id, self.token, work.task.in_transaction))
+    }
+
+    fn record_of(&self, work: &Work) -> Record {
         let node = &self.loaded.nodes[work.task.ix];
-        let converged = work.verdict == Some(Verdict::Converged);
-        let folded = work.task.fold.is_some() && work.landed == Some(What::Repaired);
-        let found = work.found.as_ref().map(|found| cache::told(&node.module, found));
-        let told = work.after.as_ref().map(|after| cache::told(&node.module, after)).or(found);
-        // An entry would spare a resource that is not owned yet the look that takes charge of it.
-        let verified = converged && (work.task.held.is_none() || !node.options.enforce || work.owned_before.is_some());
-        let seen = told.or(work.seen.as_ref().map(|seen| seen.told));
-        let seen = seen.map(|told| Seen { told, entry: work.entry.filter(|_| verified) });
+        let digest =
+            |description: &Option<_>| description.as_ref().map(|it| cache::description_digest(&node.module, it));
+        let found = digest(&work.observed.before);
+        let last_told = work.stored.seen.as_ref().map(|seen| seen.told);
+        let is_folded = work.task.fold.is_some() && work.effect == Effect::Landed(What::Repaired);
+        // A cache entry would spare a resource that is not owned yet the look that takes charge of it.
+        let needs_no_look = work.task.held.is_none() || !node.options.enforce || work.stored.owned.is_some();
+        let entry = work.cache_entry.as_ref().map(|(entry, _)| *entry).filter(|_| work.is_converged() && needs_no_look);
+        let seen = digest(&work.observed.after).or(found).or(last_told).map(|told| Seen { told, entry });
         Record {
             events: self.events(node, work),
-            tells_found: found.is_some() && found != work.seen.as_ref().map(|seen| seen.told) && !folded,
-            seen: (seen != work.seen).then_some(seen),
-            delivered: work.task.owed.is_some() && work.delivered(),
-            is_good: work.trial.is_some() && self.loaded.judges.is_empty() && node.notifies.is_empty(),
+            found_is_new: found.is_some() && found != last_told && !is_folded,
+            seen: (seen != work.stored.seen).then_some(seen),
+            delivered: work.task.owed.is_some() && work.is_converged(),
         }
     }
 
@@ -177,23 +196,23 @@ impl Batch<'_> {
             ..Event::new(what, Some(self.loaded.revision), summary)
         };
         let with_change = |mut event: Event| {
-            if let Some(change) = work.change.as_ref().filter(|_| work.attempted) {
+            if let Some(change) = work.change.as_ref().filter(|_| work.effect.attempted()) {
                 describe_change(&mut event, change, work.is_sensitive(), self.engine.store.vault());
             }
             event
         };
         let failure = match &work.verdict {
             Some(Verdict::Failed(reason)) if !self.engine.cancel.is_cancelled() => Some(reason),
-            Some(Verdict::Converged) => work.fell_back.as_ref(),
+            Some(Verdict::Converged) => work.value.fell_back(),
             _ => None,
         };
-        let mut events = Vec::with_capacity(usize::from(work.attempted));
-        match (work.landed, &work.change) {
-            (Some(What::Repaired), _) if work.task.fold.is_some() => {}
-            (Some(what), Some(change)) => {
-                let contested = what == What::Repaired && work.task.on_the_brink;
-                let mut event = about(if contested { What::Contested } else { what }, &change.summary);
-                if let Some(note) = &work.applied.note {
+        let mut events = Vec::with_capacity(usize::from(work.effect.attempted()));
+        match (work.effect, &work.change) {
+            (Effect::Landed(What::Repaired), _) if work.task.fold.is_some() => {}
+            (Effect::Landed(what), Some(change)) => {
+                let is_contested = what == What::Repaired && work.task.nearly_contested;
+                let mut event = about(if is_contested { What::Contested } else { what }, &change.summary);
+                if let Some(note) = &work.to_store.applied.note {
                     event.summary = format!("{}; {note}", event.summary);
                 }
                 events.push(with_change(event));
@@ -205,26 +224,9 @@ impl Batch<'_> {
                 let event = Event { detail: Some(reason.clone()), ..about(What::Failed, headline(reason)) };
                 events.push(if events.is_empty() { with_change(event) } else { event });
             }
-            (None, Some(_)) if work.delivered() => events.push(about(What::Recovered, "works again")),
+            (None, Some(_)) if work.is_converged() => events.push(about(What::Recovered, "works again")),
             _ => {}
         }
         events
-    }
-}
-
-/// What there is to write about one resource.
-struct Record {
-    events: Vec<Event>,
-    tells_found: bool,
-    /// The new record, if it differs from the stored one.
-    seen: Option<Option<Seen>>,
-    delivered: bool,
-    /// Nothing is left to judge its rendering.
-    is_good: bool,
-}
-
-impl Record {
-    fn is_empty(&self) -> bool {
-        self.events.is_empty() && self.seen.is_none() && !self.tells_found && !self.delivered && !self.is_good
     }
 }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 /// Fewer resources than this are repaired at once.
 const SMALLEST: usize = 32;
 /// A burst is over when no further resource has drifted for this long.
-const LULL: Duration = Duration::from_millis(10);
+const CALM: Duration = Duration::from_millis(10);
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 /// Follows a hold that has run its full length, so that holds never run into each other.
-const RESPITE: Duration = Duration::from_millis(100);
+const GAP_BETWEEN_HOLDS: Duration = Duration::from_millis(100);
 
 pub struct Burst {
     resources: usize,
@@ -21,7 +21,7 @@ pub struct Burst {
 impl Burst {
     /// Adds resources that have just gone stale to the burst that is under way, or starts one.
     pub fn grow(burst: Option<Self>, resources: usize, now: Instant) -> Self {
-        match burst.filter(|burst| now < burst.last + LULL && now < burst.first + LONGEST_HOLD + RESPITE) {
+        match burst.filter(|burst| now < burst.last + CALM && now < burst.first + LONGEST_HOLD + GAP_BETWEEN_HOLDS) {
             Some(burst) => Self { resources: burst.resources + resources, last: now, ..burst },
             None => Self { resources, first: now, last: now },
         }
@@ -29,7 +29,7 @@ impl Burst {
 
     /// When quick repairs may start, if that is not yet.
     pub fn holds_until(&self, now: Instant) -> Option<Instant> {
-        Some((self.last + LULL).min(self.first + LONGEST_HOLD)).filter(|end| self.resources >= SMALLEST && now < *end)
+        Some((self.last + CALM).min(self.first + LONGEST_HOLD)).filter(|end| self.resources >= SMALLEST && now < *end)
     }
 }
 
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn only_many_drifts_in_quick_succession_are_held_and_never_for_long() {
-        assert!(!held(1000, 1, LULL).contains(&true));
+        assert!(!held(1000, 1, CALM).contains(&true));
         let free = |resources| {
             let endless = held(1000, resources, Duration::from_millis(1));
             (0..1000).filter(|number| !endless[*number]).collect::<Vec<usize>>()
@@ -59,6 +59,6 @@ mod tests {
 
         let now = Instant::now();
         let burst = Burst::grow(None, 5000, now);
-        assert_eq!((burst.holds_until(now), burst.holds_until(now + LULL)), (Some(now + LULL), None));
+        assert_eq!((burst.holds_until(now), burst.holds_until(now + CALM)), (Some(now + CALM), None));
     }
 }

@@ -1,15 +1,16 @@
-//! Choosing the next batch: in order for a pass, and whatever is ready for repairs.
+//! Choosing the next job: in order for a pass, and whatever is ready for repairs.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Schedule;
+use super::job::{Job, Lane, Task};
+use super::slot::{Activity, Failure, Wake};
+use super::state::Schedule;
 use crate::compile::Ix;
-use crate::engine::batch::{Task, Verdict};
 use crate::engine::loaded::Loaded;
+use crate::engine::verdict::Verdict;
 use crate::model::{State, Subject};
-use crate::resource::Role;
 
 /// Bounds a batch's memory and its journal record.
 const LARGEST_BATCH: usize = 5_000;
@@ -18,31 +19,13 @@ const MOST_ROUNDS: usize = 100;
 /// How many repairs each [`Lane`] runs at once.
 const MOST_JOBS: [usize; 3] = [3, 4, 4];
 
-/// Work in one lane never waits for room in another, so checks that hang hold up no repair.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    Quick,
-    Slow,
-    Checks,
-}
-
-/// Resources of one kind, with no edge among them, that are now one caller's to work on.
-pub struct Claim {
-    pub loaded: Arc<Loaded>,
-    pub tasks: Vec<Task>,
-    pub(super) lane: Lane,
-    pub(super) elder: bool,
-}
-
 impl Schedule {
     /// The first of `todo` with those of its kind that can go with it, or `None` while a repair is in the way.
-    pub fn claim_in_order(&mut self, todo: &mut BTreeSet<Ix>, now: Instant) -> Option<Claim> {
+    pub fn claim_in_order(&mut self, todo: &mut BTreeSet<Ix>, now: Instant) -> Option<Job> {
         let loaded = self.loaded.clone()?;
-        let first = *todo.first()?;
-        if !self.is_free(&loaded, first) {
-            return None;
-        }
-        let (mut batch, mut passed_over) = (Vec::new(), 0);
+        let first = *todo.first().filter(|first| self.is_free(&loaded, **first))?;
+        let mut batch = Vec::new();
+        let mut passed_over = 0;
         for ix in todo.iter().copied().take_while(|ix| same_kind(&loaded, *ix, first)) {
             if self.is_free(&loaded, ix) && !loaded.nodes[ix].after.iter().any(|before| todo.contains(before)) {
                 batch.push(ix);
@@ -60,30 +43,30 @@ impl Schedule {
         Some(self.claim(loaded, batch, now))
     }
 
-    /// A batch of stale resources that nothing stands in the way of.
-    pub fn claim_repairs(&mut self, now: Instant) -> Option<Claim> {
+    /// A job of stale resources that nothing stands in the way of.
+    pub fn claim_repairs(&mut self, now: Instant) -> Option<Job> {
         let loaded = self.loaded.clone()?;
-        // During a drain, repairs go on for as long as an earlier slow one has to be waited for anyway.
-        if self.draining && self.elders == 0 {
+        // During a drain, repairs go on for as long as an earlier slow job has to be waited for anyway.
+        if self.draining && self.jobs_delaying_drain == 0 {
             return None;
         }
-        let (mut batch, mut unseen) = (Vec::<Ix>::new(), HashSet::new());
-        let held = self.held_until(now).is_some();
+        let in_burst = self.burst.as_ref().is_some_and(|burst| burst.holds_until(now).is_some());
+        let is_pending = |ix: Ix| self.states.of(ix) == State::Pending;
+        let mut batch = Vec::<Ix>::new();
+        let mut pending_prerequisites = HashSet::<Ix>::new();
         for ix in self.dirty.iter().copied() {
-            let (slow, lane) = (self.slots[ix].slow, self.lane(&loaded, ix) as usize);
+            let lane = self.slots[ix].lane;
             let fits = match batch.first() {
-                Some(first) => same_kind(&loaded, ix, *first) && slow == self.slots[*first].slow,
-                None => self.jobs[lane] < MOST_JOBS[lane] && (slow || !held),
+                Some(first) => same_kind(&loaded, ix, *first) && lane == self.slots[*first].lane,
+                None => self.jobs[lane as usize] < MOST_JOBS[lane as usize] && (lane != Lane::Quick || !in_burst),
             };
-            if !fits || (slow && self.state(ix) == State::Pending) || !self.is_free(&loaded, ix) {
+            if !fits || (lane != Lane::Quick && is_pending(ix)) || !self.is_free(&loaded, ix) {
                 continue;
             }
             let after = &loaded.nodes[ix].after;
-            unseen.extend(after.iter().filter(|before| self.state(**before) == State::Pending));
-            if after.iter().any(|before| self.dirty.contains(before) || self.state(*before) == State::Pending) {
-                continue;
-            }
-            if !self.awaits_others(&loaded, ix) {
+            pending_prerequisites.extend(after.iter().filter(|before| is_pending(**before)));
+            let waits = after.iter().any(|before| self.dirty.contains(before) || is_pending(*before));
+            if !waits && !self.awaits_others(&loaded, ix) {
                 batch.push(ix);
                 if loaded.nodes[ix].kind.alone() || batch.len() == LARGEST_BATCH {
                     break;
@@ -93,112 +76,82 @@ impl Schedule {
         if !batch.is_empty() {
             return Some(self.claim(loaded, batch, now));
         }
-        // A repair need not wait for the first pass to get as far as its directory.
-        unseen.retain(|ix: &Ix| !self.slots[*ix].stale && !self.slots[*ix].busy && !self.slots[*ix].slow);
-        unseen.iter().for_each(|ix| self.mark(*ix));
-        if unseen.is_empty() { None } else { self.claim_repairs(now) }
-    }
-
-    fn lane(&self, loaded: &Loaded, ix: Ix) -> Lane {
-        match self.slots[ix].slow {
-            false => Lane::Quick,
-            true if loaded.nodes[ix].kind.role() == Role::Judge => Lane::Checks,
-            true => Lane::Slow,
-        }
+        // The repair of a file need not wait for the first pass to get as far as its directory.
+        pending_prerequisites
+            .retain(|ix| self.slots[*ix].activity == Activity::Idle && self.slots[*ix].lane == Lane::Quick);
+        pending_prerequisites.iter().for_each(|ix| self.mark_stale(*ix));
+        if pending_prerequisites.is_empty() { None } else { self.claim_repairs(now) }
     }
 
     fn is_free(&self, loaded: &Loaded, ix: Ix) -> bool {
         let node = &loaded.nodes[ix];
-        !self.slots[ix].busy
-            && !node.after.iter().any(|before| self.slots[*before].busy)
+        !self.is_running(ix)
+            && !node.after.iter().any(|before| self.is_running(*before))
             && !node.locks.iter().any(|lock| self.locks.contains(lock))
     }
 
-    /// Whether a result would be pinned on the wrong cause if it were worked on now.
+    /// Whether a result would be blamed on the wrong cause if this resource were worked on now.
     fn awaits_others(&self, loaded: &Loaded, ix: Ix) -> bool {
-        let slot = &self.slots[ix];
-        let busy = |other: &Ix| self.slots[*other].busy;
-        let written_now = slot.reads.iter().any(|subject| loaded.watchers(subject).iter().any(busy));
-        let judged_now = self.trials.contains_key(&ix) && loaded.judges.iter().any(busy);
-        let undelivered = |trial: &Ix| {
-            busy(trial)
-                || loaded.nodes[*trial].notifies.iter().any(|to| *to < ix && (busy(to) || self.slots[*to].stale))
-        };
-        written_now || judged_now || (slot.judging && self.trials.keys().any(undelivered))
+        let running = |other: &Ix| self.is_running(*other);
+        let input_is_changing = self.slots[ix].reads.iter().any(|subject| loaded.watchers(subject).iter().any(running));
+        let is_being_checked = self.trials.is_running(ix) && loaded.checks.iter().any(running);
+        let is_busy = |receiver: &Ix| *receiver < ix && self.slots[*receiver].activity != Activity::Idle;
+        let is_undelivered = |trial: Ix| running(&trial) || loaded.nodes[trial].notifies.iter().any(is_busy);
+        input_is_changing
+            || is_being_checked
+            || (self.trials.is_check_due(ix) && self.trials.running().any(is_undelivered))
     }
 
-    fn claim(&mut self, loaded: Arc<Loaded>, batch: Vec<Ix>, now: Instant) -> Claim {
-        let lane = batch.iter().map(|ix| self.lane(&loaded, *ix)).max().unwrap_or(Lane::Quick);
-        let elder = lane != Lane::Quick && !self.draining;
+    fn claim(&mut self, loaded: Arc<Loaded>, batch: Vec<Ix>, now: Instant) -> Job {
+        let lane = batch.iter().map(|ix| self.slots[*ix].lane).max().unwrap_or_default();
+        let delays_drain = lane != Lane::Quick && !self.draining;
         self.jobs[lane as usize] += 1;
-        self.elders += usize::from(elder);
+        self.jobs_delaying_drain += usize::from(delays_drain);
         let tasks = batch.into_iter().map(|ix| self.task(&loaded, ix, now)).collect();
-        Claim { loaded, tasks, lane, elder }
+        Job { loaded, tasks, lane, delays_drain }
     }
 
     fn task(&mut self, loaded: &Loaded, ix: Ix, now: Instant) -> Task {
-        self.dirty.remove(&ix);
-        for lock in &loaded.nodes[ix].locks {
-            self.locks.insert(lock.clone());
-        }
-        let (blocked, held) = (
-            self.looped(loaded, ix).or_else(|| self.blocked(loaded, ix)),
-            self.held(loaded, ix, self.slots[ix].locked),
-        );
-        let failing = self.last_trouble(ix).filter(|trouble| trouble.state == State::Failed);
-        let failing = failing.map(|trouble| trouble.reason.clone().unwrap_or_default());
+        self.set_activity(ix, Activity::Running);
+        self.locks.extend(loaded.nodes[ix].locks.iter().cloned());
+        let blocked = self.feedback_loop(loaded, ix).or_else(|| self.blocked(loaded, ix));
+        let failing = self.states.last_trouble(ix).filter(|trouble| trouble.state == State::Failed);
         let slot = &mut self.slots[ix];
-        (slot.busy, slot.stale) = (true, false);
-        Task {
+        let mut task = Task {
             ix,
             blocked,
-            held,
-            failing,
-            member: slot.locked,
+            held: self.pauses.holds(loaded, ix, slot.in_transaction),
+            failing: failing.map(|trouble| trouble.reason.clone().unwrap_or_default()),
+            in_transaction: slot.in_transaction,
             owed: slot.owed,
-            judging: std::mem::take(&mut slot.judging),
             depth: std::mem::take(&mut slot.depth),
             noticed: slot.noticed.take(),
-            // From here on the store has it.
-            bad: slot.bad.take(),
-            retry: std::mem::take(&mut slot.retry),
             fold: slot.pace.as_ref().and_then(|pace| pace.fold),
-            on_the_brink: slot.pace.as_ref().is_some_and(|pace| pace.on_the_brink(now)),
+            nearly_contested: slot.pace.as_ref().is_some_and(|pace| pace.is_nearly_contested(now)),
+            ..Task::default()
+        };
+        self.trials.hand_out(&mut task);
+        task
+    }
+
+    fn feedback_loop(&mut self, loaded: &Loaded, ix: Ix) -> Option<Verdict> {
+        let slot = &self.slots[ix];
+        let is_too_deep = slot.depth as usize > MOST_ROUNDS + loaded.dynamic && !slot.reads.is_empty();
+        if !is_too_deep && slot.wake != Wake::Never {
+            return None;
         }
+        let reads = slot.reads.iter().map(Subject::to_string).collect::<Vec<_>>().join(", ");
+        self.set_wake(ix, Wake::Never);
+        Some(Verdict::Failed(format!(
+            "it is in a feedback loop through {reads}: over {MOST_ROUNDS} changes in a row each caused the next; \
+             break the loop, then run `holdfast apply`"
+        )))
     }
 
-    fn looped(&mut self, loaded: &Loaded, ix: Ix) -> Option<Verdict> {
-        let slot = &mut self.slots[ix];
-        slot.looping |= slot.depth as usize > MOST_ROUNDS + loaded.dynamic && !slot.reads.is_empty();
-        let reads = || slot.reads.iter().map(Subject::to_string).collect::<Vec<_>>().join(", ");
-        slot.looping.then(|| {
-            Verdict::Failed(format!(
-                "it is in a feedback loop through {}: over {MOST_ROUNDS} changes in a row each caused the next; \
-                 break the loop, then run `holdfast apply`",
-                reads()
-            ))
-        })
-    }
-
-    /// What follows for a resource from those before it.
+    /// The verdict that follows for a resource from its prerequisites.
     fn blocked(&self, loaded: &Loaded, ix: Ix) -> Option<Verdict> {
-        let before = loaded.nodes[ix].after.iter().filter(|before| !self.slots[**before].tolerated);
-        Verdict::following(before.filter_map(|before| Some((&loaded.nodes[*before].id, self.trouble(*before)?))))
-    }
-
-    /// Why a resource may not be changed now. A transaction that has begun is not paused half way, or the rest of it
-    /// would land later with nothing to judge it.
-    pub fn held(&self, loaded: &Loaded, ix: Ix, in_transaction: bool) -> Option<&'static str> {
-        let node = &loaded.nodes[ix];
-        if !loaded.settings.changes_allowed {
-            Some("changes are not allowed on this node")
-        } else if !node.options.enforce {
-            Some("it is not enforced")
-        } else if !in_transaction && self.is_paused(&node.id) {
-            Some("it is paused")
-        } else {
-            None
-        }
+        let before = loaded.nodes[ix].after.iter().filter(|before| self.slots[**before].failure != Failure::FellBack);
+        Verdict::following(before.filter_map(|before| Some((&loaded.nodes[*before].id, self.states.trouble(*before)?))))
     }
 }
 

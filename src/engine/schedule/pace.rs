@@ -20,13 +20,24 @@ pub struct Pace {
     contested: u32,
     /// The event that repeats are folded into.
     pub fold: Option<u64>,
-    pub failures: u32,
+    /// Failures in a row.
+    failures: u32,
+    /// How often in a row the object changed under a job.
     pub races: u32,
 }
 
 impl Pace {
+    /// Counts a failure, and gives how many there have been in a row.
+    pub fn failed(&mut self) -> u32 {
+        self.races = 0;
+        self.failures += 1;
+        self.failures
+    }
+
     /// Counts a repair. For a contested resource, gives the time to leave it alone for.
-    pub fn repaired(&mut self, now: Instant) -> Option<Duration> {
+    pub fn repaired(&mut self, fold: Option<u64>, now: Instant) -> Option<Duration> {
+        (self.failures, self.races) = Default::default();
+        self.fold = fold.or(self.fold);
         self.repairs.retain(|at| now.duration_since(*at) <= WINDOW);
         self.repairs.push_back(now);
         if self.contested == 0 && self.repairs.len() <= MOST_REPAIRS {
@@ -38,6 +49,7 @@ impl Pace {
 
     /// The resource was found in order. If it is still contested, gives the time at which that ends.
     pub fn found_in_order(&mut self, now: Instant) -> Option<Instant> {
+        (self.failures, self.races) = Default::default();
         let ends = *self.repairs.back().filter(|_| self.contested > 0)? + WINDOW;
         if now < ends {
             return Some(ends);
@@ -47,7 +59,7 @@ impl Pace {
     }
 
     /// Whether the next repair is the one that makes it contested.
-    pub fn on_the_brink(&self, now: Instant) -> bool {
+    pub fn is_nearly_contested(&self, now: Instant) -> bool {
         let recent = self.repairs.iter().filter(|at| now.duration_since(**at) <= WINDOW).count();
         self.contested == 0 && recent >= MOST_REPAIRS
     }
@@ -68,20 +80,20 @@ mod tests {
         let (mut pace, start) = (Pace::default(), Instant::now());
         let at = |millis| start + Duration::from_millis(millis);
         for repair in 0..20 {
-            assert!(!pace.on_the_brink(at(repair * 400)));
-            assert_eq!(pace.repaired(at(repair * 400)), None);
+            assert!(!pace.is_nearly_contested(at(repair * 400)));
+            assert_eq!(pace.repaired(None, at(repair * 400)), None);
         }
-        assert!(pace.on_the_brink(at(8_000)));
-        assert_eq!(pace.repaired(at(8_000)), Some(Duration::from_secs(1)));
-        assert_eq!(pace.repaired(at(9_000)), Some(Duration::from_secs(2)));
+        assert!(pace.is_nearly_contested(at(8_000)));
+        assert_eq!(pace.repaired(None, at(8_000)), Some(Duration::from_secs(1)));
+        assert_eq!(pace.repaired(None, at(9_000)), Some(Duration::from_secs(2)));
         assert_eq!(pace.found_in_order(at(11_000)), Some(at(19_000)));
         assert_eq!(pace.found_in_order(at(19_000)), None);
-        assert_eq!(pace.repaired(at(19_001)), None);
+        assert_eq!(pace.repaired(None, at(19_001)), None);
     }
 
     #[test]
     fn steady_repairs_below_the_rate_are_never_contested() {
         let (mut pace, start) = (Pace::default(), Instant::now());
-        assert!((0..1_000).all(|repair| pace.repaired(start + Duration::from_millis(repair * 510)).is_none()));
+        assert!((0..1_000).all(|repair| pace.repaired(None, start + Duration::from_millis(repair * 510)).is_none()));
     }
 }

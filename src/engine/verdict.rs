@@ -10,9 +10,14 @@ use crate::store::{NoKey, Vault};
 pub enum Verdict {
     Converged,
     Suspended,
+    /// It waits for these values, and an event will tell when they come.
     Waiting(Vec<String>),
+    /// It waits for these, and no event will tell when they come.
+    Unreachable(Vec<String>),
     Drifted(&'static str),
     Failed(String),
+    /// The store would not take its records.
+    Unrecorded(String),
     Skipped(String),
     /// It changed under the batch, and must be observed again.
     Raced,
@@ -21,9 +26,9 @@ pub enum Verdict {
 impl Verdict {
     pub fn of_error(vault: &Vault, error: &anyhow::Error, sensitive: bool) -> Self {
         if let Some(Unavailable(what)) = error.downcast_ref() {
-            Self::Waiting(vec![what.clone()])
+            Self::Unreachable(vec![what.clone()])
         } else if error.is::<NoKey>() {
-            Self::Waiting(vec![Subject::NodeKey.to_string()])
+            Self::Unreachable(vec![Subject::NodeKey.to_string()])
         } else if error.is::<Raced>() {
             Self::Raced
         } else {
@@ -31,7 +36,7 @@ impl Verdict {
         }
     }
 
-    /// What follows for a resource from the troubles of those before it. A failure outweighs a wait.
+    /// What follows for a resource from the troubles of its prerequisites. A failure outweighs a wait.
     pub fn following<'a>(before: impl Iterator<Item = (&'a Id, &'a Trouble)>) -> Option<Self> {
         let mut waits_for = BTreeSet::new();
         for (id, trouble) in before {
@@ -45,15 +50,21 @@ impl Verdict {
         (!waits_for.is_empty()).then(|| Self::Waiting(waits_for.into_iter().cloned().collect()))
     }
 
-    /// The state, its reason and what it waits for; `None` when there is no trouble.
-    pub fn into_trouble(self) -> Option<(State, Option<String>, Vec<String>)> {
+    pub fn failure(&self) -> Option<&String> {
+        if let Self::Failed(reason) | Self::Unrecorded(reason) = self { Some(reason) } else { None }
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
         Some(match self {
             Self::Converged | Self::Raced => return None,
-            Self::Suspended => (State::Suspended, None, Vec::new()),
-            Self::Waiting(what) => (State::Waiting, Some(format!("waits for {}", what.join(", "))), what),
-            Self::Drifted(why) => (State::Drifted, Some(format!("it differs from the site, but {why}")), Vec::new()),
-            Self::Failed(reason) => (State::Failed, Some(reason), Vec::new()),
-            Self::Skipped(reason) => (State::Skipped, Some(reason), Vec::new()),
+            Self::Suspended => Trouble { state: State::Suspended, ..Trouble::pending() },
+            Self::Waiting(what) | Self::Unreachable(what) => Trouble {
+                waits_for: what.clone(),
+                ..Trouble::new(State::Waiting, &format!("waits for {}", what.join(", ")))
+            },
+            Self::Drifted(why) => Trouble::new(State::Drifted, &format!("it differs from the site, but {why}")),
+            Self::Failed(reason) | Self::Unrecorded(reason) => Trouble::new(State::Failed, reason),
+            Self::Skipped(reason) => Trouble::new(State::Skipped, reason),
         })
     }
 }

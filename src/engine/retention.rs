@@ -1,14 +1,12 @@
 //! Retention: old events and revisions go, and then the blobs that nothing refers to.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::Engine;
 use super::records::{Head, INPUTS, JOURNAL, ONLY, OWNED, Owned, REVISIONS, TRANSACTION, WEIGHTS};
-use super::revisions::{revision_key, way_back};
+use super::revisions::{Revisions, revision_key, way_back};
 use crate::model::{Content, Digest, RevisionNo};
 use crate::store::{View, history};
 
@@ -17,35 +15,32 @@ const REVISIONS_KEPT: usize = 50;
 const REVISIONS_SLACK: usize = 10;
 const EVENTS_BETWEEN_TRIMS: u64 = 100;
 
-impl Engine {
-    pub(super) fn upkeep_if_due(&self) {
-        let newest = self.newest_event.load(Ordering::Relaxed);
-        if newest >= self.trimmed_at.load(Ordering::Relaxed) + EVENTS_BETWEEN_TRIMS {
-            self.upkeep();
-        }
+impl Revisions {
+    /// As [`Self::clean_up`], once enough events have been added since the last.
+    pub(super) fn clean_up_if_due(&self, newest_event: u64) -> Result<()> {
+        let is_due = self.cleaning.try_lock().is_some_and(|last| newest_event >= *last + EVENTS_BETWEEN_TRIMS);
+        if is_due { self.clean_up(newest_event) } else { Ok(()) }
     }
 
-    pub(super) fn upkeep(&self) {
-        let Some(_collecting) = self.collecting.try_lock() else { return };
-        self.trimmed_at.store(self.newest_event.load(Ordering::Relaxed), Ordering::Relaxed);
-        let trimmed = history::trim(&self.store, self.retention, Timestamp::now());
-        let freed = trimmed.and_then(|trimmed| Ok(self.prune_revisions()? || trimmed));
-        if let Err(error) = freed.and_then(|freed| if freed { self.store.collect(&self.live_blobs()?) } else { Ok(()) })
-        {
-            self.store_failed(&error);
-        }
+    pub(super) fn clean_up(&self, newest_event: u64) -> Result<()> {
+        let Some(mut last) = self.cleaning.try_lock() else { return Ok(()) };
+        *last = newest_event;
+        let trimmed = history::trim(&self.store, self.retention, Timestamp::now())?;
+        if self.prune()? || trimmed { self.store.collect(&self.live_blobs()?) } else { Ok(()) }
     }
 
     /// The revision in force, the one that `rollback` would return to, and the newest always stay.
-    fn prune_revisions(&self) -> Result<bool> {
-        let revisions = self.revisions(None, usize::MAX)?;
+    fn prune(&self) -> Result<bool> {
+        let revisions = self.list(None, usize::MAX)?;
         let old: Vec<RevisionNo> = self.store.read(|view| {
-            let (head, open) = (Head::read(view)?, view.get(&TRANSACTION, ONLY)?);
+            let head = Head::read(view)?;
+            let open = view.get(&TRANSACTION, ONLY)?;
             let earlier = head.revision.and_then(|number| way_back(&revisions, number));
             let needed = [head.revision, open.map(|open| open.revision), head.interrupted.map(|cut| cut.revision)];
             let needed = [&needed[..], &[earlier, revisions.first().map(|it| it.number)]].concat();
             let most = if revisions.len() > REVISIONS_KEPT + REVISIONS_SLACK { REVISIONS_KEPT } else { usize::MAX };
-            let (mut weight, mut old) = (0, Vec::new());
+            let mut weight = 0;
+            let mut old = Vec::new();
             for (rank, revision) in revisions.iter().filter(|it| !needed.contains(&Some(it.number))).enumerate() {
                 weight += view.get(&WEIGHTS, &revision_key(revision.number))?.unwrap_or_default();
                 old.extend((rank >= most || weight > self.retention.bytes).then_some(revision.number));
@@ -65,7 +60,7 @@ impl Engine {
         Ok(true)
     }
 
-    /// What revisions, originals and the journal need. The history speaks for itself.
+    /// The blobs that revisions, originals and the journal need. The store knows which ones the history needs.
     fn live_blobs(&self) -> Result<HashSet<Digest>> {
         let mut live = HashSet::new();
         let mut keep = |blobs: &mut dyn Iterator<Item = &Content>| {

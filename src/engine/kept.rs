@@ -1,4 +1,4 @@
-//! Holding on to bytes that a change is about to destroy.
+//! Keeping a copy of the bytes that a change is about to destroy.
 
 use std::collections::HashMap;
 use std::io::{self, Cursor, Read};
@@ -29,14 +29,14 @@ struct Held {
 }
 
 /// A batch's blobs: those in the store, and those that are on their way there.
-pub struct Stash<'a> {
+pub struct KeptBlobs<'a> {
     store: &'a Store,
     /// The site that is being planned. Its files are not stored, and nothing that is kept will be.
     planned: Option<&'a dyn Tree>,
     held: Mutex<Held>,
 }
 
-impl<'a> Stash<'a> {
+impl<'a> KeptBlobs<'a> {
     pub fn new(store: &'a Store, planned: Option<&'a dyn Tree>) -> Self {
         Self { store, planned, held: Mutex::default() }
     }
@@ -51,7 +51,7 @@ impl<'a> Stash<'a> {
     }
 }
 
-impl Keeper for Stash<'_> {
+impl Keeper for KeptBlobs<'_> {
     fn keep(&self, bytes: &mut dyn Read, sensitive: bool) -> Result<Content> {
         let mut start = Vec::new();
         bytes.take(LARGEST_DIFFED + 1).read_to_end(&mut start)?;
@@ -90,7 +90,7 @@ impl Keeper for Stash<'_> {
     }
 }
 
-impl Blobs for Stash<'_> {
+impl Blobs for KeptBlobs<'_> {
     fn open(&self, content: &Content) -> io::Result<Box<dyn Read + Send + '_>> {
         if let Some(bytes) = self.held.lock().blobs.get(content) {
             return Ok(Box::new(Cursor::new(bytes.clone())));

@@ -1,0 +1,229 @@
+//! Undoing a transaction, and tidying up after work that was cut short.
+//!
+//! Every step may itself be cut and run again: a journal record goes only in the commit that records its revert.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::cache::{self, SEEN};
+use super::options::PassOptions;
+use super::parts::Engine;
+use super::recorder::{about_revision, append, mirror_batch};
+use super::records::{
+    Cut, Declared, HEAD, Head, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, OpenTransaction, Rejected, key,
+    owe,
+};
+use super::revert::{Reverted, Reverter, kind_of};
+use super::revisions::set_state;
+use crate::inventory;
+use crate::mirror::Observation;
+use crate::model::{Event, Id, Revision, RevisionNo, RevisionState, What};
+use crate::resource::{Declarations, Purpose, Resource, Role, TransactionStage};
+use crate::store::Writer;
+
+const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power, which it may itself have caused";
+
+/// How an undo went.
+#[derive(Default)]
+pub struct Undone {
+    pub reverted: HashSet<Id>,
+    /// What could not be taken back, and why.
+    pub left: HashMap<Id, String>,
+    /// The first revert that failed.
+    pub failure: Option<String>,
+}
+
+/// The revision that an undo goes back to, known by its outline alone, so that undoing needs no site to load.
+#[derive(Default)]
+struct Remaining(HashSet<Id>);
+
+impl Declarations for Remaining {
+    fn declares(&self, id: &Id) -> bool {
+        self.0.contains(id)
+    }
+
+    fn provides_at_or_under(&self, path: &Path) -> bool {
+        self.0.iter().any(|id| Path::new(id.name()).starts_with(path))
+    }
+
+    fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)> {
+        self.0.iter().filter(|id| id.kind() == kind).map(|id| (id.name(), None)).collect()
+    }
+}
+
+fn reverter<'a>(
+    engine: &'a Engine,
+    revision: RevisionNo,
+    site: &'a Remaining,
+    options: &'a PassOptions,
+) -> Reverter<'a> {
+    Reverter {
+        engine,
+        purpose: Purpose::Rollback,
+        revision,
+        pass: fastrand::u64(..),
+        site,
+        in_transaction: false,
+        options,
+    }
+}
+
+fn is_process(entry: &JournalEntry) -> bool {
+    kind_of(entry).is_ok_and(|kind| kind.role() == Role::Process)
+}
+
+/// Leaves no half-done work on the host. An interrupted revision is undone, and noted in the head.
+pub fn recover(engine: &Engine) -> Result<()> {
+    if !engine.journal.needs_recovery() {
+        return Ok(());
+    }
+    cache::keep_within_boot(&engine.store)?;
+    engine.scheduler.drained(|| {
+        close_cut_repairs(engine)?;
+        if let Some(mut transaction) = engine.journal.transaction()? {
+            engine.scheduler.uninstall();
+            transaction.interruptions += u32::from(!transaction.excused);
+            if transaction.interruptions > 1 {
+                transaction.failure.get_or_insert_with(|| CUT_TWICE.to_owned());
+            }
+            undo(engine, &transaction, &PassOptions::default())?;
+        }
+        engine.journal.mark_recovered();
+        engine.reload_owed()
+    })
+}
+
+/// Nobody knows whether a repair or a revert that was cut has landed. So its notifications are owed, and the history
+/// keeps whatever it may have destroyed.
+fn close_cut_repairs(engine: &Engine) -> Result<()> {
+    let (site, options) = Default::default();
+    let reverter = reverter(engine, RevisionNo(0), &site, &options);
+    while let Some((number, batch)) = engine.journal.newest(false)? {
+        batch.entries.iter().for_each(|entry| reverter.sweep(entry));
+        engine.store.write(|writer| {
+            let revision = Head::read(writer)?.revision;
+            for JournalEntry { id, module, notifies, before, removed, sensitive, .. } in batch.entries {
+                notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), false))?;
+                writer.delete(&SEEN, key(&id))?;
+                let event = Event::new(What::Repaired, revision, "was being changed when Holdfast was interrupted");
+                append(
+                    writer,
+                    [&mut Event { id: Some(id), module: Some(module), before, removed, sensitive, ..event }],
+                )?;
+            }
+            engine.journal.remove(writer, number)
+        })?;
+    }
+    Ok(())
+}
+
+/// Reverts the open transaction's changes, newest first, and closes it.
+pub fn undo(engine: &Engine, transaction: &OpenTransaction, options: &PassOptions) -> Result<Undone> {
+    let site = Remaining(engine.revisions.outline()?.into_iter().map(|declared| declared.id).collect());
+    let reverter = reverter(engine, transaction.revision, &site, options);
+    let mut undone = Undone::default();
+    let mut undeclared = Vec::new();
+    while let Some((number, mut batch)) = engine.journal.newest(true)? {
+        options.show_progress(0, 0, "rolling back");
+        batch.entries.reverse();
+        for entry in &mut batch.entries {
+            // Commands and keys are not notified of a rollback. Services are, by having been part of it.
+            entry.notifies.clear();
+            reverter.sweep(entry);
+        }
+        let reverted = reverter.revert(&batch.entries, |writer, reverted| {
+            restore_records(&reverter, writer, &batch, reverted)?;
+            engine.journal.remove(writer, number)
+        })?;
+        batch.entries.iter().zip(reverted).for_each(|(entry, reverted)| undone.add(&entry.id, reverted));
+        undeclared.extend(batch.entries.into_iter().filter(|entry| !site.declares(&entry.id) && is_process(entry)));
+    }
+    undeclared.iter().rev().for_each(|entry| reverter.notify_undeclared(entry));
+    engine.recorder.event(|writer| close(engine, writer, transaction, &undone))?;
+    engine.tell_kinds(&site, TransactionStage::Undone);
+    engine.show_head()?;
+    Ok(undone)
+}
+
+impl Undone {
+    fn add(&mut self, id: &Id, reverted: Reverted) {
+        if let Err(reason) = &reverted {
+            self.failure.get_or_insert_with(|| format!("{id} could not be reverted: {reason}"));
+        }
+        match reverted.map_or_else(Some, |shown| shown?.irreversible) {
+            Some(why) => drop(self.left.insert(id.clone(), why)),
+            None => drop(self.reverted.insert(id.clone())),
+        }
+    }
+}
+
+/// Puts the store's records back as they were before one batch.
+fn restore_records(
+    reverter: &Reverter,
+    writer: &mut Writer,
+    batch: &JournalBatch,
+    reverted: &[Reverted],
+) -> Result<()> {
+    let mut stuck = HashSet::new();
+    let mut undropped = Vec::new();
+    for (entry, reverted) in batch.entries.iter().zip(reverted) {
+        let remains = reverter.site.declares(&entry.id);
+        if remains && is_process(entry) {
+            owe(writer, &entry.id, fastrand::u64(..), false)?;
+        }
+        // What could not be reverted stays Holdfast's, and is dropped when that works.
+        if reverted.is_err() && stuck.insert(&entry.id) && !remains {
+            undropped.push(Declared::named(entry.id.clone(), entry.module.clone()));
+        }
+    }
+    if !undropped.is_empty() {
+        let mut head = Head::read(writer)?;
+        head.undropped.retain(|old| !stuck.contains(&old.id));
+        head.undropped.append(&mut undropped);
+        writer.put(&HEAD, ONLY, &head)?;
+    }
+    batch.outputs.iter().try_for_each(|(id, output)| writer.put(&OUTPUTS, key(id), output))?;
+    let mut told = mirror_batch(Some(reverter.pass), Some(reverter.revision));
+    for (id, module, owned) in batch.owned.iter().filter(|(id, ..)| !stuck.contains(id)) {
+        writer.delete(&SEEN, key(id))?;
+        match owned {
+            Some(owned) => writer.put(&OWNED, key(id), owned)?,
+            None => writer.delete(&OWNED, key(id))?,
+        }
+        if !reverter.site.declares(id) {
+            writer.delete(&OUTPUTS, key(id))?;
+            writer.delete(&OWED, key(id))?;
+            told.found.push(Observation { id: id.clone(), module: module.clone(), state: None });
+        }
+    }
+    reverter.engine.recorder.tell_mirror(writer, &told)
+}
+
+/// Ends a transaction that is undone. Its revision is rejected if it had failed, and noted as cut otherwise.
+fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, undone: &Undone) -> Result<Event> {
+    let OpenTransaction { revision, interruptions: times, by_hand, .. } = *transaction;
+    let mut head = Head::read(writer)?;
+    engine.journal.close_transaction(writer, false)?;
+    let Some(reason) = &transaction.failure else {
+        writer.put(&HEAD, ONLY, &Head { interrupted: Some(Cut { revision, times, by_hand }), ..head })?;
+        return Ok(about_revision(What::Reverted, revision, "was interrupted, and is undone to be tried again", None));
+    };
+    let (state, what, how, reason) = match &undone.failure {
+        None => (RevisionState::RolledBack, What::RolledBack, "was rolled back", reason.clone()),
+        Some(undo) => {
+            (RevisionState::Failed, What::Failed, "failed, and is only partly undone", format!("{reason}\n{undo}"))
+        }
+    };
+    let Revision { digest, site, .. } = set_state(writer, revision, state, Some(&reason))?;
+    inventory::fail(writer, &engine.node, revision, &reason, Timestamp::now())?;
+    head.interrupted = None;
+    // The failure of another site must not make the agent forget what it is to leave alone in its own.
+    if !by_hand && (head.rejected.is_none() || head.site == Some(site)) {
+        head.rejected = Some(Rejected { revision, digest, reason: Some(reason.clone()) });
+    }
+    writer.put(&HEAD, ONLY, &head)?;
+    Ok(about_revision(what, revision, how, Some(&reason)))
+}

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
 
+use super::lfs;
 use super::stamps::{Stamp, Stat, coarse_now, hash, names_in, open_dir, open_file};
 use super::{ROOT_FILE, Stamps, Tree};
 use crate::model::{Blobs, Content, Digest, Entry, Manifest, Mode};
@@ -113,19 +114,25 @@ impl DirTree {
         }
     }
 
+    fn bytes(&self, path: &str, stat: Stat) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(stat.size as usize + 1);
+        open_file(&self.fd, path)?.take(stat.size + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > stat.size { Err(changed(path)) } else { Ok(bytes) }
+    }
+
     fn content(&self, path: &Arc<str>, stat: Stat) -> io::Result<Content> {
         let known = self.earlier.get(&**path).filter(|stamp| !stamp.racy && stamp.stat == Some(stat));
         let content = match known.and_then(|stamp| stamp.content) {
             Some(content) => content,
             None if stat.size > MAX_KEPT_FILE || !self.seen.lock().make_room(stat.size) => {
+                if stat.size <= lfs::LARGEST_POINTER {
+                    lfs::refuse_pointer(&self.bytes(path, stat)?)?;
+                }
                 hash(open_file(&self.fd, path)?)?
             }
             None => {
-                let mut bytes = Vec::with_capacity(stat.size as usize + 1);
-                open_file(&self.fd, path)?.take(stat.size + 1).read_to_end(&mut bytes)?;
-                if bytes.len() as u64 > stat.size {
-                    return Err(changed(path));
-                }
+                let bytes = self.bytes(path, stat)?;
+                lfs::refuse_pointer(&bytes)?;
                 let content = Content::of(&bytes);
                 self.seen.lock().blobs.insert(content.digest, Blob::Kept(bytes.into()));
                 return Ok(content);
@@ -143,6 +150,10 @@ fn changed(path: &str) -> io::Error {
 impl Tree for DirTree {
     fn root(&self) -> &str {
         &self.root
+    }
+
+    fn is_checkout(&self) -> bool {
+        self.dir.ancestors().any(|dir| dir.join(".git").exists())
     }
 
     fn entry(&self, path: &str) -> io::Result<Option<Entry>> {

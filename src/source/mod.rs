@@ -4,6 +4,7 @@ mod dir;
 mod fault;
 pub mod fleet;
 mod git;
+mod lfs;
 mod location;
 pub mod paths;
 mod stamps;

@@ -158,3 +158,25 @@ pub fn walk(tree: &dyn Tree, dir: &str, limit: usize) -> Result<Vec<(String, Ent
     }
     Ok(found)
 }
+
+/// Warns if the `entries` that `walk` found under `dir` would have other modes in another checkout of the same commit.
+pub fn mode_warning(tree: &dyn Tree, dir: &str, entries: &[(String, Entry)]) -> Option<String> {
+    let mut differing = entries.iter().filter_map(|(path, entry)| {
+        let (mode, in_git) = match entry {
+            Entry::File { mode, .. } if mode.bits() & 0o100 == 0 => (mode, Mode::new(0o644)),
+            Entry::File { mode, .. } | Entry::Directory { mode } => (mode, Mode::new(0o755)),
+            Entry::Link { .. } => return None,
+        };
+        (*mode != in_git).then_some((path, mode, in_git))
+    });
+    let (path, mode, in_git) = differing.next().filter(|_| tree.is_checkout())?;
+    let others = match differing.count() {
+        0 => String::new(),
+        count => format!(", and {count} more of this tree differ"),
+    };
+    Some(format!(
+        "{} is copied with the mode {mode} that it has in this checkout, but from git it would get {in_git}{others}; \
+         run `chmod -R u=rwX,go=rX` on the tree, and declare any other mode under `files`",
+        child(dir, path)
+    ))
+}

@@ -11,6 +11,10 @@ pub const ROOT_FILE: &str = "holdfast.yaml";
 pub trait Tree: Blobs {
     /// The path of the first file: `holdfast.yaml`, or the name of a site that is one file.
     fn root(&self) -> &str;
+    /// The files are a git working tree, whose modes depend on the umask of whoever checked it out.
+    fn is_checkout(&self) -> bool {
+        false
+    }
     /// What is at `path`, without following a link in its last component. Never leaves the site.
     fn entry(&self, path: &str) -> io::Result<Option<Entry>>;
     /// The names in a directory, sorted.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::git::{Cache, cause, is_damage};
 use crate::model::{Blobs, Content, Digest, Entry, Manifest, Mode};
-use crate::source::{ROOT_FILE, Tree};
+use crate::source::{ROOT_FILE, Tree, lfs};
 
 /// libgit2 cannot stream a packed object, so a file is held whole while it is read.
 const LARGEST_FILE: usize = 256 << 20;
@@ -105,7 +105,10 @@ impl Seen {
                 Entry::Link { target: target.ok().context("the link's target is not UTF-8")? }
             }
             _ => {
-                let content = Content::of(self.blob(id)?.content());
+                let content = self.blob(id).and_then(|blob| {
+                    lfs::refuse_pointer(blob.content())?;
+                    Ok(Content::of(blob.content()))
+                })?;
                 self.blobs.insert(content.digest, id);
                 Entry::File { content, mode: Mode::new(if mode == EXECUTABLE { 0o755 } else { 0o644 }) }
             }

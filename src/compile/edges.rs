@@ -51,6 +51,10 @@ impl Paths {
         })
     }
 
+    pub fn has_under(&self, path: &Path) -> bool {
+        self.at_or_under(path).nth(self.at(path).len()).is_some()
+    }
+
     pub fn at_or_under(&self, path: &Path) -> impl Iterator<Item = Option<u32>> {
         let prefix = with_bytes(path, |path| [path.strip_suffix(b"/").unwrap_or(path), b"/"].concat());
         let under = self.starting_at(&prefix).iter().take_while(move |(known, _)| known.starts_with(&prefix));

@@ -94,6 +94,10 @@ impl Declarations for Graph {
         self.paths.at_or_under(path).next().is_some()
     }
 
+    fn provides_under(&self, path: &Path) -> bool {
+        self.paths.has_under(path)
+    }
+
     fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)> {
         let nodes = self.nodes.iter().filter(|node| node.kind.schema().kind == kind);
         nodes.map(|node| (node.id.name(), node.fixed.as_ref().map(|fixed| &fixed.resource))).collect()

@@ -8,6 +8,7 @@ pub mod boot;
 pub mod cores;
 pub mod download;
 pub mod dpkg;
+mod environment;
 pub mod facts;
 pub mod firewall;
 pub mod fs;

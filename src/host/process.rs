@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::Mode;
 use rustix::process::{Gid, PidfdFlags, Signal, Uid};
 
 use super::accounts::Login;
-use super::session::{self, Warden};
+use super::environment;
+use super::session::{self, OrphanKiller};
 use crate::model::Cancel;
 
 /// How much standard output is kept.
@@ -24,9 +26,9 @@ const TAIL_BYTES: usize = 8 << 10;
 const TAIL_LINES: usize = 20;
 /// How soon a cancellation is noticed.
 const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-/// What systemd tells the agent. A child that saw these would speak for the agent's unit.
-const NOT_INHERITED: [&str; 6] =
-    ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID"];
+/// apt runs dpkg several times, with shorter pauses than this between the runs.
+const AFTER_DPKG: Duration = Duration::from_secs(1);
+const UMASK: Mode = Mode::from_raw_mode(0o022);
 
 #[derive(Clone, Debug, Default)]
 pub struct Run {
@@ -73,9 +75,10 @@ impl Run {
     pub fn finish(&self, cancel: &Cancel) -> Result<Finished> {
         let what = self.title();
         ensure!(!cancel.is_cancelled(), "{what} was not started, because Holdfast is stopping");
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
-        let warden = Warden::start();
-        let mut child = self.spawn(stdout_end, stderr_end, warden.as_ref())?;
+        let (stdout, stdout_end) = io::pipe()?;
+        let (stderr, stderr_end) = io::pipe()?;
+        let killer = OrphanKiller::start(&stdout, &stderr);
+        let mut child = self.spawn(stdout_end, stderr_end, killer.as_ref())?;
         let mut output = Output { pipes: [Some(stdout), Some(stderr)], ..Output::default() };
         match self.follow(&mut child, &mut output, cancel) {
             Ok(status) => Ok(output.finish(status)),
@@ -100,21 +103,20 @@ impl Run {
         }
     }
 
-    fn spawn(&self, stdout: PipeWriter, stderr: PipeWriter, warden: Option<&Warden>) -> Result<Child> {
+    fn spawn(&self, stdout: PipeWriter, stderr: PipeWriter, killer: Option<&OrphanKiller>) -> Result<Child> {
         let (program, arguments) = self.argv.split_first().context("the command is empty")?;
         let cwd = self.cwd.as_deref().unwrap_or(Path::new("/"));
         ensure!(cwd.is_dir(), "the working directory {} does not exist", cwd.display());
         let mut command = Command::new(program);
         command.args(arguments).current_dir(cwd);
-        for name in NOT_INHERITED {
-            command.env_remove(name);
-        }
-        let mut login = self.user.as_deref().map(Login::of).transpose()?;
-        if let Some(login) = &login {
-            command.env("HOME", &login.home).env("USER", &login.name).env("LOGNAME", &login.name);
-        }
         let me = rustix::process::geteuid();
-        login.take_if(|login| login.uid == me.as_raw());
+        let mut login = match &self.user {
+            Some(user) => Some(Login::of(user)?),
+            None => Login::of(&me.as_raw().to_string()).ok(),
+        };
+        let changes_user = login.as_ref().is_some_and(|login| login.uid != me.as_raw());
+        environment::prepare(&mut command, login.as_ref(), changes_user);
+        login.take_if(|_| !changes_user);
         if let Some(login) = &login {
             ensure!(me.is_root(), "only root can run a command as {}", login.name);
             // Opening /dev/stdout is checked against the pipe's owner.
@@ -123,7 +125,7 @@ impl Run {
             }
         }
         command.envs(self.env.iter().cloned()).stdin(self.input()?).stdout(stdout).stderr(stderr);
-        detach(&mut command, login, warden);
+        detach(&mut command, login, killer);
         command.spawn().with_context(|| format!("cannot start {}", self.title()))
     }
 
@@ -141,10 +143,19 @@ impl Run {
         let started = Instant::now();
         // Kernels before 5.3 have no such descriptor, and there the exit is seen at the next glance.
         let exit = rustix::process::pidfd_open(rustix::process::Pid::from_child(child), PidfdFlags::empty()).ok();
+        let mut dpkg_seen: Option<Instant> = None;
         loop {
+            let cancelled = cancel.is_cancelled();
+            // A killed dpkg leaves the package database half changed, so only the timeout ends it.
+            if cancelled && session::runs_dpkg(child) {
+                if dpkg_seen.is_none() {
+                    tracing::info!("dpkg is running, so the command is not ended until that has finished");
+                }
+                dpkg_seen = Some(Instant::now());
+            }
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
-            } else if cancel.is_cancelled() {
+            } else if cancelled && dpkg_seen.is_none_or(|seen| seen.elapsed() >= AFTER_DPKG) {
                 bail!("was ended, because Holdfast is stopping");
             } else if started.elapsed() >= self.timeout {
                 let limit = humantime::format_duration(self.timeout);
@@ -159,22 +170,27 @@ impl Run {
 }
 
 #[allow(unsafe_code)]
-fn detach(command: &mut Command, login: Option<Login>, warden: Option<&Warden>) {
+fn detach(command: &mut Command, login: Option<Login>, killer: Option<&OrphanKiller>) {
     let ids = login.map(|login| {
         let groups: Vec<Gid> = login.groups.into_iter().map(Gid::from_raw).collect();
         (Uid::from_raw(login.uid), Gid::from_raw(login.gid), groups)
     });
-    let enrol = warden.and_then(Warden::enrolment);
+    let enrol = killer.and_then(OrphanKiller::enrolment);
     let prepare = move || {
         rustix::process::setsid()?;
+        rustix::process::umask(UMASK);
         enrol.iter().try_for_each(|enrol| enrol())?;
         if let Some((uid, gid, groups)) = &ids {
             rustix::thread::set_thread_groups(groups)?;
             rustix::thread::set_thread_gid(*gid)?;
             rustix::thread::set_thread_uid(*uid)?;
         }
-        // Last, because a change of user clears it. It holds even if the warden is killed too.
-        Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        // The killer does better: it finds descendants through their living parents, and spares dpkg. This comes last,
+        // because a change of user clears it.
+        if enrol.is_none() {
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        }
+        Ok(())
     };
     // SAFETY: between fork and exec the closure makes only system calls: it takes no lock and allocates nothing.
     unsafe { command.pre_exec(prepare) };

@@ -20,7 +20,7 @@ pub(super) fn end(leader: &mut Child) {
         let living = family(session, &mut known);
         // These fail only for a process that has just gone.
         let _ = kill_process_group(session, signal);
-        for pid in living {
+        for pid in living.iter().filter_map(|process| Pid::from_raw(process.pid)) {
             let _ = kill_process(pid, signal);
         }
         let sent = Instant::now();
@@ -32,8 +32,12 @@ pub(super) fn end(leader: &mut Child) {
     let _ = leader.try_wait();
 }
 
+pub(super) fn runs_dpkg(leader: &Child) -> bool {
+    family(Pid::from_child(leader), &mut HashSet::new()).iter().any(|process| process.name == "dpkg")
+}
+
 /// The living members of the session and their descendants. `known` remembers those whose parent has since died.
-fn family(session: Pid, known: &mut HashSet<i32>) -> Vec<Pid> {
+fn family(session: Pid, known: &mut HashSet<i32>) -> Vec<Process> {
     let processes: Vec<Process> = std::fs::read_dir("/proc")
         .into_iter()
         .flatten()
@@ -47,14 +51,14 @@ fn family(session: Pid, known: &mut HashSet<i32>) -> Vec<Pid> {
             }
         }
         if known.len() == before {
-            let members = processes.iter().filter(|process| known.contains(&process.pid));
-            return members.filter_map(|process| Pid::from_raw(process.pid)).collect();
+            return processes.into_iter().filter(|process| known.contains(&process.pid)).collect();
         }
     }
 }
 
 struct Process {
     pid: i32,
+    name: String,
     parent: i32,
     session: i32,
 }
@@ -64,26 +68,35 @@ impl Process {
     fn read(pid: i32) -> Option<Self> {
         let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(4).collect();
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').take(4).collect();
         let [state, parent, _group, session] = fields[..] else { return None };
-        (state != "Z").then_some(Self { pid, parent: parent.parse().ok()?, session: session.parse().ok()? })
+        (state != "Z").then_some(Self {
+            pid,
+            name: name.to_owned(),
+            parent: parent.parse().ok()?,
+            session: session.parse().ok()?,
+        })
     }
 }
 
-/// A shell that kills a program's process group if Holdfast dies first, which it learns by the end of its input.
+/// A shell that kills a program and all that it started if Holdfast dies first, which it learns by the end of its input.
 /// Without it, the next start would undo or repeat a command that is still running.
-pub(super) struct Warden(Child);
+pub(super) struct OrphanKiller(Child);
 
-impl Warden {
-    /// It starts before the program, so that no moment goes uncovered.
-    pub(super) fn start() -> Option<Self> {
+impl OrphanKiller {
+    /// It starts before the program, so that no moment goes uncovered. It is given the program's output, which it reads
+    /// only on behalf of a dpkg that it spares.
+    pub(super) fn start(stdout: &PipeReader, stderr: &PipeReader) -> Option<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", r#"read -r leader || exit; read -r _; kill -s KILL -- "-$leader""#]).env_clear();
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        // In a variable, the script stays out of `ps`, and a `pkill -f` for some word in it does not hit this shell.
+        shell.args(["-c", r#"eval "$SCRIPT""#]).env_clear().env("SCRIPT", include_str!("end-orphans.sh"));
+        shell.stdin(Stdio::piped()).stdout(stdout.try_clone().ok()?).stderr(stderr.try_clone().ok()?);
+        shell.current_dir("/").process_group(0);
         shell.spawn().ok().map(Self)
     }
 
-    /// What the program calls between fork and exec, to put itself in the warden's charge. It allocates nothing.
+    /// What the program calls between fork and exec, to make itself known to the killer. It allocates nothing.
     pub(super) fn enrolment(&self) -> Option<impl Fn() -> io::Result<()> + use<>> {
         let input = self.0.stdin.as_ref()?.as_fd().try_clone_to_owned().ok()?;
         Some(move || {
@@ -94,7 +107,7 @@ impl Warden {
     }
 }
 
-impl Drop for Warden {
+impl Drop for OrphanKiller {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

@@ -47,8 +47,8 @@ impl Probe {
     fn once(&self, timeout: Duration, cancel: &Cancel) -> Result<()> {
         match self.clone() {
             Self::Run(argv) => Run::new(argv, timeout).succeed(cancel).map(drop),
-            Self::Http(url) => aside(timeout, cancel, move || get(&url, timeout)),
-            Self::Tcp(address) => aside(timeout, cancel, move || connect(&address, timeout)),
+            Self::Http(url) => on_own_thread(timeout, cancel, move || get(&url, timeout)),
+            Self::Tcp(address) => on_own_thread(timeout, cancel, move || connect(&address, timeout)),
         }
     }
 }
@@ -72,8 +72,13 @@ fn connect(address: &str, timeout: Duration) -> Result<()> {
 }
 
 /// Probes on a thread of its own, because a name lookup or a connect cannot be interrupted.
-fn aside(timeout: Duration, cancel: &Cancel, probe: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-    let ((sender, answer), started) = (channel(), Instant::now());
+fn on_own_thread(
+    timeout: Duration,
+    cancel: &Cancel,
+    probe: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let (sender, answer) = channel();
+    let started = Instant::now();
     std::thread::Builder::new().name("probe".into()).spawn(move || sender.send(probe()))?;
     loop {
         match answer.recv_timeout(Duration::from_millis(50)) {
@@ -89,7 +94,8 @@ impl Spec {
     /// Probes until an unbroken run of passes has lasted `stable_for`. The run must begin before `within` is over.
     /// `probe` gives its outcome and the time since judging began, and `pause` fails if judging is to stop.
     fn judge(&self, mut probe: impl FnMut() -> (Result<()>, Duration), pause: impl Fn() -> Result<()>) -> Result<Live> {
-        let (mut passing_since, mut relapsed) = (None, false);
+        let mut passing_since = None;
+        let mut relapsed = false;
         loop {
             match probe() {
                 (Ok(()), now) if now - *passing_since.get_or_insert(now) >= self.stable_for => {
@@ -165,11 +171,13 @@ impl Kind for Check {
         let network = fields.text("http").map(|it| url(it).map(Probe::Http));
         let network = network.or(fields.text("tcp").map(|it| tcp_address(it).map(Probe::Tcp)));
         let network = network.and_then(|probe| probe.map_err(|error| errors.push(error)).ok());
-        let (probe, every) = (argv(fields, "run", &mut errors).map(Probe::Run).or(network), fields.duration("every"));
+        let probe = argv(fields, "run", &mut errors).map(Probe::Run).or(network);
+        let every = fields.duration("every");
         if every.is_some_and(|every| every < SHORTEST_EVERY) {
             errors.push(FieldError::at("every", "`every` must be at least 100ms"));
         }
-        let (within, stable_for) = (fields.duration("within"), fields.duration("stable_for").unwrap_or_default());
+        let within = fields.duration("within");
+        let stable_for = fields.duration("stable_for").unwrap_or_default();
         let probe = probe.filter(|_| errors.is_empty()).ok_or(errors)?;
         Ok(Spec { probe, within: within.unwrap_or(DEFAULT_WITHIN), stable_for, every })
     }
@@ -180,7 +188,8 @@ impl Kind for Check {
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
         let observe = |item: &Item<Spec>| {
-            let (timeout, started) = (item.timeout.unwrap_or(DEFAULT_TIMEOUT), Instant::now());
+            let timeout = item.timeout.unwrap_or(DEFAULT_TIMEOUT);
+            let started = Instant::now();
             let probe = || (item.spec.probe.once(timeout, cx.cancel), started.elapsed());
             let pause = || cx.cancel.sleep(PAUSE).then_some(()).context("Holdfast is stopping");
             match (cx.planning, item.judging) {

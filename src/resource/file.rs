@@ -24,7 +24,10 @@ const SOURCES: [&str; 4] = ["content", "source", "template", "url"];
 pub struct Spec {
     absent: bool,
     holds: Holds,
+    /// The content is written only when the file is missing.
+    once: bool,
     access: Access,
+    warning: Option<String>,
     validator: Option<Validator>,
 }
 
@@ -67,7 +70,33 @@ fn combinations(fields: &Fields) -> Vec<FieldError> {
         (false, true) => errors.push(FieldError::at("sha256", "`sha256` goes only with `url`")),
         _ => {}
     }
+    if is_once(fields) && !has_content(fields) {
+        errors.push(FieldError::at("once", "`once` needs a field that gives the content; without one, leave it out"));
+    }
     errors
+}
+
+fn is_once(fields: &Fields) -> bool {
+    fields.bool("once") == Some(true)
+}
+
+fn has_content(fields: &Fields) -> bool {
+    SOURCES.iter().any(|field| fields.has(field))
+}
+
+/// About fields that other fields leave without effect.
+fn warning(fields: &Fields) -> Option<String> {
+    if path::is_absent(fields) {
+        return path::ignored_when_absent(fields, &[&SOURCES[..], &["mode", "owner", "group", "validate"]].concat());
+    }
+    let copied = ["source", "url"].into_iter().find(|field| fields.has(field));
+    match (["delimiters", "dialect"].into_iter().find(|field| fields.has(field)), copied) {
+        (Some(field), Some(copied)) => Some(format!(
+            "nothing comes of `{field}`, because `{copied}` is copied as it is; use `template` to render it"
+        )),
+        _ => (fields.has("validate") && !has_content(fields))
+            .then(|| "`validate` checks only content that this resource writes; give it to the file's lines".into()),
+    }
 }
 
 fn placement(name: &str, fields: &Fields) -> Placement {
@@ -95,6 +124,7 @@ impl Kind for File {
             Field::new("template", Shape::Template, "A Jinja template of the site."),
             Field::new("url", Shape::Download, "An http or https address to fetch the content from."),
             Field::new("sha256", Shape::Text, "The SHA-256 of what `url` gives, in hexadecimal."),
+            Field::new("once", Shape::Bool, "Writes the content only when the file is missing."),
             path::MODE,
             path::OWNER,
             path::GROUP,
@@ -122,17 +152,25 @@ impl Kind for File {
             Some(field) => fields.body(field).cloned().map_or(Holds::Unfetched, Holds::Body),
             None => Holds::Anything,
         };
-        let (access, validator) = (Access::parse(fields, &mut errors), Validator::parse(fields, &mut errors));
-        path::verdict(errors).map(|()| Spec { absent, holds, access, validator })
+        let access = Access::parse(fields, &mut errors);
+        let validator = Validator::parse(fields, &mut errors);
+        path::verdict(errors).map(|()| Spec {
+            absent,
+            holds,
+            once: is_once(fields),
+            access,
+            warning: warning(fields),
+            validator,
+        })
     }
 
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
-        path::fixed(fields, &["sensitive", "sha256"])?;
+        path::fixed(fields, &["sensitive", "sha256", "once"])?;
         path::check_early(fields, combinations)?;
         let mut relations = path::relations(name, fields);
         relations.occupant = path::occupant(fields, Occupant::File);
         relations.sensitive = fields.bool("sensitive") == Some(true);
-        if path::is_absent(fields) || SOURCES.iter().any(|field| fields.has(field)) {
+        if path::is_absent(fields) || has_content(fields) && !is_once(fields) {
             relations.claims.push(path::content_claim(name, None));
         } else {
             relations.provides.push(path::holder(name));
@@ -146,10 +184,10 @@ impl Kind for File {
             let mut found = survey.look(cx, path, &item.spec.access)?;
             found.wanted.mode = found.wanted.mode.or(item.sensitive.then_some(Mode::new(0o600)));
             let file = found.stat.filter(|stat| stat.is == Type::File);
-            let (Some(stat), Holds::Body(body)) = (file, &item.spec.holds) else {
+            let (Some(stat), Holds::Body(body), false) = (file, &item.spec.holds, item.spec.once) else {
                 return Ok(Live { found, digest: None, content_holds: file.is_some() });
             };
-            let digest = path::digest(&mut survey.walk, path, &stat)?;
+            let digest = path::digest(cx, &mut survey.walk, path, &stat)?;
             let declared = match &body.bytes {
                 Some(bytes) if body.content.sealed => Digest::of(bytes),
                 _ => path::clear_digest(cx, &body.content)?,
@@ -163,18 +201,22 @@ impl Kind for File {
     }
 
     fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
-        let (spec, found) = (item.spec, &live.found);
+        let spec = item.spec;
+        let found = &live.found;
         let summary = match (found.is(), &spec.holds) {
             (None, _) if spec.absent => return Ok(None),
             (Some(Type::File | Type::Link), _) if spec.absent => return Ok(Some(Change::removal())),
             (_, Holds::Unfetched) => bail!("its url has not been fetched"),
             (None, _) => Some("created"),
             (Some(Type::File), _) => None,
-            (Some(Type::Link), Holds::Body(_)) => Some("replaced a link"),
+            (Some(Type::Link), Holds::Body(_)) if !spec.once => Some("replaced a link"),
             // With no content to give it, a link that is in use would become an empty file.
             (Some(other), _) => return Err(path::obstacle(other, Type::File)),
         };
         let mut change = Change { after: spec.to_write(live), ..Change::new(summary.unwrap_or_default()) };
+        if change.after.is_some() {
+            path::refuse_kernel_file(Path::new(item.name), found.stat)?;
+        }
         change.warnings.extend(spec.validator.as_ref().and_then(Validator::warning));
         let change = found.compare(&spec.access, Type::File, change);
         Ok(if summary.is_some() { Some(change) } else { path::summarise(change) })
@@ -193,11 +235,19 @@ impl Kind for File {
         validator.vet(cx, item, Path::new(item.name), &body, live.found.wanted)
     }
 
+    fn warnings(&self, item: &Item<Spec>, _live: &Self::Live) -> Vec<String> {
+        Vec::from_iter(item.spec.warning.clone())
+    }
+
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
-        let (spec, found) = (item.spec, &live.found);
-        let Some(stat) = &found.stat else { return Ok(Undo::new(Was::Nothing, found)) };
+        let spec = item.spec;
+        let found = &live.found;
+        let written = spec.to_write(live).map(|body| body.content);
+        let Some(stat) = &found.stat else { return Ok(Undo { written, ..Undo::new(Was::Nothing, found) }) };
+        if !spec.absent && (spec.once || matches!(spec.holds, Holds::Anything)) {
+            return Ok(Undo::new(Was::managed(stat, found.wanted), found));
+        }
         let stored = match &spec.holds {
-            Holds::Anything if !spec.absent => return Ok(Undo::new(Was::managed(stat, found.wanted), found)),
             // The revision has these very bytes, which may be many.
             Holds::Body(Body { content, bytes: None }) if live.content_holds && !item.sensitive => Some(*content),
             _ => None,
@@ -206,7 +256,7 @@ impl Kind for File {
         if spec.absent || !live.content_holds {
             change.before = was.content();
         }
-        Ok(Undo::new(was, found))
+        Ok(Undo { written, ..Undo::new(was, found) })
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
@@ -220,11 +270,14 @@ impl Kind for File {
             seen: step.live.found.stat,
             put: edit(step),
         });
-        fs::commit(&edits.collect::<Vec<_>>(), cx.blobs).into_iter().map(|landed| landed.map(path::applied)).collect()
+        fs::commit(&edits.collect::<Vec<_>>(), path::writing(cx))
+            .into_iter()
+            .map(|landed| landed.map(path::applied))
+            .collect()
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        Undo::original(spec.absent, first, now)
+        Some(Undo::original(spec.absent, first, now))
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
@@ -232,7 +285,7 @@ impl Kind for File {
     }
 
     fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
-        undo::capture_drop(cx, undoing, change)
+        undo::capture_drop(cx, undoing, change, Type::File)
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
@@ -253,7 +306,7 @@ impl Kind for File {
 
     fn footprint<'a>(&self, name: &'a str, spec: &Spec) -> Option<(&'a Path, u64)> {
         match &spec.holds {
-            Holds::Body(body) => Some((Path::new(name), body.content.len)),
+            Holds::Body(body) if !spec.once => Some((Path::new(name), body.content.len)),
             _ => spec.absent.then(|| (Path::new(name), 0)),
         }
     }

@@ -346,6 +346,10 @@ pub trait Declarations: Send + Sync {
     fn declares(&self, id: &Id) -> bool;
     /// Some resource provides this path, or one under it.
     fn provides_at_or_under(&self, path: &Path) -> bool;
+    /// Some resource provides a path under this one. What cannot tell the two apart gives the safer answer.
+    fn provides_under(&self, path: &Path) -> bool {
+        self.provides_at_or_under(path)
+    }
     /// The names of all resources of a kind, each with its spec unless that reads the world.
     fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)>;
 }

@@ -17,6 +17,7 @@ pub struct Spec {
     /// `None` when it is to be absent.
     target: Option<String>,
     access: Access,
+    warning: Option<String>,
 }
 
 impl Kind for Link {
@@ -41,7 +42,8 @@ impl Kind for Link {
     };
 
     fn parse(&self, _name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
-        let (mut errors, absent) = (Vec::new(), path::is_absent(fields));
+        let mut errors = Vec::new();
+        let absent = path::is_absent(fields);
         match fields.text("target") {
             None if !absent => errors.push(FieldError::whole("a link needs a `target`, or `state: absent`")),
             Some(target) if target.is_empty() || target.len() > 4095 || target.contains('\0') => {
@@ -50,8 +52,9 @@ impl Kind for Link {
             _ => {}
         }
         let access = Access::parse(fields, &mut errors);
-        path::verdict(errors)
-            .map(|()| Spec { target: fields.text("target").filter(|_| !absent).map(Into::into), access })
+        let target = fields.text("target").filter(|_| !absent).map(Into::into);
+        let warning = path::ignored_when_absent(fields, &["target", "owner", "group"]);
+        path::verdict(errors).map(|()| Spec { target, access, warning })
     }
 
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
@@ -70,7 +73,8 @@ impl Kind for Link {
     }
 
     fn diff(&self, item: &Item<Spec>, found: &Found) -> Result<Option<Change>> {
-        let (spec, now) = (item.spec, found.target.as_deref());
+        let spec = item.spec;
+        let now = found.target.as_deref();
         let summary = match (found.is(), &spec.target) {
             (None, None) => return Ok(None),
             (Some(Type::Link), None) => Some("removed"),
@@ -92,6 +96,10 @@ impl Kind for Link {
         found.describe(item.sensitive)
     }
 
+    fn warnings(&self, item: &Item<Spec>, _live: &Self::Live) -> Vec<String> {
+        Vec::from_iter(item.spec.warning.clone())
+    }
+
     fn capture(&self, cx: &Cx, item: &Item<Spec>, found: &Found, change: &mut Change) -> Result<Undo> {
         let whole = |stat| Was::whole(cx, &mut Walk::default(), (Path::new(item.name), stat), None, item.sensitive);
         let was = found.stat.as_ref().map_or(Ok(Was::Nothing), whole)?;
@@ -108,11 +116,14 @@ impl Kind for Link {
                 put: item.spec.target.as_ref().map_or(Put::Nothing, link),
             }
         });
-        fs::commit(&edits.collect::<Vec<_>>(), cx.blobs).into_iter().map(|landed| landed.map(path::applied)).collect()
+        fs::commit(&edits.collect::<Vec<_>>(), path::writing(cx))
+            .into_iter()
+            .map(|landed| landed.map(path::applied))
+            .collect()
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        Undo::original(spec.target.is_none(), first, now)
+        Some(Undo::original(spec.target.is_none(), first, now))
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
@@ -120,7 +131,7 @@ impl Kind for Link {
     }
 
     fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
-        undo::capture_drop(cx, undoing, change)
+        undo::capture_drop(cx, undoing, change, Type::Link)
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {

@@ -34,7 +34,7 @@ pub fn argv(fields: &Fields, field: &'static str, errors: &mut Vec<FieldError>) 
     Some(argv)
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Validator {
     argv: Vec<String>,
     shell: bool,
@@ -52,7 +52,7 @@ impl Validator {
 
     /// Fails unless the command accepts `body` as the content of `path`.
     pub fn vet<S>(&self, cx: &Cx, item: &Item<S>, path: &Path, body: &Body, attributes: Attributes) -> Result<()> {
-        let candidate = Candidate::new(path, body, attributes, cx.blobs)?;
+        let candidate = Candidate::new(path, body, attributes, super::path::writing(cx))?;
         let candidate = candidate.path().to_string_lossy();
         let argv = self.argv.iter().map(|word| fill(word, &candidate, self.shell));
         let mut run = Run::new(argv, item.timeout.unwrap_or(VALIDATE_TIMEOUT));

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use crate::files::sh;
 use crate::support::{Node, wait_for, wait_until};
 
-fn alive(pid: &str) -> bool {
+pub fn alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
 }
 

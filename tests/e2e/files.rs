@@ -24,7 +24,7 @@ pub fn sh(node: &Node, text: &str) -> String {
 
 /// Runs a script whose mounts nobody else sees.
 #[track_caller]
-fn with_mounts(node: &Node, text: &str) -> Ran {
+pub fn with_mounts(node: &Node, text: &str) -> Ran {
     Ran::of(&mut script(node, &["unshare", "--mount"], text)).exits(0)
 }
 

@@ -7,19 +7,34 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, FallocateFlags, Gid, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
+use super::explain::{explain, is_lack_of_space};
 use super::temporary::{self, Version};
 use super::walk::{CAUTIOUSLY, Dir, is_guarded, split};
-use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam};
+use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam, stop_if_cancelled};
+use crate::host::accounts::Login;
 use crate::host::cores::in_shares;
 use crate::host::unit_files;
-use crate::model::{Blobs, Body, Mode};
+use crate::model::{Blobs, Body, Cancel, Mode};
 
 /// Up to this many edits are synced one by one. Syncing a whole filesystem costs the same for any number, but waits
 /// for other programs' writes too.
 const FEW: usize = 4;
+
+/// Held while a missing parent is made, so that no other thread finds it before it has its owner.
+static MAKING_A_PARENT: Mutex<()> = Mutex::new(());
+
+/// What a commit needs besides its edits.
+#[derive(Clone, Copy)]
+pub struct Writing<'a> {
+    pub blobs: &'a dyn Blobs,
+    pub cancel: &'a Cancel,
+    /// Where the disk has no room for a second copy of a file, the file is overwritten in place.
+    pub may_overwrite: bool,
+}
 
 #[derive(Debug)]
 pub struct Edit<'a> {
@@ -29,7 +44,7 @@ pub struct Edit<'a> {
     pub put: Put,
 }
 
-/// What is to be at a path. Missing parents are made, with mode 0755.
+/// What is to be at a path. Missing parents are made, with mode 0755 and the owner that `owner_of_parent` gives.
 #[derive(Clone, Debug)]
 pub enum Put {
     /// Replaces a file or a link. With no `xattrs`, it gets those of the file that it replaces.
@@ -48,18 +63,19 @@ pub enum Put {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Landed {
-    /// The file is a mount point, which cannot be replaced, so it was overwritten.
+    /// The file could not be replaced, as when it is a mount point, so it was overwritten.
     pub in_place: bool,
 }
 
 /// One result per edit. Directories are made first, and the rest lands in the order given. No path may be given two
 /// files or links. systemd has read any unit file among them by the time this returns.
-pub fn commit(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
+pub fn commit(edits: &[Edit], writing: Writing) -> Vec<Result<Landed>> {
     // No file lies under another, so among files alone the order means nothing.
     let mut results = match edits.iter().all(|edit| matches!(edit.put, Put::File { .. })) {
-        true => in_shares(edits, |edits| commit_in_order(edits, blobs)),
-        false => commit_in_order(edits, blobs),
+        true => in_shares(edits, |edits| commit_in_order(edits, writing)),
+        false => commit_in_order(edits, writing),
     };
+    retry_one_by_one(edits, writing, &mut results);
     // Neither a new owner or mode nor an empty directory changes what a unit does.
     let alters_unit = |edit: &Edit| {
         (edit.is_staged() || matches!(edit.put, Put::Nothing) && edit.seen.is_some())
@@ -69,28 +85,64 @@ pub fn commit(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
     if let Err(error) = unit_files::reload_after(landed.iter().map(|(edit, _)| edit.path)) {
         landed.into_iter().for_each(|(_, result)| *result = Err(anyhow!("{error:#}")));
     }
-    results
+    edits.iter().zip(results).map(|(edit, result)| result.map_err(|error| explain(edit.path, error))).collect()
 }
 
-fn commit_in_order(edits: &[Edit], blobs: &dyn Blobs) -> Vec<Result<Landed>> {
-    let mut batch = Batch { walk: Walk::default(), blobs, few: edits.len() <= FEW, unsynced: BTreeMap::new() };
-    let mut results: Vec<Result<Landed>> =
-        edits.iter().map(|edit| batch.stage(edit).map(|()| Landed::default())).collect();
+fn commit_in_order(edits: &[Edit], writing: Writing) -> Vec<Result<Landed>> {
+    let mut batch = Batch::new(writing, edits.len());
+    let stage = |edit: &Edit| {
+        stop_if_cancelled(writing.cancel)?;
+        // The part of a file that could be written must not take up the room that the next ones need.
+        batch.stage(edit).inspect_err(|_| batch.unstage(edit)).map(|()| Landed::default())
+    };
+    let mut results: Vec<Result<Landed>> = edits.iter().map(stage).collect();
+    let staged: Vec<bool> = results.iter().map(Result::is_ok).collect();
     if !batch.few && edits.iter().any(Edit::is_staged) {
         fail_all(&mut results, batch.sync());
     }
     // A directory that was moved during a long write must not receive the file under its new name.
     batch.walk = Walk::default();
-    for (edit, result) in edits.iter().zip(&mut results) {
+    for ((edit, result), staged) in edits.iter().zip(&mut results).zip(staged) {
         if result.is_ok() {
             *result = batch.land(edit);
         }
-        if edit.is_staged() && !result.as_ref().is_ok_and(|landed| !landed.in_place) {
-            batch.unstage(edit.path);
+        if staged && !result.as_ref().is_ok_and(|landed| !landed.in_place) {
+            batch.unstage(edit);
         }
     }
     fail_all(&mut results, batch.sync());
-    edits.iter().zip(results).map(|(edit, result)| result.map_err(|error| explain(edit.path, error))).collect()
+    results
+}
+
+/// A batch holds both versions of all its files at once. What found no room that way may fit now that the rest has
+/// landed, one file after another.
+fn retry_one_by_one(edits: &[Edit], writing: Writing, results: &mut [Result<Landed>]) {
+    let lacks_space = |result: &Result<Landed>| result.as_ref().is_err_and(is_lack_of_space);
+    let mut failed: Vec<usize> = (0..edits.len()).filter(|at| lacks_space(&results[*at])).collect();
+    // Files that shrink come first, the cheapest of them first. Of the others, those that give most back come first.
+    failed.sort_by_key(|at| match edits[*at].sizes() {
+        (old, new) if new <= old => (false, new),
+        (old, _) => (true, u64::MAX - old),
+    });
+    for at in failed {
+        let edit = &edits[at];
+        if edits.len() > 1 && free_space(edit.path).is_none_or(|free| free >= edit.sizes().1) {
+            results[at] = commit_in_order(&edits[at..=at], writing).remove(0);
+        }
+        // Another name of the file is to keep the content that it has.
+        let old = edit.seen.filter(|old| writing.may_overwrite && old.is == Type::File && old.links == 1);
+        if let (Some(old), Put::File { body, attributes, xattrs }, true) = (old, &edit.put, lacks_space(&results[at])) {
+            let mut batch = Batch::new(writing, 1);
+            let unchanged = batch.unchanged(edit.path, &old);
+            results[at] =
+                unchanged.and_then(|()| batch.overwrite(edit.path, &old, body, *attributes, xattrs.as_deref()));
+        }
+    }
+}
+
+fn free_space(path: &Path) -> Option<u64> {
+    let disk = path.ancestors().skip(1).find_map(|parent| rustix::fs::statvfs(parent).ok())?;
+    Some(disk.f_bfree.saturating_mul(disk.f_frsize))
 }
 
 fn fail_all(results: &mut [Result<Landed>], synced: io::Result<()>) {
@@ -105,17 +157,29 @@ impl Edit<'_> {
     fn is_staged(&self) -> bool {
         matches!(self.put, Put::File { .. } | Put::Link { .. })
     }
+
+    /// Of the file that it replaces and of the file that it writes.
+    fn sizes(&self) -> (u64, u64) {
+        match &self.put {
+            Put::File { body, .. } => (self.seen.map_or(0, |old| old.size), body.content.len),
+            _ => (0, 0),
+        }
+    }
 }
 
 struct Batch<'a> {
     walk: Walk,
-    blobs: &'a dyn Blobs,
+    writing: Writing<'a>,
     few: bool,
     /// What the next sync must cover, by device and inode: each directory, or one directory of each filesystem.
     unsynced: BTreeMap<(u64, u64), (PathBuf, File)>,
 }
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    fn new(writing: Writing<'a>, edits: usize) -> Self {
+        Self { walk: Walk::default(), writing, few: edits <= FEW, unsynced: BTreeMap::new() }
+    }
+
     fn stage(&mut self, edit: &Edit) -> Result<()> {
         let Edit { path, seen, .. } = *edit;
         if let Some(seen) = seen.filter(|seen| edit.is_staged() && !matches!(seen.is, Type::File | Type::Link)) {
@@ -124,13 +188,14 @@ impl Batch<'_> {
         match &edit.put {
             Put::File { .. } if seen.is_some_and(|seen| seen.mounted) => {}
             Put::File { body, attributes, xattrs } => {
-                let dir = self.make_parents(path)?;
+                let dir = self.make_parents(path, attributes.uid)?;
                 let version = Version::new(&mut self.walk, (path, seen), body, *attributes, xattrs.as_deref())?;
-                let file = version.create(path, &dir, &temporary::beside(path), self.blobs)?;
+                let file = version.create(path, &dir, &temporary::beside(path), self.writing)?;
                 if self.few { seam::sync(path, file)? } else { self.touched(path, &dir)? }
             }
             Put::Link { target, attributes } => {
-                let (dir, name) = (self.make_parents(path)?, temporary::beside(path));
+                let dir = self.make_parents(path, attributes.uid)?;
+                let name = temporary::beside(path);
                 temporary::afresh(path, &dir, &name, || rustix::fs::symlinkat(target, &dir, &name))?;
                 let old = seen.filter(|seen| seen.is == Type::Link);
                 let Attributes { uid, gid, .. } = old.map_or(*attributes, |old| attributes.over(&old));
@@ -144,9 +209,11 @@ impl Batch<'_> {
         Ok(())
     }
 
-    fn unstage(&mut self, path: &Path) {
+    fn unstage(&mut self, edit: &Edit) {
+        let path = edit.path;
         // The edit's own error is the one to tell, and a sweep removes what this cannot.
-        if let Ok(dir) = self.walk.parent(path)
+        if edit.is_staged()
+            && let Ok(dir) = self.walk.parent(path)
             && temporary::unlink(path, &dir, &temporary::beside(path)).is_ok()
         {
             let _ = self.touched(path, &dir);
@@ -155,13 +222,12 @@ impl Batch<'_> {
 
     fn land(&mut self, edit: &Edit) -> Result<Landed> {
         let Edit { path, seen, .. } = *edit;
+        stop_if_cancelled(self.writing.cancel)?;
         match (&edit.put, seen) {
             (Put::File { body, attributes, xattrs }, Some(old)) => {
                 self.unchanged(path, &old)?;
                 if old.mounted || self.rename(path, RenameFlags::empty())? == Err(Errno::BUSY) {
-                    let version = Version::new(&mut self.walk, (path, seen), body, *attributes, xattrs.as_deref())?;
-                    self.overwrite(path, &old, &version)?;
-                    return Ok(Landed { in_place: true });
+                    return self.overwrite(path, &old, body, *attributes, xattrs.as_deref());
                 }
             }
             (Put::Link { .. }, Some(old)) => {
@@ -202,17 +268,27 @@ impl Batch<'_> {
         Ok(Ok(self.touched(path, &dir)?))
     }
 
-    fn overwrite(&mut self, path: &Path, old: &Stat, version: &Version) -> Result<()> {
+    fn overwrite(
+        &mut self,
+        path: &Path,
+        old: &Stat,
+        body: &Body,
+        attributes: Attributes,
+        xattrs: Option<&[Xattr]>,
+    ) -> Result<Landed> {
+        let version = Version::new(&mut self.walk, (path, Some(*old)), body, attributes, xattrs)?;
         let file = self.walk.open_with(path, old, OFlags::WRONLY)?;
         // A full disk is found out while the old content is still whole.
         match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, version.len().max(1)) {
             Ok(()) | Err(Errno::NOTSUP) => {}
             Err(error) => return Err(io::Error::from(error).into()),
         }
-        let length = version.write(path, &file, self.blobs)?;
+        // Stopping half way would leave the file half written.
+        let length = version.write(path, &file, Writing { cancel: &Cancel::default(), ..self.writing })?;
         seam::change(path, || file.set_len(length))?;
         version.finish(path, &file)?;
-        Ok(seam::sync(path, file)?)
+        seam::sync(path, file)?;
+        Ok(Landed { in_place: true })
     }
 
     /// The content may be changing all the while, as a log's does, so only the object's identity is checked.
@@ -266,13 +342,22 @@ impl Batch<'_> {
         }
     }
 
-    fn make_parents(&mut self, path: &Path) -> Result<Dir> {
+    /// `owner` is the one that is declared for the object at the end of the path.
+    fn make_parents(&mut self, path: &Path, owner: Option<u32>) -> Result<Dir> {
         let parent = split(path).0;
         if let Some(dir) = self.walk.dir(parent)? {
             return Ok(dir);
         }
         match self.walk.stat(parent)?.map(|there| there.is) {
-            None => self.make_directory(parent, Attributes::default(), None)?,
+            None => {
+                let holder = self.make_parents(parent, owner)?;
+                let _alone = MAKING_A_PARENT.lock();
+                match self.make_directory(parent, owner_of_parent(parent, &Stat::of(&holder)?, owner), None) {
+                    // Another thread or program has just made it.
+                    Err(error) if error.is::<Raced>() => self.touched(parent, &holder)?,
+                    made => made?,
+                }
+            }
             Some(Type::Directory) => {}
             Some(Type::Link) => bail!("{} is a link that leads to no directory; mend or remove it", parent.display()),
             Some(other) => bail!("{} is {other}, not a directory; move it out of the way", parent.display()),
@@ -281,7 +366,8 @@ impl Batch<'_> {
     }
 
     fn make_directory(&mut self, path: &Path, attributes: Attributes, xattrs: Option<&[Xattr]>) -> Result<()> {
-        let (parent, name) = (self.make_parents(path)?, split(path).1);
+        let parent = self.make_parents(path, attributes.uid)?;
+        let name = split(path).1;
         // Never more open than it is to be, and if the power goes now, a parent is already as it should be.
         let bits = attributes.mode.map_or(0o755, |_| 0o700);
         match seam::change(path, || rustix::fs::mkdirat(&parent, name, rustix::fs::Mode::from_raw_mode(bits))) {
@@ -318,36 +404,16 @@ impl Batch<'_> {
     }
 }
 
+/// A missing parent belongs to the user whose directory it is made in, if it is inside that user's home or is made for
+/// something of that user's. As root's, it would keep the user from writing there.
+fn owner_of_parent(path: &Path, holder: &Stat, declared_owner: Option<u32>) -> Attributes {
+    let in_home = || Login::of(&holder.uid.to_string()).is_ok_and(|login| path.starts_with(login.home));
+    if holder.uid != 0 && rustix::process::geteuid().is_root() && (declared_owner == Some(holder.uid) || in_home()) {
+        return Attributes { mode: None, uid: Some(holder.uid), gid: Some(holder.gid) };
+    }
+    Attributes::default()
+}
+
 fn open_directory(parent: &Dir, name: &std::ffi::OsStr) -> io::Result<File> {
     Ok(rustix::fs::openat(parent, name, OFlags::DIRECTORY | CAUTIOUSLY, rustix::fs::Mode::empty())?.into())
-}
-
-/// Gives a bare system error its subject and, where there is one, its remedy.
-pub(super) fn explain(path: &Path, error: anyhow::Error) -> anyhow::Error {
-    let outermost = error.chain().next();
-    let kind = outermost.and_then(|error| {
-        error
-            .downcast_ref::<io::Error>()
-            .map(io::Error::kind)
-            .or(error.downcast_ref::<Errno>().map(|errno| errno.kind()))
-    });
-    let (shown, disk) = (path.display(), || mount_point(path).display().to_string());
-    match kind {
-        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-            anyhow!("cannot write {shown}: no space is left on the disk mounted at {}; free some", disk())
-        }
-        Some(ErrorKind::ReadOnlyFilesystem) => anyhow!("cannot change {shown}: the disk at {} is read-only", disk()),
-        Some(ErrorKind::ResourceBusy) => anyhow!("cannot change {shown}: it is a mount point; unmount it"),
-        Some(ErrorKind::PermissionDenied) if rustix::process::geteuid().is_root() => {
-            anyhow!("cannot change {shown}: {error}; see with lsattr whether it or its directory is immutable")
-        }
-        Some(_) => error.context(format!("cannot change {shown}")),
-        None => error,
-    }
-}
-
-fn mount_point(path: &Path) -> PathBuf {
-    let real = path.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
-    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
-    real.ancestors().take_while(|above| device(above) == device(&real)).last().unwrap_or(path).to_owned()
 }

@@ -5,7 +5,9 @@
 //! change: what it reports done is durable, and a file is never seen half written.
 
 mod attributes;
+mod cancellable;
 mod commit;
+mod explain;
 mod fingerprint;
 #[cfg(test)]
 pub mod power_cut;
@@ -21,12 +23,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use self::attributes::{Attributes, Xattr, xattrs};
-pub use self::commit::{Edit, Landed, Put, commit};
+pub use self::cancellable::{Cancellable, stop_if_cancelled};
+pub use self::commit::{Edit, Landed, Put, Writing, commit};
 pub use self::fingerprint::{Fingerprint, wait_for_tick};
 pub use self::stat::{Identity, Stat, Type};
 pub use self::temporary::{Candidate, is_temporary, sweep};
 pub use self::walk::Walk;
-use crate::model::{Blobs, Body, Content};
+use crate::model::{Blobs, Body, Cancel, Content};
 
 /// The object changed after it was observed. The engine observes it again instead of failing it.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +52,8 @@ pub fn read_text(path: &Path, limit: u64) -> Result<Option<String>> {
 /// Makes one change to whatever is at `path` now. A [`Put::File`] must have its bytes at hand.
 pub fn put(path: &Path, put: Put) -> Result<Landed> {
     let seen = Walk::default().stat(path)?;
-    commit(&[Edit { path, seen, put }], &NoBlobs).remove(0)
+    commit(&[Edit { path, seen, put }], Writing { blobs: &NoBlobs, cancel: &Cancel::default(), may_overwrite: false })
+        .remove(0)
 }
 
 /// Replaces or creates one file, with its parents.

@@ -11,8 +11,8 @@ use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
 
 use super::walk::{CAUTIOUSLY, Dir, split};
-use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam, xattrs};
-use crate::model::{Blobs, Body, Digest, Mode};
+use super::{Attributes, Cancellable, Raced, Stat, Type, Walk, Writing, Xattr, seam, xattrs};
+use crate::model::{Body, Digest, Mode};
 
 /// The dot hides it from the globs and `run-parts` that gather configuration.
 const PREFIX: &str = ".holdfast-";
@@ -106,12 +106,13 @@ impl<'a> Version<'a> {
         self.body.content.len
     }
 
-    pub fn write(&self, path: &Path, mut file: &File, blobs: &dyn Blobs) -> io::Result<u64> {
+    pub fn write(&self, path: &Path, mut file: &File, writing: Writing) -> io::Result<u64> {
         let written = seam::change(path, || match &self.body.bytes {
             Some(bytes) => file.write_all(bytes).map(|()| bytes.len() as u64),
             None => {
                 let capacity = self.len().clamp(1, 256 << 10) as usize;
-                io::copy(&mut io::BufReader::with_capacity(capacity, self.body.open(blobs)?), &mut file)
+                let blob = Cancellable(self.body.open(writing.blobs)?, writing.cancel);
+                io::copy(&mut io::BufReader::with_capacity(capacity, blob), &mut file)
             }
         })?;
         Ok(written)
@@ -122,10 +123,10 @@ impl<'a> Version<'a> {
     }
 
     /// Writes it as `name` in `dir`, where nobody else can read it until it has its own mode.
-    pub fn create(&self, path: &Path, dir: &Dir, name: &OsStr, blobs: &dyn Blobs) -> io::Result<File> {
+    pub fn create(&self, path: &Path, dir: &Dir, name: &OsStr, writing: Writing) -> io::Result<File> {
         let (flags, private) = (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, rustix::fs::Mode::from_raw_mode(0o600));
         let file = afresh(path, dir, name, || rustix::fs::openat(dir, name, flags | CAUTIOUSLY, private))?.into();
-        self.write(path, &file, blobs)?;
+        self.write(path, &file, writing)?;
         self.finish(path, &file)?;
         Ok(file)
     }
@@ -139,13 +140,13 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(path: &Path, body: &Body, attributes: Attributes, blobs: &dyn Blobs) -> Result<Self> {
+    pub fn new(path: &Path, body: &Body, attributes: Attributes, writing: Writing) -> Result<Self> {
         let mut walk = Walk::default();
         let (home, name, seen) = (nearest_parent(&mut walk, path)?, candidate_for(path), walk.stat(path)?);
         let version = Version::new(&mut walk, (path, seen), body, attributes, None)?;
         let candidate = Self { path: home.join(&name), dir: walk.dir(home)?.ok_or(Raced)? };
-        let created = version.create(path, &candidate.dir, &name, blobs);
-        created.map_err(|error| super::commit::explain(path, error.into())).context("cannot try the new content")?;
+        let created = version.create(path, &candidate.dir, &name, writing);
+        created.map_err(|error| super::explain::explain(path, error.into())).context("cannot try the new content")?;
         Ok(candidate)
     }
 

@@ -24,7 +24,7 @@ fn write_all(paths: &[PathBuf], text: &str) -> Vec<Result<Landed>> {
     let mut walk = Walk::default();
     let edits: Vec<_> =
         paths.iter().map(|path| Edit { path, seen: walk.stat(path).unwrap(), put: file(text) }).collect();
-    commit(&edits, &NoBlobs)
+    commit(&edits, Writing { blobs: &NoBlobs, cancel: &Cancel::default(), may_overwrite: false })
 }
 
 #[test]
@@ -156,7 +156,15 @@ fn an_edit_made_after_the_look_is_never_destroyed() {
         let seen = Walk::default().stat(&path).unwrap();
         wait_for_tick();
         sh(dir.path(), "echo own >f");
-        assert!(commit(&[Edit { path: &path, seen, put }], &NoBlobs).remove(0).unwrap_err().is::<Raced>());
+        assert!(
+            commit(
+                &[Edit { path: &path, seen, put }],
+                Writing { blobs: &NoBlobs, cancel: &Cancel::default(), may_overwrite: false }
+            )
+            .remove(0)
+            .unwrap_err()
+            .is::<Raced>()
+        );
         assert_eq!(sh(dir.path(), "cat f; ls -A"), "own\nf\n");
     }
 }

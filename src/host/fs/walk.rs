@@ -163,6 +163,12 @@ impl Walk {
         }
     }
 
+    /// Reads no further than the directory's first entry.
+    pub fn is_empty(&mut self, path: &Path, seen: &Stat) -> Result<bool> {
+        let mut entries = rustix::fs::Dir::new(self.open(path, seen)?)?;
+        Ok(entries.all(|entry| entry.is_ok_and(|entry| matches!(entry.file_name().to_bytes(), b"." | b".."))))
+    }
+
     /// The names in a directory, sorted.
     pub fn list(&mut self, path: &Path, seen: &Stat) -> Result<Vec<OsString>> {
         let mut names = Vec::new();

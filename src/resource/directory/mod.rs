@@ -23,6 +23,7 @@ pub struct Spec {
     absent: bool,
     purge: bool,
     access: Access,
+    warning: Option<String>,
 }
 
 #[derive(Debug)]
@@ -56,12 +57,15 @@ impl Kind for Directory {
     };
 
     fn parse(&self, name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
-        let (mut errors, absent, purge) = (Vec::new(), path::is_absent(fields), fields.bool("purge") == Some(true));
+        let mut errors = Vec::new();
+        let absent = path::is_absent(fields);
+        let purge = fields.bool("purge") == Some(true);
         if name == "/" && (absent || purge) {
             errors.push(FieldError::whole("/ can be neither purged nor absent; check the vars in this name"));
         }
         let access = Access::parse(fields, &mut errors);
-        path::verdict(errors).map(|()| Spec { absent, purge, access })
+        let warning = path::ignored_when_absent(fields, &["source", "mode", "owner", "group"]);
+        path::verdict(errors).map(|()| Spec { absent, purge, access, warning })
     }
 
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
@@ -113,7 +117,8 @@ impl Kind for Directory {
     }
 
     fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
-        let (spec, found) = (item.spec, &live.found);
+        let spec = item.spec;
+        let found = &live.found;
         let change = match found.is() {
             None if spec.absent => return Ok(None),
             None => Some(found.compare(&spec.access, Type::Directory, Change::new("created"))),
@@ -132,6 +137,10 @@ impl Kind for Directory {
             description.push(("undeclared".into(), live.strays.len().to_string()));
         }
         description
+    }
+
+    fn warnings(&self, item: &Item<Spec>, _live: &Self::Live) -> Vec<String> {
+        Vec::from_iter(item.spec.warning.clone())
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
@@ -154,11 +163,14 @@ impl Kind for Directory {
                 live.strays.iter().rev().map(|(path, stat)| Edit { path, seen: Some(*stat), put: Put::Nothing });
             Ok(purged.chain(needed.then_some(own)).collect())
         });
-        path::commit_each(cx, plans.collect()).into_iter().map(|landed| landed.map(path::applied)).collect()
+        path::commit_each(path::writing(cx), plans.collect())
+            .into_iter()
+            .map(|landed| landed.map(path::applied))
+            .collect()
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        Undo::original(spec.absent, first, now)
+        Some(Undo::original(spec.absent, first, now))
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
@@ -166,7 +178,7 @@ impl Kind for Directory {
     }
 
     fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
-        undo::capture_drop(cx, undoing, change)
+        undo::capture_drop(cx, undoing, change, Type::Directory)
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {

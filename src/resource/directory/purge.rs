@@ -19,10 +19,12 @@ const NAMED: usize = 100;
 
 /// Each directory comes before its entries. Links are not followed, and mounts are not entered.
 pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), spec: &Spec) -> Result<Vec<Stray>> {
-    let (mut strays, mut queue) = (Vec::new(), vec![(top.0.to_owned(), top.1, false, 0)]);
+    let mut strays = Vec::new();
+    let mut queue = vec![(top.0.to_owned(), top.1, false, 0)];
     while let Some((dir, dir_stat, doomed, depth)) = queue.pop() {
         ensure!(depth < DEEPEST, "it holds directories nested more than {DEEPEST} deep; remove them by hand");
         for name in walk.list(&dir, &dir_stat)? {
+            fs::stop_if_cancelled(cx.cancel)?;
             let path = dir.join(&name);
             let wanted = !doomed && cx.site.provides_at_or_under(&path);
             // Another job may be writing a declared file through that temporary just now.
@@ -76,6 +78,7 @@ pub fn tell(change: Option<Change>, strays: &[Stray]) -> Option<Change> {
 
 pub fn keep(cx: &Cx, walk: &mut Walk, strays: &[Stray], change: &mut Change) -> Result<Vec<(ByteBuf, Was)>> {
     let keep = |(path, stat): &Stray| {
+        fs::stop_if_cancelled(cx.cancel)?;
         // Nothing says whether a stray holds a secret, so one that is not for everyone to read is taken to.
         let was = Was::whole(cx, walk, (path, stat), None, stat.mode.bits() & 0o004 == 0)?;
         change.removed.extend(was.content().map(|content| (path.to_string_lossy().into_owned(), content)));

@@ -1,25 +1,39 @@
 //! `line`: one line or block in a file that is otherwise somebody else's.
 //!
-//! Only the lines that come and go are kept and shown, never the rest of the file, which may hold secrets.
+//! Only the lines that come and go are kept and shown, never the rest of the file, which may hold secrets. A batch reads,
+//! searches and writes each file once, however many of its lines it manages.
 
+mod document;
+mod patch;
+mod reversal;
+mod rule;
+mod search;
+mod sections;
+mod spec;
+mod splice;
+#[cfg(test)]
+mod tests;
 mod text;
 mod undo;
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
-use regex::bytes::Regex;
+use anyhow::Result;
 
-use self::text::{Block, Patch, Rule, Text};
+use self::document::Document;
+use self::patch::Patch;
+use self::rule::{NoAnchor, Rule};
+use self::sections::Sections;
+use self::spec::Spec;
+use self::splice::{Merged, Splice};
+use self::text::{joined, lines_of};
 use self::undo::Undo;
-use super::program::{VALIDATE, Validator};
+use super::program::Validator;
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path};
-use crate::host::fs::{self, Attributes, Edit, Landed, Put, Stat, Walk};
-use crate::model::{
-    Body, Capabilities, Change, Description, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape, Subject,
-};
+use crate::host::fs::{Edit, Put, Walk};
+use crate::model::{Body, Capabilities, Change, Description, Digest, FieldError, Fields, KindSchema, Subject};
 
 pub struct Line;
 
@@ -27,75 +41,13 @@ const LARGEST_FILE: u64 = 16 << 20;
 const MOST_LINES: usize = 1_000_000;
 
 #[derive(Debug)]
-pub struct Spec {
-    path: PathBuf,
-    rule: Rule,
-    validator: Option<Validator>,
-}
-
-#[derive(Debug)]
 pub struct Live {
     file: Arc<Document>,
+    sections: Arc<Sections>,
     patch: Patch,
-}
-
-/// A file as it was read, which the lines in it share.
-#[derive(Debug)]
-struct Document {
-    /// Past any links.
-    path: PathBuf,
-    stat: Option<Stat>,
-    missing_parents: usize,
-    text: Text,
-}
-
-impl Document {
-    fn read(walk: &mut Walk, declared: &Path) -> Result<Self> {
-        let (path, stat) = walk.resolve(declared)?;
-        let bytes = stat.map(|stat| walk.read(&path, &stat, LARGEST_FILE)).transpose()?.unwrap_or_default();
-        let lines = bytes.iter().filter(|byte| **byte == b'\n').count();
-        ensure!(lines <= MOST_LINES, "{} has more than the limit of {MOST_LINES} lines", path.display());
-        let wide = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
-        ensure!(!wide, "{} is in UTF-16; convert it to UTF-8, or declare it whole under `files`", path.display());
-        Ok(Self { missing_parents: walk.missing_parents(&path)?, path, stat, text: Text::new(&bytes) })
-    }
-
-    /// Of a file that is made for these lines.
-    fn attributes(&self, sensitive: bool) -> Attributes {
-        Attributes { mode: (sensitive && self.stat.is_none()).then_some(Mode::new(0o600)), ..Attributes::default() }
-    }
-
-    fn with(&self, patches: &[&Patch]) -> Body {
-        let mut text = self.text.clone();
-        text.apply(patches);
-        Body::inline(text.to_bytes())
-    }
-
-    fn put(&self, cx: &Cx, put: Put) -> Result<Landed> {
-        fs::commit(&[Edit { path: &self.path, seen: self.stat, put }], cx.blobs).remove(0)
-    }
-}
-
-/// One error for each of several resources that failed together.
-fn shared(error: &anyhow::Error) -> anyhow::Error {
-    if error.is::<Raced>() { Raced.into() } else { anyhow!("{error:#}") }
-}
-
-fn joined<'a>(blocks: impl IntoIterator<Item = &'a Block>) -> Vec<u8> {
-    blocks.into_iter().flatten().flat_map(|line| line.iter().copied().chain(*b"\n")).collect()
-}
-
-fn declared_path(fields: &Fields) -> Result<String, FieldError> {
-    let typed = fields.text("path").ok_or_else(|| FieldError::whole("a line needs the `path` of its file"))?;
-    path::canonical(typed).map_err(|cause| FieldError::at("path", cause))
-}
-
-fn combinations(fields: &Fields) -> Vec<FieldError> {
-    let may_be_absent = fields.has("state") && fields.text("state") != Some("present");
-    let enough = fields.has("line") || fields.has("match") && may_be_absent;
-    Vec::from_iter(
-        (!enough).then(|| FieldError::whole("a line needs `line`; `match` alone goes only with `state: absent`")),
-    )
+    splice: Splice,
+    /// In a plan, the edit cannot be worked out until other resources have been applied.
+    unknown: bool,
 }
 
 impl Kind for Line {
@@ -111,119 +63,154 @@ impl Kind for Line {
         shorthand: None,
         capabilities: Capabilities::LABEL,
         canonical: super::program::label,
-        fields: &[
-            path::STATE,
-            Field::new("path", Shape::Text, "The absolute path of the file."),
-            Field::new("line", Shape::Text, "One whole line, or several in a row."),
-            Field::new("match", Shape::Text, "A regular expression for the lines that this one replaces."),
-            VALIDATE,
-        ],
+        fields: spec::FIELDS,
     };
 
-    fn parse(&self, _name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
-        let mut errors = combinations(fields);
-        let path = declared_path(fields).map_err(|error| errors.push(error)).unwrap_or_default().into();
-        for field in ["line", "match"].into_iter().filter(|field| fields.text(field) == Some("")) {
-            errors.push(FieldError::at(field, format!("`{field}` is empty; give it text, or leave the field out")));
-        }
-        let pattern = fields.text("match").map(Regex::new).transpose().unwrap_or_else(|error| {
-            let cause = error.to_string();
-            let cause = cause.rsplit("error: ").next().unwrap_or_default();
-            errors.push(FieldError::at("match", format!("this is not a regular expression: {cause}")));
-            None
-        });
-        let block = Text::new(fields.text("line").unwrap_or_default().as_bytes()).into_block();
-        let rule = Rule { absent: path::is_absent(fields), block, pattern };
-        let validator = Validator::parse(fields, &mut errors);
-        path::verdict(errors).map(|()| Spec { path, rule, validator })
+    fn parse(&self, name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
+        spec::parse(name, fields)
     }
 
     fn relations(&self, _name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
-        path::fixed(fields, &["path"])?;
-        path::check_early(fields, combinations)?;
-        let file = declared_path(fields).map_err(|error| vec![error])?;
+        path::fixed(fields, &["path", "markers"])?;
+        path::check_early(fields, spec::combinations)?;
+        let file = spec::declared_path(fields).map_err(|error| vec![error])?;
         Ok(Relations {
             watches: vec![Subject::path(&file)],
             provides: vec![Thing::Path(file.as_str().into())],
+            occupant: path::occupant(fields, Occupant::File),
             needs: vec![Need::Parent(file.as_str().into()), Need::Thing(path::holder(&file))],
             claims: vec![path::content_claim(&file, Some("lines"))],
             locks: vec![file],
-            occupant: path::occupant(fields, Occupant::File),
-            sensitive: false,
+            ..Relations::default()
         })
     }
 
-    fn observe(&self, _cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
-        let (mut walk, mut files) = (Walk::default(), HashMap::new());
-        let observe = |spec: &'_ Spec, file: &Result<Arc<Document>>| {
-            file.as_ref()
-                .map(|file| Live { patch: file.text.patch_for(&spec.rule), file: file.clone() })
-                .map_err(shared)
+    fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
+        let mut walk = Walk::default();
+        let files = by_file(items.iter().map(|item| &*item.spec.path));
+        let observe = |(path, members): (&Path, Vec<usize>)| {
+            let rules: Vec<&Rule> = members.iter().map(|at| &items[*at].spec.rule).collect();
+            (members, observe_file(cx, &mut walk, path, &rules))
         };
-        let mut read = |path: &Path| Document::read(&mut walk, path).map(Arc::new);
-        let specs = items.iter().map(|item| item.spec);
-        specs.map(|spec| observe(spec, files.entry(&spec.path).or_insert_with(|| read(&spec.path)))).collect()
+        in_order(files.into_iter().map(observe))
     }
 
-    fn diff(&self, item: &Item<Spec>, Live { patch, .. }: &Live) -> Result<Option<Change>> {
-        let summary = match (patch.placed.is_empty(), patch.removed().next().is_none()) {
-            (true, true) => return Ok(None),
-            (true, false) if item.spec.rule.absent => "removed",
+    fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
+        let rule = &item.spec.rule;
+        let summary = match (live.splice.inserted.is_empty(), live.splice.removed.is_empty()) {
+            (true, true) if !live.unknown || rule.absent => return Ok(None),
+            _ if rule.replacement.is_some() => "rewritten",
+            (true, false) if rule.absent => "removed",
             (true, false) => "removed other matches",
-            (false, true) => "added",
+            (_, true) => "added",
             (false, false) => "replaced",
         };
-        let after = (!patch.placed.is_empty()).then(|| Body::inline(joined(&patch.placed)));
-        let warnings = Vec::from_iter(item.spec.validator.as_ref().and_then(Validator::warning));
-        Ok(Some(Change { after, warnings, removes: item.spec.rule.absent, ..Change::new(summary) }))
+        path::refuse_kernel_file(&live.file.path, live.file.stat)?;
+        let coming = if live.unknown { joined(lines_of(&rule.block)) } else { live.splice.coming() };
+        let after = (!coming.is_empty()).then(|| Body::inline(coming));
+        let mut warnings = Vec::from_iter(item.spec.validator.as_ref().and_then(Validator::warning));
+        if live.unknown {
+            warnings.push(
+                "the lines that it starts from are not there yet, so it fails unless this site brings them".into(),
+            );
+        } else if !rule.absent {
+            warnings.extend(live.sections.warnings(&live.patch));
+        }
+        Ok(Some(Change { after, warnings, removes: rule.absent, ..Change::new(summary) }))
     }
 
     fn describe(&self, item: &Item<Spec>, Live { patch, .. }: &Live) -> Description {
-        let present = if item.spec.rule.absent { !patch.found.is_empty() } else { patch.kept.is_some() };
+        let present = match &item.spec.rule {
+            Rule { absent: true, .. } => !patch.found.is_empty(),
+            Rule { replacement: Some(_), .. } => patch.rewritten.is_empty(),
+            _ => patch.kept.is_some(),
+        };
         let mut description: Description = vec![
             ("path".into(), item.spec.path.display().to_string()),
             ("state".into(), if present { "present" } else { "absent" }.into()),
         ];
         if !patch.found.is_empty() && !item.sensitive {
-            let found = joined(patch.found.iter().map(|(_, block)| block));
-            description.push(("blake3".into(), crate::model::Digest::of(&found).to_string()));
+            let found = joined(patch.found.iter().flat_map(|(_, block)| lines_of(block)));
+            description.push(("blake3".into(), Digest::of(&found).to_string()));
         }
         description
     }
 
-    fn vet(&self, cx: &Cx, item: &Item<Spec>, Live { file, patch }: &Live) -> Result<()> {
+    fn warnings(&self, item: &Item<Spec>, _live: &Live) -> Vec<String> {
+        Vec::from_iter(item.spec.warning.map(str::to_owned))
+    }
+
+    fn vet(&self, cx: &Cx, item: &Item<Spec>, Live { file, splice, .. }: &Live) -> Result<()> {
         let Some(validator) = &item.spec.validator else { return Ok(()) };
-        validator.vet(cx, item, &file.path, &file.with(&[patch]), file.attributes(item.sensitive))
+        let body = file.body(&Merged::new([splice]).apply(&file.text, |_| false))?;
+        validator.vet(cx, item, &file.path, &body, file.attributes(item.sensitive))
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
-        let going = joined(live.patch.removed().map(|(_, block)| block));
+        let going = live.splice.going();
         if !going.is_empty() {
             change.before = Some(cx.keeper.keep(&mut &going[..], item.sensitive)?);
         }
-        Ok(Undo::new(&item.spec.path, live))
+        Ok(Undo::new(&item.spec.path, &live.file, live.patch.clone(), live.splice.clone()))
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
-        let mut by_file = BTreeMap::<&Path, Vec<_>>::new();
-        steps.iter().for_each(|step| by_file.entry(&step.live.file.path).or_default().push(step));
-        let written: BTreeMap<_, _> = by_file.iter().map(|(path, steps)| (*path, write(cx, steps))).collect();
-        let outcome = |step: &Step<Spec, Live>| written[&*step.live.file.path].as_ref().copied().map_err(shared);
-        steps.iter().map(|step| outcome(step).map(path::applied)).collect()
+        let files = by_file(steps.iter().map(|step| &*step.live.file.path));
+        let mut plans = Vec::new();
+        let mut left_out = Vec::new();
+        for members in files.values() {
+            let steps: Vec<_> = members.iter().map(|at| &steps[*at]).collect();
+            let merged = Merged::new(steps.iter().map(|step| &step.live.splice));
+            plans.push(new_version(cx, &steps, &merged).map(|edit| vec![edit]));
+            left_out.push(merged.left_out);
+        }
+        let outcomes =
+            path::commit_each(path::writing(cx), plans).into_iter().zip(left_out).map(|(landed, left_out)| {
+                // A rule whose line another has just rewritten is observed again, and then works on the new line.
+                let outcome =
+                    |landed, is_left_out| if is_left_out { Err(Raced.into()) } else { Ok(path::applied(landed)) };
+                landed.map(|landed| left_out.into_iter().map(|is_left_out| outcome(landed, is_left_out)).collect())
+            });
+        in_order(files.into_values().zip(outcomes))
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
         (!spec.rule.absent).then(|| Undo::original(first, now))
     }
 
-    /// With no `match`, the text is all that tells one line from another.
+    /// The file and the part of it, and whatever else tells this rule's lines from others.
     fn object(&self, Spec { path, rule, .. }: &Spec) -> Option<Digest> {
-        let text = rule.block.iter().filter(|_| rule.pattern.is_none()).map(|line| &line[..]);
-        (!rule.absent).then(|| Digest::of_parts(text.chain([path.as_os_str().as_encoded_bytes()])))
+        let known_by_text = rule.pattern.is_none() && rule.scope.markers.is_none();
+        let mut parts: Vec<&[u8]> = lines_of(&rule.block).filter(|_| known_by_text).collect();
+        parts.push(path.as_os_str().as_encoded_bytes());
+        let rewriting = rule.replacement.as_deref().and(rule.pattern.as_ref()).map(|pattern| pattern.as_str());
+        let named = [
+            ("below", rule.scope.below.as_deref()),
+            ("above", rule.scope.above.as_deref()),
+            ("markers", rule.scope.markers.as_ref().map(|markers| &*markers.begin)),
+            ("match", rewriting),
+            ("replace", rule.replacement.as_deref()),
+        ];
+        parts.extend(named.into_iter().filter_map(|(name, value)| Some([name, value?].map(str::as_bytes))).flatten());
+        (!rule.absent).then(|| Digest::of_parts(parts))
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
-        undo::plan_revert(cx, undoing)
+        self.plan_reverts(cx, std::slice::from_ref(undoing)).remove(0)
+    }
+
+    fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> {
+        undo::plan(cx, undoings)
+    }
+
+    fn capture_drops(
+        &self,
+        cx: &Cx,
+        undoings: &[Undoing<Undo>],
+        changes: &[Option<&Change>],
+    ) -> Vec<Result<Option<Undo>>> {
+        let captured = undo::capture_drops(cx, undoings).into_iter().zip(changes);
+        captured.map(|(undo, change)| change.map(|_| undo).transpose()).collect()
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
@@ -244,18 +231,74 @@ impl Kind for Line {
     }
 }
 
-/// Writes a file once for all its lines.
-fn write(cx: &Cx, steps: &[&Step<Spec, Live>]) -> Result<Landed> {
-    let file = &steps[0].live.file;
-    let body = file.with(&steps.iter().map(|step| &step.live.patch).collect::<Vec<_>>());
-    let attributes = file.attributes(steps.iter().any(|step| step.item.sensitive));
-    // Each line has passed alone, but the file is to have them together.
-    let mut passed = Vec::new();
-    for Step { item, .. } in steps.iter().filter(|_| steps.len() > 1) {
-        if let Some(validator) = item.spec.validator.as_ref().filter(|validator| !passed.contains(validator)) {
-            validator.vet(cx, item, &file.path, &body, attributes)?;
-            passed.push(validator);
+/// The positions in a batch that belong to each file.
+fn by_file<'a>(paths: impl Iterator<Item = &'a Path>) -> BTreeMap<&'a Path, Vec<usize>> {
+    let mut files = BTreeMap::<_, Vec<_>>::new();
+    paths.enumerate().for_each(|(at, path)| files.entry(path).or_default().push(at));
+    files
+}
+
+/// Turns the results of each file's members back into the order of the batch. All of them share a failure of the file.
+fn in_order<T>(files: impl Iterator<Item = (Vec<usize>, Result<Vec<Result<T>>>)>) -> Vec<Result<T>> {
+    let mut results = BTreeMap::new();
+    for (members, outcome) in files {
+        match outcome {
+            Ok(outcomes) => results.extend(members.into_iter().zip(outcomes)),
+            Err(error) => results.extend(members.into_iter().map(|at| (at, Err(path::shared(&error))))),
         }
     }
-    file.put(cx, Put::File { body, attributes, xattrs: None })
+    results.into_values().collect()
+}
+
+fn observe_file(cx: &Cx, walk: &mut Walk, path: &Path, rules: &[&Rule]) -> Result<Vec<Result<Live>>> {
+    let file = Arc::new(Document::read(walk, path)?);
+    let sections = Arc::new(Sections::of(&file.text));
+    let search = rule::search(&file.text, rules, cx.cancel)?;
+    let mut anchors_to_come = HashMap::new();
+    let mut observe = |rule: &Rule| {
+        let edit = match file.stat {
+            None if rule.replacement.is_some() => {
+                Err(NoAnchor("its file does not exist, so there is nothing to rewrite").into())
+            }
+            _ => rule.edit(&search, cx.cancel),
+        };
+        let unknown = cx.planning
+            && edit.as_ref().is_err_and(|error| error.is::<NoAnchor>())
+            && (file.stat.is_none()
+                || *anchors_to_come
+                    .entry(rule.scope.below.clone())
+                    .or_insert_with(|| site_adds_anchor(cx, path, rule)));
+        let (patch, splice) = if unknown { Default::default() } else { edit? };
+        Ok(Live { file: file.clone(), sections: sections.clone(), patch, splice, unknown })
+    };
+    Ok(rules.iter().map(|rule| observe(rule)).collect())
+}
+
+/// The lines of the site that are to be present, unless they read the world.
+fn declared_lines<'a>(cx: &Cx<'a>) -> impl Iterator<Item = &'a Spec> {
+    let specs = cx.site.of_kind(Line::SCHEMA.kind).into_iter().filter_map(|(_, resource)| resource?.spec::<Spec>());
+    specs.filter(|spec| !spec.rule.absent)
+}
+
+/// Another resource of the site adds the line that this rule's `below` looks for.
+fn site_adds_anchor(cx: &Cx, path: &Path, rule: &Rule) -> bool {
+    let mut lines = declared_lines(cx).filter(|other| other.path == path).flat_map(|other| &other.rule.block);
+    rule.bounds.first().is_some_and(|below| lines.any(|line| below.is_match(line)))
+}
+
+/// The one write that serves all the lines of a file.
+fn new_version<'a>(cx: &Cx, steps: &[&Step<'a, Spec, Live>], merged: &Merged) -> Result<Edit<'a>> {
+    let file = &steps[0].live.file;
+    // Two paths that lead to one file were read one after the other.
+    anyhow::ensure!(steps.iter().all(|step| step.live.file.stat == file.stat), Raced);
+    let body = file.body(&merged.apply(&file.text, |_| false))?;
+    let attributes = file.attributes(steps.iter().any(|step| step.item.sensitive));
+    // Each line has passed alone, but the file is to have them together.
+    let mut passed = HashSet::new();
+    for Step { item, .. } in steps.iter().filter(|_| steps.len() > 1) {
+        if let Some(validator) = item.spec.validator.as_ref().filter(|validator| passed.insert(*validator)) {
+            validator.vet(cx, item, &file.path, &body, attributes)?;
+        }
+    }
+    Ok(Edit { path: &file.path, seen: file.stat, put: Put::File { body, attributes, xattrs: None } })
 }

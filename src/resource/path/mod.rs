@@ -1,5 +1,6 @@
 //! What files, directories and links share: their names, their owner and mode, and the way back ([`undo`]).
 
+pub mod made;
 #[cfg(test)]
 mod tests;
 pub mod undo;
@@ -7,11 +8,11 @@ pub mod undo;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
-use super::{Applied, Cacheable, Cx, Need, Occupant, Ownership, Relations, Thing};
+use super::{Applied, Cacheable, Cx, Need, Occupant, Ownership, Purpose, Raced, Relations, Thing};
 use crate::host::accounts::{Accounts, numeric};
-use crate::host::fs::{self, Attributes, Edit, Landed, Stat, Type, Walk};
+use crate::host::fs::{self, Attributes, Cancellable, Edit, Landed, Stat, Type, Walk, Writing};
 use crate::model::{Change, Content, Description, Digest, Field, FieldError, Fields, Mode, Shape, Subject, Value};
 
 pub const STATE: Field = Field::presence("Whether it exists. The default is `present`.");
@@ -198,6 +199,33 @@ pub fn obstacle(there: Type, declared: Type) -> anyhow::Error {
     anyhow!("{there} is there, not {declared}; move it out of the way, or change the site")
 }
 
+/// Refuses new content for what only looks like a file. It cannot be replaced, and seldom reads as it was written.
+pub fn refuse_kernel_file(path: &Path, stat: Option<Stat>) -> Result<()> {
+    let shown = path.display();
+    if stat.is_some_and(|stat| stat.mounted) {
+        Ok(())
+    } else if let Ok(key) = path.strip_prefix("/proc/sys") {
+        let swap = |c| match c {
+            '/' => '.',
+            '.' => '/',
+            other => other,
+        };
+        let key: String = key.to_string_lossy().chars().map(swap).collect();
+        bail!("{shown} is a setting of the kernel, not a file on a disk; declare {key} under `sysctl`")
+    } else if path.starts_with("/proc") || path.starts_with("/sys") {
+        bail!("{shown} belongs to the kernel and is not a file on a disk; write to it from a command with `unless`")
+    } else {
+        Ok(())
+    }
+}
+
+/// Warns of those of `fields` that are declared together with `state: absent`, which wins over them.
+pub fn ignored_when_absent(fields: &Fields, names: &[&str]) -> Option<String> {
+    let ignored: Vec<String> = names.iter().filter(|name| fields.has(name)).map(|name| format!("`{name}`")).collect();
+    (is_absent(fields) && !ignored.is_empty())
+        .then(|| format!("it has `state: absent`, so it is removed, and nothing comes of its {}", ignored.join(", ")))
+}
+
 /// Names a change to an object that stays: "changed content, mode and owner". `None` if nothing differs.
 pub fn summarise(mut change: Change) -> Option<Change> {
     let content = change.after.as_ref().map(|_| "content");
@@ -209,9 +237,10 @@ pub fn summarise(mut change: Change) -> Option<Change> {
     Some(change)
 }
 
-pub fn digest(walk: &mut Walk, path: &Path, stat: &Stat) -> Result<Digest> {
+pub fn digest(cx: &Cx, walk: &mut Walk, path: &Path, stat: &Stat) -> Result<Digest> {
+    let file = Cancellable(walk.open(path, stat)?, cx.cancel);
     let mut hasher = blake3::Hasher::new();
-    hasher.update_reader(walk.open(path, stat)?).with_context(|| format!("cannot read {}", path.display()))?;
+    hasher.update_reader(file).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(hasher.finalize().into())
 }
 
@@ -220,7 +249,7 @@ pub fn clear_digest(cx: &Cx, content: &Content) -> Result<Digest> {
     if !content.sealed {
         return Ok(content.digest);
     }
-    Ok(blake3::Hasher::new().update_reader(cx.blobs.open(content)?)?.finalize().into())
+    Ok(blake3::Hasher::new().update_reader(Cancellable(cx.blobs.open(content)?, cx.cancel))?.finalize().into())
 }
 
 pub fn applied(landed: Landed) -> Applied {
@@ -228,12 +257,26 @@ pub fn applied(landed: Landed) -> Applied {
     Applied { note, output: None }
 }
 
+pub fn writing<'a>(cx: &Cx<'a>) -> Writing<'a> {
+    Writing { blobs: cx.blobs, cancel: cx.cancel, may_overwrite: false }
+}
+
+/// A rollback has to work on a full disk, even if that costs the atomic replacement of a file.
+pub fn reverting<'a>(cx: &Cx<'a>, purpose: Purpose) -> Writing<'a> {
+    Writing { may_overwrite: purpose == Purpose::Rollback, ..writing(cx) }
+}
+
+/// One error for each of several resources that failed together.
+pub fn shared(error: &anyhow::Error) -> anyhow::Error {
+    if error.is::<Raced>() { Raced.into() } else { anyhow!("{error:#}") }
+}
+
 /// Commits several edits for each resource as one batch, and gives each resource's first error.
-pub fn commit_each(cx: &Cx, plans: Vec<Result<Vec<Edit>>>) -> Vec<Result<Landed>> {
+pub fn commit_each(writing: Writing, plans: Vec<Result<Vec<Edit>>>) -> Vec<Result<Landed>> {
     let mut edits = Vec::new();
     let counts: Vec<Result<usize>> =
         plans.into_iter().map(|plan| plan.map(|plan| plan.into_iter().map(|edit| edits.push(edit)).count())).collect();
-    let mut results = fs::commit(&edits, cx.blobs).into_iter();
+    let mut results = fs::commit(&edits, writing).into_iter();
     let outcome = |count: Result<usize>| {
         let own: Vec<_> = results.by_ref().take(count?).collect();
         own.into_iter().try_fold(Landed::default(), |all, one| Ok(Landed { in_place: all.in_place | one?.in_place }))

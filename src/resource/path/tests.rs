@@ -254,7 +254,9 @@ fn a_plan_allows_for_accounts_that_are_not_there_yet() {
     let change = bench.diff(&host.declare("file:@/f", &[("owner", "newcomer")])).unwrap().unwrap();
     assert_eq!(change.deltas[0].to.as_deref(), Some("newcomer"));
     let command = host.declare("command:c", &[("run", "true"), ("unless", "true"), ("user", "newcomer")]);
-    assert!(bench.diff(&command).unwrap().unwrap().warnings[0].contains("no user newcomer"));
+    assert!(bench.diff(&command).unwrap().is_some());
+    let warnings = command.kind.warnings(&command.item(), &*bench.observe(&command).unwrap());
+    assert!(warnings[0].ends_with("the user newcomer does not exist before this site is applied"), "{warnings:?}");
 }
 
 #[test]

@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::made::{self, MadeDirectory};
 use super::{Found, clear_digest, commit_each, digest};
-use crate::host::fs::{self, Attributes, Edit, Put, Stat, Type, Walk, Xattr};
+use crate::host::fs::{self, Attributes, Cancellable, Edit, Put, Stat, Type, Walk, Xattr};
 use crate::model::{Body, Change, Content};
 use crate::resource::{Cx, Purpose, Undoing};
 
@@ -23,6 +24,15 @@ pub struct Undo {
     /// What a purge removed, by absolute path, each directory before its entries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub purged: Vec<(ByteBuf, Was)>,
+    /// What the change writes. A rollback that finds these bytes need not keep a copy of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Content>,
+    /// The leftovers that a drop takes along, for the rollback of that drop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub made: Vec<made::Captured>,
+    /// The original of what is declared absent. Its drop only removes the parents that Holdfast made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub absent: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,8 +62,12 @@ pub fn to_bytes(path: &Path) -> ByteBuf {
     ByteBuf::from(path.as_os_str().as_bytes())
 }
 
-fn to_path(bytes: &[u8]) -> &Path {
+pub fn to_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
+}
+
+fn holds(cx: &Cx, walk: &mut Walk, (path, stat): (&Path, &Stat), content: &Content) -> Result<bool> {
+    Ok(stat.size == content.len && digest(cx, walk, path, stat)? == clear_digest(cx, content)?)
 }
 
 impl Was {
@@ -69,8 +83,8 @@ impl Was {
         let attributes = Attributes::of(stat);
         Ok(match stat.is {
             Type::File => {
-                let mut file = walk.open(path, stat)?;
-                let content = stored.map_or_else(|| cx.keeper.keep(&mut file, sensitive), Ok);
+                let file = walk.open(path, stat)?;
+                let content = stored.map_or_else(|| cx.keeper.keep(&mut Cancellable(&file, cx.cancel), sensitive), Ok);
                 let content = content.with_context(|| format!("cannot keep a copy of {}", path.display()))?;
                 Self::File { content, attributes, xattrs: fs::xattrs(&file)? }
             }
@@ -100,10 +114,11 @@ impl Was {
     fn put(&self, cx: &Cx, walk: &mut Walk, path: &Path, now: Option<Stat>, own: Type) -> Result<Option<Put>> {
         let now_a = |is| now.filter(|now| now.is == is);
         Ok(match self {
-            Self::Nothing if own == Type::Directory => now_a(own).map(|_| Put::NothingIfEmpty),
+            // It goes with the parents that were made for it, if it is empty.
+            Self::Nothing if own == Type::Directory => None,
             Self::Nothing => now_a(own).map(|_| Put::Nothing),
             Self::File { content, attributes, xattrs } => match now_a(Type::File) {
-                Some(now) if now.size == content.len && digest(walk, path, &now)? == clear_digest(cx, content)? => {
+                Some(now) if holds(cx, walk, (path, &now), content)? => {
                     (!attributes.hold_for(&now)).then_some(Put::Attributes(*attributes))
                 }
                 _ => Some(Put::File {
@@ -128,8 +143,12 @@ impl Was {
 }
 
 impl Undo {
+    fn of(was: Was, parents: usize) -> Self {
+        Self { was, parents, purged: Vec::new(), written: None, made: Vec::new(), absent: false }
+    }
+
     pub fn new(was: Was, found: &Found) -> Self {
-        Self { was, parents: found.missing_parents, purged: Vec::new() }
+        Self::of(was, found.missing_parents)
     }
 
     pub fn blobs(&self) -> Vec<Content> {
@@ -138,16 +157,19 @@ impl Undo {
 
     /// What a drop goes back to: each part of the object as it was when it was first managed. What was purged had no
     /// right to be there, and stays away like what is declared absent.
-    pub fn original(absent: bool, first: Option<Self>, now: Self) -> Option<Self> {
-        let Some(first) = first else { return (!absent).then_some(Self { purged: Vec::new(), ..now }) };
-        let was = match (first.was, now.was) {
-            (Was::Attributes(first), Was::Attributes(now)) => Was::Attributes(first.or(now)),
-            (Was::Attributes(first), Was::File { content, attributes, xattrs }) => {
+    pub fn original(absent: bool, first: Option<Self>, now: Self) -> Self {
+        let parents = first.as_ref().map_or(0, |first| first.parents);
+        if absent {
+            return Self { absent, ..Self::of(Was::Attributes(Attributes::default()), parents) };
+        }
+        let was = match (first.filter(|first| !first.absent).map(|first| first.was), now.was) {
+            (Some(Was::Attributes(first)), Was::Attributes(now)) => Was::Attributes(first.or(now)),
+            (Some(Was::Attributes(first)), Was::File { content, attributes, xattrs }) => {
                 Was::File { content, attributes: first.or(attributes), xattrs }
             }
-            (first, _) => first,
+            (first, now) => first.unwrap_or(now),
         };
-        (!absent).then_some(Self { was, ..first })
+        Self::of(was, parents.max(now.parents))
     }
 
     pub fn sweep(&self, name: &str) -> Result<()> {
@@ -155,53 +177,87 @@ impl Undo {
     }
 }
 
-/// The edits that take one change back, the object's own first.
-fn edits<'a>(cx: &Cx, walk: &mut Walk, undoing: &'a Undoing<Undo>, own: Type) -> Result<Vec<Edit<'a>>> {
+/// All that it takes to take one change back.
+struct Reversal<'a> {
+    /// The object's own first.
+    edits: Vec<Edit<'a>>,
+    /// Deepest first, and perhaps the object itself.
+    directories: Vec<MadeDirectory>,
+    /// The object is a file that was made for lines, and is a leftover no longer.
+    forgets_file: bool,
+}
+
+fn reversal<'a>(cx: &Cx, walk: &mut Walk, undoing: &'a Undoing<Undo>, own: Type) -> Result<Reversal<'a>> {
+    let Undoing { undo, purpose, .. } = undoing;
     let path = Path::new(undoing.name);
     let seen = walk.stat(path)?;
-    let superseded = seen.is_some_and(|seen| seen.is != own) && cx.site.provides_at_or_under(path);
-    if undoing.purpose == Purpose::Drop && superseded {
-        return Ok(Vec::new());
+    let dropping = *purpose == Purpose::Drop;
+    let mut reversal = Reversal { edits: Vec::new(), directories: Vec::new(), forgets_file: false };
+    match (&undo.was, seen.map(|seen| seen.is)) {
+        _ if own != Type::Directory || undo.absent => {}
+        (Was::Nothing, Some(Type::Directory)) => {
+            reversal.directories.push(MadeDirectory { path: path.to_owned(), wanted: false });
+        }
+        _ if dropping => reversal.directories.extend(made::leftover_directory(cx, walk, path)?),
+        _ => {}
     }
-    let mut edits =
-        Vec::from_iter(undoing.undo.was.put(cx, walk, path, seen, own)?.map(|put| Edit { path, seen, put }));
-    for (path, was) in &undoing.undo.purged {
+    reversal.directories.extend(made::parents(cx, walk, path, undo.parents, *purpose)?);
+    if dropping && seen.is_some_and(|seen| seen.is != own) && cx.site.provides_at_or_under(path) {
+        // The resource that takes over its path finds its own sort of object there already.
+        return Ok(reversal);
+    }
+    let mut was = &undo.was;
+    if dropping && own == Type::File && made::is_leftover_file(cx, path)? {
+        let would_be_empty = match was {
+            Was::File { content, .. } => content.len == 0,
+            _ => !undo.absent && seen.is_some_and(|seen| seen.size == 0),
+        };
+        was = if would_be_empty { &Was::Nothing } else { was };
+        reversal.forgets_file = would_be_empty || !cx.site.provides_at_or_under(path);
+    }
+    reversal.edits.extend(was.put(cx, walk, path, seen, own)?.map(|put| Edit { path, seen, put }));
+    for (path, was) in &undo.purged {
+        fs::stop_if_cancelled(cx.cancel)?;
         let path = to_path(path);
         let seen = walk.stat(path)?;
         // What has come to be there since is not overwritten.
         if seen.is_none_or(|seen| seen.is == Type::Directory && matches!(was, Was::Directory { .. })) {
-            edits.extend(was.put(cx, walk, path, seen, Type::File)?.map(|put| Edit { path, seen, put }));
+            reversal.edits.extend(was.put(cx, walk, path, seen, Type::File)?.map(|put| Edit { path, seen, put }));
         }
     }
-    Ok(edits)
+    Ok(reversal)
 }
 
 pub fn plan_revert(cx: &Cx, undoing: &Undoing<Undo>, own: Type) -> Result<Option<Change>> {
     let mut walk = Walk::default();
-    let edits = edits(cx, &mut walk, undoing, own)?;
-    let Some(Edit { path, seen, put }) = edits.first() else {
+    let Reversal { edits, directories, .. } = reversal(cx, &mut walk, undoing, own)?;
+    let vacated = made::vacated(&directories);
+    let summary = match edits.first() {
+        _ if vacated.first().is_some_and(|deepest| deepest == undoing.name) => "removed if empty",
+        Some(edit) if edit.path != Path::new(undoing.name) => return Ok(Some(Change::new("restored what was purged"))),
+        Some(edit @ Edit { put: Put::Nothing, .. }) => {
+            return Ok(Some(Change { vacated, ..describe(cx, &mut walk, undoing, edit)? }));
+        }
+        Some(edit) => return describe(cx, &mut walk, undoing, edit).map(Some),
         // A cut may have come between making the parents and making the object.
-        let parents = made_parents(cx, undoing.name, undoing.undo.parents, undoing.purpose);
-        let stat = |path| Ok::<_, anyhow::Error>(walk.stat(path)?.map(|stat| (path, stat)));
-        let deepest = parents.into_iter().map(stat).find_map(Result::transpose).transpose()?;
-        let deepest = deepest.filter(|(_, stat)| stat.is == Type::Directory);
-        let empty =
-            deepest.map(|(path, stat)| walk.list(path, &stat)).transpose()?.is_some_and(|names| names.is_empty());
-        return Ok(empty.then(|| Change::new("removed the directories made for it")));
+        None if made::deepest_is_empty(&mut walk, &directories)? => "removed the directories made for it",
+        None => return Ok(None),
     };
-    if *path != Path::new(undoing.name) {
-        return Ok(Some(Change::new("restored what was purged")));
-    }
+    Ok(Some(Change { vacated, ..Change::new(summary) }))
+}
+
+/// Describes the edit of the object itself, and keeps the bytes that it destroys.
+fn describe(cx: &Cx, walk: &mut Walk, undoing: &Undoing<Undo>, Edit { path, seen, put }: &Edit) -> Result<Change> {
     let mut change = match put {
-        Put::Nothing => Change::new("removed"),
-        Put::NothingIfEmpty => Change::new("removed if empty"),
+        Put::Nothing | Put::NothingIfEmpty => Change::new("removed"),
         Put::File { body, .. } => Change { after: Some(body.clone()), ..Change::new("restored") },
         Put::Link { target, .. } => Change::new("restored").delta("target", None::<&str>, Some(target.display())),
         Put::Directory { .. } | Put::Attributes(_) => Change::new("restored"),
     };
-    let Some(seen) = seen else { return Ok(Some(change)) };
+    let Some(seen) = seen else { return Ok(change) };
     if let Put::File { attributes, .. } | Put::Directory { attributes, .. } | Put::Attributes(attributes) = put {
-        let (from, to) = (Attributes::of(seen), attributes.or(Attributes::of(seen)));
+        let from = Attributes::of(seen);
+        let to = attributes.or(from);
         if from.mode != to.mode && seen.is != Type::Link {
             change = change.delta("mode", from.mode, to.mode);
         }
@@ -210,23 +266,36 @@ pub fn plan_revert(cx: &Cx, undoing: &Undoing<Undo>, own: Type) -> Result<Option
         }
     }
     if seen.is == Type::File && !matches!(put, Put::Attributes(_)) {
-        change.before = Was::whole(cx, &mut walk, (path, seen), None, undoing.sensitive)?.content();
+        change.before = match undoing.undo.written {
+            // They came from the revision, so nothing is lost, and a copy could need room that a full disk lacks.
+            Some(written) if holds(cx, walk, (path, seen), &written)? => {
+                (written.sealed == undoing.sensitive && cx.blobs.open(&written).is_ok()).then_some(written)
+            }
+            _ => Was::whole(cx, walk, (path, seen), None, undoing.sensitive)?.content(),
+        };
     }
-    Ok(Some(change))
+    Ok(change)
 }
 
-pub fn capture_drop(cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
-    let (mut walk, path) = (Walk::default(), Path::new(undoing.name));
+pub fn capture_drop(cx: &Cx, undoing: &Undoing<Undo>, change: &Change, own: Type) -> Result<Option<Undo>> {
+    let mut walk = Walk::default();
+    let path = Path::new(undoing.name);
     let was = match walk.stat(path)? {
         None => Was::Nothing,
         Some(stat) if stat.is == Type::File && change.before.is_none() => Was::Attributes(Attributes::of(&stat)),
         Some(stat) => Was::whole(cx, &mut walk, (path, &stat), change.before, undoing.sensitive)?,
     };
-    Ok(Some(Undo { was, parents: 0, purged: Vec::new() }))
+    let going: Vec<_> = change.vacated.iter().map(|path| MadeDirectory { path: path.into(), wanted: false }).collect();
+    let mut made = made::capture(cx, &mut walk, &going)?;
+    if own == Type::File && made::is_leftover_file(cx, path)? {
+        made.push(made::note_only(path));
+    }
+    Ok(Some(Undo { made, written: change.after.as_ref().map(|body| body.content), ..Undo::of(was, 0) }))
 }
 
 pub fn revert(cx: &Cx, undoings: &[Undoing<Undo>], own: Type) -> Vec<Result<()>> {
-    let (mut results, mut rest) = (Vec::new(), undoings);
+    let mut results = Vec::new();
+    let mut rest = undoings;
     while !rest.is_empty() {
         // Two changes to one path cannot be taken back in one commit.
         let mut names = HashSet::new();
@@ -238,30 +307,26 @@ pub fn revert(cx: &Cx, undoings: &[Undoing<Undo>], own: Type) -> Vec<Result<()>>
 }
 
 fn revert_distinct(cx: &Cx, undoings: &[Undoing<Undo>], own: Type) -> Vec<Result<()>> {
-    let (mut walk, mut emptied) = (Walk::default(), BTreeMap::new());
-    let plan = |(at, undoing)| {
-        let mut edits = edits(cx, &mut walk, undoing, own)?;
-        let own_directory = edits.extract_if(.., |edit| matches!(edit.put, Put::NothingIfEmpty)).map(|edit| edit.path);
-        let parents = made_parents(cx, undoing.name, undoing.undo.parents, undoing.purpose);
-        emptied.extend(own_directory.chain(parents).map(|path| (path, at)));
-        Ok(edits)
-    };
-    let plans = undoings.iter().enumerate().map(plan).collect();
-    let mut results: Vec<Result<()>> = commit_each(cx, plans).into_iter().map(|result| result.map(drop)).collect();
-    for (at, result) in emptied.values().rev().zip(remove_if_empty(cx, emptied.keys().rev().copied())) {
-        if let (Err(error), Ok(())) = (result, &results[*at]) {
-            results[*at] = Err(error);
-        }
+    let purpose = undoings[0].purpose;
+    let restored = made::restore(cx, undoings.iter().flat_map(|undoing| &undoing.undo.made));
+    let mut walk = Walk::default();
+    let mut directories = Vec::new();
+    let mut forgotten = BTreeMap::new();
+    let mut plans = Vec::new();
+    for (at, undoing) in undoings.iter().enumerate() {
+        let reversal = match &restored {
+            Err(error) if !undoing.undo.made.is_empty() => Err(super::shared(error)),
+            _ => reversal(cx, &mut walk, undoing, own),
+        };
+        plans.push(reversal.map(|reversal| {
+            directories.extend(reversal.directories.into_iter().map(|directory| (at, directory)));
+            forgotten.extend(reversal.forgets_file.then_some((Path::new(undoing.name), None)));
+            reversal.edits
+        }));
     }
+    let landed = commit_each(super::reverting(cx, purpose), plans);
+    let mut results: Vec<Result<()>> = landed.into_iter().map(|landed| landed.map(drop)).collect();
+    made::note(cx, forgotten);
+    made::remove(cx, &directories, purpose, &mut results);
     results
-}
-
-/// The directories that were made on the way to `name` and that the site has no use for, deepest first.
-pub fn made_parents<'a>(cx: &Cx, name: &'a str, count: usize, purpose: Purpose) -> Vec<&'a Path> {
-    let unwanted = |parent: &&Path| purpose == Purpose::Rollback || !cx.site.provides_at_or_under(parent);
-    Path::new(name).ancestors().skip(1).take(count).take_while(unwanted).collect()
-}
-
-pub fn remove_if_empty<'a>(cx: &Cx, paths: impl Iterator<Item = &'a Path>) -> Vec<Result<fs::Landed>> {
-    fs::commit(&paths.map(|path| Edit { path, seen: None, put: Put::NothingIfEmpty }).collect::<Vec<_>>(), cx.blobs)
 }

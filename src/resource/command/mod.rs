@@ -1,5 +1,7 @@
 //! `command`: a program that runs when its guards, or a notification, call for it.
 
+mod creates;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,10 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::program::{argv, label};
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
-use crate::host::process::Run;
-use crate::model::{
-    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
-};
+use crate::host::accounts::Accounts;
+use crate::host::process::{Finished, Run};
+use crate::model::{Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape};
 
 pub struct Command;
 
@@ -37,11 +38,16 @@ struct Setting {
     env: Vec<(String, String)>,
 }
 
-#[derive(Debug)]
+/// Nothing that a revision brings can mend this, so a plan fails on it too.
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not valid for /bin/sh, so it gives no answer")]
+struct BadGuard(&'static str);
+
+#[derive(Debug, Default)]
 pub struct Live {
     due: bool,
-    /// In a plan, why the guards could not be asked.
-    doubt: Option<String>,
+    /// Why the guards' answer may not be the one that the site's author expects.
+    warnings: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,16 +61,17 @@ pub struct Undo {
 
 impl Setting {
     fn run(&self, argv: &[String], timeout: Option<Duration>) -> Run {
-        let (env, cwd, user) = (self.env.clone(), self.cwd.clone(), self.user.clone());
-        Run { env, cwd, user, ..Run::new(argv, timeout.unwrap_or(DEFAULT_TIMEOUT)) }
+        let run = Run::new(argv, timeout.unwrap_or(DEFAULT_TIMEOUT));
+        Run { env: self.env.clone(), cwd: self.cwd.clone(), user: self.user.clone(), ..run }
     }
 
-    /// Every guard calls for a run. The cheapest is asked first.
-    fn called_for(&self, cx: &Cx, timeout: Option<Duration>) -> Result<bool> {
+    /// It is due if every guard calls for a run. The cheapest is asked first.
+    fn ask_guards(&self, cx: &Cx, timeout: Option<Duration>, sensitive: bool) -> Result<Live> {
+        let mut live = Live::default();
         if let Some(path) = &self.creates
-            && exists(path)?
+            && creates::exists(path, cx.cancel)?
         {
-            return Ok(false);
+            return Ok(live);
         }
         for (field, guard, calls_on_success) in [("only_if", &self.only_if, true), ("unless", &self.unless, false)] {
             let Some(guard) = guard else { continue };
@@ -72,26 +79,57 @@ impl Setting {
                 self.run(guard, timeout).finish(cx.cancel).with_context(|| format!("`{field}` gave no answer"))?;
             if finished.status.code().is_none() {
                 return Err(finished.failure(&format!("`{field}`")));
-            } else if finished.status.success() != calls_on_success {
-                return Ok(false);
+            } else if is_syntax_error(&finished) {
+                return Err(finished.failure("the shell").context(BadGuard(field)));
+            }
+            let calls = finished.status.success() == calls_on_success;
+            // `unless: tool --version` may well mean that the tool is still to be installed, so this is no failure.
+            if let Some(complaint) = missing_program(&finished) {
+                let outcome = if calls { "calls for a run" } else { "keeps the command from running" };
+                let quoted = if sensitive { String::new() } else { format!(" ({complaint})") };
+                live.warnings.push(format!(
+                    "`{field}` could not run a program{quoted}, and that {outcome}; \
+                     if a missing program is what it asks about, test with `command -v`"
+                ));
+            }
+            if !calls {
+                return Ok(live);
             }
         }
-        Ok(true)
+        Ok(Live { due: true, ..live })
+    }
+
+    /// Its user, its directory or a guard's program may be something that the same plan brings.
+    fn why_unasked(&self, error: &anyhow::Error) -> String {
+        let missing = self.user.as_ref().filter(|user| matches!(Accounts::default().uid(user), Ok(None)));
+        let cause = match missing {
+            Some(user) => format!("the user {user} does not exist before this site is applied"),
+            None => format!("{error:#}").lines().next().unwrap_or_default().to_owned(),
+        };
+        format!("it is planned to run, because its guards cannot be asked yet: {cause}")
     }
 }
 
-/// As `test -e`, but what cannot be looked at is an error.
-fn exists(path: &Path) -> Result<bool> {
-    match path.try_exists() {
-        Err(error) if error.kind() == std::io::ErrorKind::NotADirectory => Ok(false),
-        exists => exists.with_context(|| format!("cannot look at {}", path.display())),
-    }
+fn shell_complaints(finished: &Finished) -> impl Iterator<Item = &str> {
+    finished.tail.lines().filter(|line| line.starts_with("/bin/sh: "))
+}
+
+fn is_syntax_error(finished: &Finished) -> bool {
+    finished.status.code() == Some(2)
+        && shell_complaints(finished).any(|line| line.to_lowercase().contains("syntax error"))
+}
+
+/// What was said about a program that is missing or not executable. `command -v` exits with 127 too, and says nothing.
+fn missing_program(finished: &Finished) -> Option<&str> {
+    let last_words = finished.tail.lines().last().filter(|_| matches!(finished.status.code(), Some(126 | 127)));
+    // In a pipeline or after `!`, the exit status is another command's.
+    shell_complaints(finished).find(|line| line.ends_with("not found")).or(last_words)
 }
 
 impl Undo {
     /// The guards do not say that the work is undone already, or was never done.
     fn stands(&self, cx: &Cx) -> Result<bool> {
-        Ok(self.setting.on_notify || !self.setting.called_for(cx, self.timeout)?)
+        Ok(self.setting.on_notify || !self.setting.ask_guards(cx, self.timeout, true)?.due)
     }
 }
 
@@ -107,7 +145,7 @@ fn combinations(fields: &Fields) -> Vec<FieldError> {
 }
 
 /// The absolute path of `creates`, which may be given from `cwd`.
-fn creates(fields: &Fields) -> Option<PathBuf> {
+fn created_path(fields: &Fields) -> Option<PathBuf> {
     let path = Path::new(fields.text("cwd").unwrap_or_default()).join(fields.text("creates")?);
     path.is_absolute().then(|| path.components().collect())
 }
@@ -128,7 +166,7 @@ impl Kind for Command {
         canonical: label,
         fields: &[
             Field::new("run", Shape::Command, "A line for `sh -c`, or a list for no shell."),
-            Field::new("creates", Shape::Text, "It runs only while nothing is at this path."),
+            Field::new("creates", Shape::Text, "It runs only while nothing is at this path, which may hold wildcards."),
             Field::new("unless", Shape::Command, "It runs only if this command fails."),
             Field::new("only_if", Shape::Command, "It runs only if this command succeeds."),
             Field::new("on_notify", Shape::Bool, "It runs only when notified."),
@@ -143,7 +181,7 @@ impl Kind for Command {
         let mut errors = combinations(fields);
         if fields.text("cwd").is_some_and(|cwd| !cwd.starts_with('/')) {
             errors.push(FieldError::at("cwd", "this is not an absolute path; start it with /"));
-        } else if fields.has("creates") && (creates(fields).is_none() || fields.text("creates") == Some("")) {
+        } else if fields.has("creates") && (created_path(fields).is_none() || fields.text("creates") == Some("")) {
             errors.push(FieldError::at("creates", "this is not an absolute path; start it with /, or give `cwd`"));
         }
         let env = fields.map("env").unwrap_or_default().to_vec();
@@ -151,16 +189,17 @@ impl Kind for Command {
             errors.push(FieldError::at("env", "a variable needs a name with no `=`, and can hold no NUL character"));
         }
         let [run, undo, unless, only_if] = ["run", "undo", "unless", "only_if"].map(|it| argv(fields, it, &mut errors));
-        let (user, cwd) = (fields.text("user").map(Into::into), fields.text("cwd").map(Into::into));
+        let user = fields.text("user").map(Into::into);
+        let cwd = fields.text("cwd").map(Into::into);
         let on_notify = fields.bool("on_notify") == Some(true);
-        let setting = Setting { on_notify, creates: creates(fields), unless, only_if, user, cwd, env };
+        let setting = Setting { on_notify, creates: created_path(fields), unless, only_if, user, cwd, env };
         path::verdict(errors).map(|()| Spec { run: run.unwrap_or_default(), undo, setting })
     }
 
     fn relations(&self, _name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
         path::check_early(fields, combinations)?;
         Ok(Relations {
-            watches: Vec::from_iter(creates(fields).map(Subject::path)),
+            watches: Vec::from_iter(created_path(fields).as_deref().map(creates::subject)),
             needs: Vec::from_iter(fields.text("user").map(|user| Need::Thing(Thing::User(user.into())))),
             locks: vec!["commands".into()],
             ..Relations::default()
@@ -170,12 +209,14 @@ impl Kind for Command {
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
         let observe = |item: &Item<Spec>| {
             let setting = &item.spec.setting;
-            match if setting.on_notify && !item.notified { Ok(false) } else { setting.called_for(cx, item.timeout) } {
-                // Its user, its directory or the guard's program may be something that the site brings.
-                Err(error) if cx.planning => {
-                    Ok(Live { due: true, doubt: format!("{error:#}").lines().next().map(Into::into) })
+            if setting.on_notify && !item.notified {
+                return Ok(Live::default());
+            }
+            match setting.ask_guards(cx, item.timeout, item.sensitive) {
+                Err(error) if cx.planning && !error.is::<BadGuard>() => {
+                    Ok(Live { due: true, warnings: vec![setting.why_unasked(&error)] })
                 }
-                due => Ok(Live { due: due?, doubt: None }),
+                answer => answer,
             }
         };
         items.iter().map(observe).collect()
@@ -183,11 +224,14 @@ impl Kind for Command {
 
     fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
         let irreversible = item.spec.undo.is_none().then(|| "it has no `undo`".into());
-        Ok(live.due.then(|| Change {
-            irreversible,
-            warnings: Vec::from_iter(live.doubt.clone()),
-            ..Change::new("ran")
-        }))
+        Ok(live.due.then(|| Change { irreversible, ..Change::new("ran") }))
+    }
+
+    fn warnings(&self, item: &Item<Spec>, live: &Live) -> Vec<String> {
+        let Setting { unless, only_if, .. } = &item.spec.setting;
+        let never =
+            (unless.is_some() && unless == only_if).then(|| "`unless` and `only_if` are the same, so it never runs");
+        live.warnings.iter().cloned().chain(never.map(str::to_owned)).collect()
     }
 
     fn describe(&self, _item: &Item<Spec>, live: &Live) -> Description {
@@ -208,7 +252,11 @@ impl Kind for Command {
             let setting = &item.spec.setting;
             let mut output = setting.run(&item.spec.run, item.timeout).succeed(cx.cancel)?.stdout;
             if let Setting { creates: Some(path), on_notify: false, unless: None, only_if: None, .. } = setting {
-                ensure!(exists(path)?, "it ran, but did not make {}, which `creates` names", path.display());
+                ensure!(
+                    creates::exists(path, cx.cancel)?,
+                    "it ran, but did not make {}, which `creates` names",
+                    path.display()
+                );
             }
             let note = (output.len() > KEPT_OUTPUT).then(|| "only the first 1 MiB of its output is kept".into());
             output.truncate(KEPT_OUTPUT);

@@ -1,29 +1,43 @@
 //! Digests of what a site means. Layout, comments, spelling and positions never reach them.
 
-use crate::model::{Digest, Fields, Value};
-use crate::site::Declaration;
+use crate::model::{Digest, Fields, Module, Nested, Settings, Value};
+use crate::site::{Declaration, DeclaredModule};
 
 /// Bytes to hash, framed so that no two different sequences of parts give the same.
 #[derive(Default)]
-pub(super) struct HashInput(Vec<u8>);
+struct HashInput(Vec<u8>);
 
 impl HashInput {
-    pub fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
+    fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
         self.number(part.as_ref().len() as u64).0.extend_from_slice(part.as_ref());
         self
     }
 
-    pub fn number(&mut self, number: u64) -> &mut Self {
+    fn number(&mut self, number: u64) -> &mut Self {
         self.0.extend_from_slice(&number.to_le_bytes());
         self
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn digest(&self) -> Digest {
+    fn digest(&self) -> Digest {
         Digest::of(&self.0)
+    }
+
+    fn nested(&mut self, nested: &Nested) -> &mut Self {
+        match nested {
+            Nested::Null => self.add("null"),
+            Nested::Bool(truth) => self.add("bool").number(u64::from(*truth)),
+            Nested::Number(text) => self.add("number").add(text),
+            Nested::Text(text) => self.add("text").add(text),
+            Nested::List(items) => items.iter().fold(self.add("list").number(items.len() as u64), Self::nested),
+            Nested::Map(pairs) => {
+                let head = self.add("map").number(pairs.len() as u64);
+                pairs.iter().fold(head, |input, (key, item)| input.add(key).nested(item))
+            }
+        }
     }
 
     fn value(&mut self, value: &Value) -> &mut Self {
@@ -36,8 +50,9 @@ impl HashInput {
             Value::List(items) => items.iter().fold(self.add("list").number(items.len() as u64), Self::add),
             Value::Map(pairs) => {
                 let head = self.add("map").number(pairs.len() as u64);
-                pairs.iter().fold(head, |parts, (key, value)| parts.add(key).add(value))
+                pairs.iter().fold(head, |input, (key, value)| input.add(key).add(value))
             }
+            Value::Nested(nested) => self.add("nested").nested(nested),
             Value::Body(body) => self.add("body").add(body.content.digest),
             Value::Deferred => self.add("deferred"),
         }
@@ -45,36 +60,52 @@ impl HashInput {
 }
 
 pub(super) fn of_fields(fields: &Fields) -> Digest {
-    let mut parts = HashInput(Vec::with_capacity(256));
-    fields.0.iter().fold(&mut parts, |parts, (name, value)| parts.add(name).value(value)).digest()
+    let mut input = HashInput(Vec::with_capacity(256));
+    fields.0.iter().fold(&mut input, |input, (name, value)| input.add(name).value(value)).digest()
 }
 
 /// `fields` is the digest of the declaration's fields.
 pub(super) fn of_declaration(declaration: &Declaration, fields: Digest) -> Digest {
     let options = declaration.options;
-    let mut parts = HashInput(Vec::with_capacity(128));
-    parts.add(fields).add([u8::from(options.enforce), u8::from(options.keep)]);
-    parts.number(options.timeout.map_or(u64::MAX, |timeout| timeout.as_nanos() as u64));
+    let mut input = HashInput(Vec::with_capacity(128));
+    input.add(fields).add([u8::from(options.enforce), u8::from(options.keep)]);
+    input.number(options.timeout.map_or(u64::MAX, |timeout| timeout.as_nanos() as u64));
     if let Some(templated) = declaration.templated.as_ref().filter(|_| declaration.live.is_some()) {
-        parts.add(templated.digest);
+        input.add(templated.digest);
     }
-    parts.digest()
+    if declaration.sensitive {
+        input.add("sensitive");
+    }
+    input.digest()
 }
 
 /// Gathers the two digests of a module.
 #[derive(Default)]
 pub(super) struct ModuleDigests {
-    pub declared: HashInput,
-    pub templates: HashInput,
+    declared: HashInput,
+    templates: HashInput,
 }
 
 impl ModuleDigests {
+    pub fn finish(mut self, module: &DeclaredModule) -> Module {
+        for reference in &module.after {
+            self.declared.add("after").add(reference.id.as_str());
+        }
+        let templates = (!self.templates.is_empty()).then(|| self.templates.digest());
+        let declared = Digest::of_parts([
+            &self.declared.digest().0[..],
+            &templates.unwrap_or_default().0,
+            &[module.external.into()],
+        ]);
+        Module { name: module.name.clone(), declared, templates, external: module.external }
+    }
+
     /// `placed_by_another` is for a file that an external provisioner must be told of whenever anything of it changes.
     pub fn add(&mut self, declaration: &Declaration, declared: Digest, placed_by_another: bool) {
         self.declared.add(declaration.id.as_str()).add(declared);
         for references in [&declaration.after, &declaration.notify] {
             let head = self.declared.number(references.len() as u64);
-            references.iter().fold(head, |parts, reference| parts.add(reference.id.as_str()));
+            references.iter().fold(head, |input, reference| input.add(reference.id.as_str()));
         }
         if let Some(templated) = &declaration.templated {
             self.templates.add(declaration.id.as_str()).add(if placed_by_another {
@@ -84,4 +115,11 @@ impl ModuleDigests {
             });
         }
     }
+}
+
+/// The modules' digests cover every declaration and declared edge, and the order follows from those.
+pub(super) fn of_graph(settings: &Settings, modules: &[Module]) -> Digest {
+    let mut input = HashInput::default();
+    input.add(serde_json::to_vec(settings).unwrap_or_default());
+    modules.iter().fold(&mut input, |input, module| input.add(&*module.name).add(module.declared)).digest()
 }

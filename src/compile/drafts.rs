@@ -1,47 +1,111 @@
-//! From declarations to one draft per resource: ids made unique, shared ones merged, and trees expanded.
+//! One draft for each resource: its declarations, and the parts that it stands for. Drafts become the graph's nodes.
 
 use std::collections::hash_map::Entry;
-use std::ops::Range;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashMapExt};
 
-use crate::model::{Fields, Id, KindSchema, Merging, Shape, Value};
-use crate::resource::KINDS;
-use crate::site::{Declaration, Faults, MAX_RESOURCES, too_many_resources};
-use crate::source::{Fault, Tree, paths};
+use super::merge;
+use super::recipe::{Derivation, Source};
+use crate::model::{FieldError, Fields, Id, KindSchema};
+use crate::resource::{PartEdge, schemas};
+use crate::site::{Declaration, Faults};
+use crate::source::Fault;
 
 pub(super) struct Draft<'a> {
     pub first: Declaration<'a>,
-    /// Further declarations of the same id, for a kind that merges.
+    /// Further declarations of the same id.
     pub others: Vec<Declaration<'a>>,
-    /// The drafts that stand for the entries of its tree.
-    pub children: Range<usize>,
+    /// The fields of all the declarations, if there are several and they agree.
+    merged: Option<Fields>,
+    /// The site does not declare it, but another resource stands for it.
+    pub is_part: bool,
+    /// For a part whose fields are made from what its whole reads of the world.
+    pub derivation: Option<Box<Derivation>>,
+    /// `None` unless it stands for other resources.
+    pub expansion: Option<Box<Expansion>>,
+}
+
+/// Each number is a position in [`Drafts::all`].
+#[derive(Default)]
+pub(super) struct Expansion {
+    /// Without those that a declaration of the site takes the place of.
+    pub parts: Vec<usize>,
+    pub edges: Vec<PartEdge>,
+    pub receivers: Vec<usize>,
 }
 
 impl<'a> Draft<'a> {
-    fn new(first: Declaration<'a>) -> Self {
-        Self { first, others: Vec::new(), children: 0..0 }
+    pub fn new(first: Declaration<'a>) -> Self {
+        Self { first, others: Vec::new(), merged: None, is_part: false, derivation: None, expansion: None }
     }
 
-    pub fn declarations(&self) -> impl Iterator<Item = &Declaration<'a>> {
+    pub fn declarations(&self) -> impl Iterator<Item = &Declaration<'a>> + Clone {
         std::iter::once(&self.first).chain(&self.others)
+    }
+
+    pub fn declarations_mut(&mut self) -> impl Iterator<Item = &mut Declaration<'a>> {
+        std::iter::once(&mut self.first).chain(&mut self.others)
+    }
+
+    pub fn schema(&self) -> &'static KindSchema {
+        schemas()[self.first.kind]
+    }
+
+    /// `None` if its declarations disagree.
+    pub fn fields(&self) -> Option<&Fields> {
+        if self.others.is_empty() { Some(&self.first.fields) } else { self.merged.as_ref() }
+    }
+
+    /// Works out [`Self::fields`], once it has all its declarations.
+    pub fn merge(&mut self) -> Result<(), Fault> {
+        self.merged = None;
+        if !self.others.is_empty() {
+            merge::check(self.schema(), &self.declarations().collect::<Vec<_>>())?;
+            let merged = merge::fields(self.schema(), self.declarations().map(|it| &it.fields));
+            let differs = |field| self.first.fault(Some(field), format!("the declarations of `{field}` disagree"));
+            self.merged = Some(merged.map_err(differs)?);
+        }
+        Ok(())
+    }
+
+    pub fn reads_the_world(&self) -> bool {
+        self.derivation.is_some() || self.declarations().any(|it| it.live.is_some())
+    }
+
+    /// What its fields are rendered from.
+    pub fn source(&self) -> Source {
+        match &self.derivation {
+            Some(derivation) => Source::Derived(derivation.clone()),
+            None => Source::Declared(self.declarations().map(|it| (it.fields.clone(), it.live.clone())).collect()),
+        }
+    }
+
+    /// Reports a kind's objections, each at the declaration that has the field.
+    pub fn objections<T>(&self, result: Result<T, Vec<FieldError>>, faults: &mut Faults) -> Option<T> {
+        let report = |FieldError { field, message }| {
+            let has_field = |it: &&Declaration| field.is_some_and(|field| it.fields.has(field));
+            let blamed = self.declarations().find(has_field).unwrap_or(&self.first);
+            let fault = blamed.fault(field, message);
+            let other = self.declarations().find(|it| it.place() != blamed.place());
+            faults.push(other.into_iter().fold(fault, |fault, other| other.as_other_in(fault, None)));
+        };
+        result.map_err(|errors| errors.into_iter().for_each(report)).ok()
     }
 }
 
-#[derive(Default)]
 pub(super) struct Drafts<'a> {
     pub all: Vec<Draft<'a>>,
     pub index: HashMap<Id, usize>,
 }
 
 impl<'a> Drafts<'a> {
-    pub fn new(declarations: Vec<Declaration<'a>>, tree: &dyn Tree, faults: &mut Faults) -> Self {
+    /// Groups declarations by id. They come module by module.
+    pub fn new(declarations: Vec<Declaration<'a>>, faults: &mut Faults) -> Self {
         let count = declarations.len();
         let mut drafts = Self { all: Vec::with_capacity(count), index: HashMap::with_capacity(count) };
         for declaration in declarations {
             faults.check(drafts.add(declaration));
         }
-        drafts.expand_trees(tree, faults);
         drafts
     }
 
@@ -54,103 +118,41 @@ impl<'a> Drafts<'a> {
                 return Ok(());
             }
         };
-        let (id, schema) = (&declaration.id, KINDS[declaration.kind].schema());
-        let adds_up = schema.fields.iter().find(|field| field.merging == Merging::Union).map(|field| field.name);
-        if adds_up.is_none() {
-            let (message, help) = match draft.first.is_twin_of(&declaration) {
+        let last = draft.others.last().unwrap_or(&draft.first);
+        if last.module == declaration.module && merge::shared_list(draft.schema()).is_none() {
+            let id = &declaration.id;
+            let (message, help) = match last.place() == declaration.place() {
                 true => (format!("`for_each` gives {id} twice"), "use `item` in the name, with no item repeated"),
-                false => (
-                    format!("{id} is declared twice, here and at {}", draft.first.place()),
-                    "keep one, or give each a `when`",
-                ),
+                false => {
+                    (format!("{id} is declared twice, here and at {}", last.place()), "keep one, or give each a `when`")
+                }
             };
-            return Err(Fault::new(declaration.place(), message).help(help.to_owned()));
-        }
-        for earlier in draft.declarations() {
-            if let Err(field) = merge(schema, [&earlier.fields, &declaration.fields]) {
-                let message = format!("`{field}` of {id} differs from that at {}", earlier.place_of(Some(field)));
-                let help = format!("modules may add to `{}`; other fields must agree", adds_up.unwrap_or_default());
-                return Err(Fault::new(declaration.place_of(Some(field)), message).help(help));
-            }
+            return Err(declaration.fault(None, message).help(help.to_owned()));
         }
         draft.others.push(declaration);
         Ok(())
     }
 
-    fn expand_trees(&mut self, tree: &dyn Tree, faults: &mut Faults) {
-        let source = |(index, draft): (usize, &Draft)| {
-            let field = KINDS[draft.first.kind].schema().fields.iter().find(|field| field.shape == Shape::Tree)?;
-            Some((index, field.name, draft.first.fields.text(field.name)?.to_owned()))
-        };
-        let mut trees: Vec<_> = self.all.iter().enumerate().filter_map(source).collect();
-        if trees.is_empty() {
-            return;
-        }
-        // Where one tree is copied into another, the inner one wins.
-        trees.sort_by_key(|(index, ..)| std::cmp::Reverse(self.all[*index].first.id.name().matches('/').count()));
-        let mut taken: HashSet<String> = self.all.iter().map(|draft| draft.first.id.name().to_owned()).collect();
-        for (index, field, dir) in trees {
-            let start = self.all.len();
-            faults.check(self.expand(index, field, &dir, tree, &mut taken));
-            self.all[index].children = start..self.all.len();
-        }
+    /// The resources that a reference to this draft means: itself unless it is a composite, and all its parts.
+    pub fn members(&self, index: usize) -> Vec<usize> {
+        let draft = &self.all[index];
+        let parts = draft.expansion.iter().flat_map(|expansion| &expansion.parts);
+        let mut members: Vec<usize> = parts.flat_map(|part| self.members(*part)).collect();
+        members.extend((!draft.schema().capabilities.composite).then_some(index));
+        members
     }
 
-    fn expand(
-        &mut self,
-        index: usize,
-        field: &str,
-        dir: &str,
-        tree: &dyn Tree,
-        taken: &mut HashSet<String>,
-    ) -> Result<(), Fault> {
-        let mut parent = self.all[index].first.clone();
-        let fields = std::mem::take(&mut parent.fields);
-        if let Some((live, _)) = fields.0.iter().find(|(_, value)| *value == Value::Deferred) {
-            return Err(Fault::new(
-                parent.place_of(Some(live)),
-                format!("`{live}` of a copied tree cannot read the world"),
-            ));
+    /// The resources that a notification to this draft goes to.
+    pub fn receivers(&self, index: usize) -> Vec<usize> {
+        let draft = &self.all[index];
+        if !draft.schema().capabilities.composite {
+            return vec![index];
         }
-        let room = MAX_RESOURCES.saturating_sub(self.all.len());
-        let entries =
-            paths::walk(tree, dir, room).map_err(|error| Fault::path(parent.place_of(Some(field)), &error, tree))?;
-        if entries.len() > room {
-            return Err(too_many_resources(parent.place()));
-        }
-        for child in KINDS[parent.kind].expand(parent.id.name(), &fields, &entries) {
-            let kind = KINDS.iter().position(|kind| kind.schema().kind == child.kind).unwrap_or(parent.kind);
-            let name = (KINDS[kind].schema().canonical)(&child.name);
-            let name = name.map_err(|cause| Fault::new(parent.place_of(Some(field)), cause))?;
-            let id = Id::new(child.kind, &name);
-            if taken.insert(name) {
-                self.index.insert(id.clone(), self.all.len());
-                self.all.push(Draft::new(parent.child(id, kind, child.fields)));
-            }
-        }
-        Ok(())
+        draft
+            .expansion
+            .iter()
+            .flat_map(|expansion| &expansion.receivers)
+            .flat_map(|part| self.receivers(*part))
+            .collect()
     }
-}
-
-/// The fields of several declarations of one id. It fails with the name of a field on which they differ.
-pub(super) fn merge<'f>(
-    schema: &KindSchema,
-    parts: impl IntoIterator<Item = &'f Fields>,
-) -> Result<Fields, &'static str> {
-    let mut merged = Fields::default();
-    for (name, value) in parts.into_iter().flat_map(|fields| &fields.0) {
-        match (merged.0.iter_mut().find(|(known, _)| known == name), value) {
-            (None, _) => merged.0.push((name, value.clone())),
-            (Some((_, known)), _) if *known == Value::Deferred || *value == Value::Deferred => *known = Value::Deferred,
-            (Some((_, Value::List(known))), Value::List(more))
-                if schema.fields.iter().any(|field| field.name == *name && field.merging == Merging::Union) =>
-            {
-                let new: Vec<_> = more.iter().filter(|item| !known.contains(item)).cloned().collect();
-                known.extend(new);
-            }
-            (Some((_, known)), _) if known == value => {}
-            _ => return Err(name),
-        }
-    }
-    Ok(merged)
 }

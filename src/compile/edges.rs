@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashMapExt};
 
 use super::drafts::Drafts;
-use crate::model::Id;
-use crate::resource::{Need, Ownership, Thing, schemas};
-use crate::site::{self, Faults};
+use crate::model::{Id, MODULE_KIND};
+use crate::resource::{Need, Occupant, Ownership, PartEdge, Thing, schemas};
+use crate::site::{self, Declaration, DeclaredModule, Faults, Reference};
 use crate::source::{Blame, Fault, Place, did_you_mean};
 
 const MAX_EDGES: usize = 10_000_000;
@@ -24,6 +24,18 @@ pub(super) struct Edge {
     pub notifies: bool,
     /// Where the site asks for it; `None` for an automatic edge, which may give way.
     pub place: Option<Box<Place>>,
+    /// It only says that one module comes after another, so it is the first to give way.
+    pub between_modules: bool,
+}
+
+impl Edge {
+    fn declared(from: usize, notifies: bool, place: &Place) -> Self {
+        Self { from, notifies, place: Some(place.clone().into()), between_modules: false }
+    }
+
+    fn automatic(from: usize, notifies: bool) -> Self {
+        Self { from, notifies, place: None, between_modules: false }
+    }
 }
 
 /// Provided paths in byte order, each with the draft that provides it, if a draft does.
@@ -71,6 +83,8 @@ pub(super) struct Matcher {
     paths: Paths,
     things: HashMap<Thing, Vec<usize>>,
     needs: Vec<(usize, Need)>,
+    /// By draft.
+    occupants: Vec<Option<Occupant>>,
     claims: HashMap<(Thing, &'static str), (usize, Option<&'static str>)>,
 }
 
@@ -78,7 +92,13 @@ impl Matcher {
     pub fn new(drafts: usize) -> Self {
         // A file makes two claims, and growing the table would hash every path again.
         let claims = HashMap::with_capacity(2 * drafts);
-        Self { paths: Paths::default(), things: HashMap::new(), needs: Vec::with_capacity(drafts), claims }
+        Self {
+            paths: Paths::default(),
+            things: HashMap::new(),
+            needs: Vec::with_capacity(drafts),
+            occupants: vec![None; drafts],
+            claims,
+        }
     }
 
     /// `by` is `None` for what another program provides.
@@ -91,7 +111,8 @@ impl Matcher {
         }
     }
 
-    pub fn need(&mut self, by: usize, needs: Vec<Need>) {
+    pub fn need(&mut self, by: usize, needs: Vec<Need>, occupant: Option<Occupant>) {
+        self.occupants[by] = occupant;
         self.needs.extend(needs.into_iter().map(|need| (by, need)));
     }
 
@@ -112,35 +133,49 @@ impl Matcher {
                     Thing::User(name) | Thing::Group(name) | Thing::Named(name) => name.clone(),
                 };
                 let message = format!("{} and {} (at {}) both claim {thing}", this.id, other.id, other.place());
-                return Err(Fault::new(this.place(), message).help("they would undo each other; keep one".to_owned()));
+                return Err(other
+                    .as_other_in(this.fault(None, message), None)
+                    .help("they would undo each other; keep one".to_owned()));
             }
         }
         Ok(())
     }
 
     /// Adds the automatic edges, and gives the provided paths.
-    pub fn finish(mut self, edges: &mut Edges) -> Paths {
+    pub fn finish(mut self, edges: &mut Edges, drafts: &Drafts, faults: &mut Faults) -> Paths {
         self.paths.0.sort_unstable();
         self.paths.0.shrink_to_fit();
         let mut above: HashMap<&[u8], Vec<usize>> = HashMap::new();
-        let drafts =
+        let known =
             |providers: &mut dyn Iterator<Item = Option<u32>>| providers.flatten().map(|by| by as usize).collect();
         for (to, need) in &self.needs {
             let providers: Vec<usize> = match need {
-                Need::Thing(Thing::Path(path)) => drafts(&mut self.paths.at(path).into_iter()),
+                Need::Thing(Thing::Path(path)) => known(&mut self.paths.at(path).into_iter()),
                 Need::Thing(thing) => self.things.get(thing).cloned().unwrap_or_default(),
-                Need::Under(path) | Need::NotifiedUnder(path) => drafts(&mut self.paths.at_or_under(path)),
+                Need::Under(path) | Need::NotifiedUnder(path) => known(&mut self.paths.at_or_under(path)),
                 Need::Parent(path) => {
                     let Some(dir) = path.parent() else { continue };
-                    above.entry(dir.as_os_str().as_bytes()).or_insert_with(|| self.paths.nearest_above(dir)).clone()
+                    let parents =
+                        above.entry(dir.as_os_str().as_bytes()).or_insert_with(|| self.paths.nearest_above(dir));
+                    let file = parents.iter().find(|parent| self.occupants[**parent] == Some(Occupant::File));
+                    if let Some(file) = file.filter(|_| self.occupants[*to].is_some()) {
+                        faults.push(under_a_file(path, &drafts.all[*to].first, &drafts.all[*file].first));
+                    }
+                    parents.clone()
                 }
             };
             for from in providers.into_iter().filter(|from| from != to) {
-                edges.add(*to, Edge { from, notifies: matches!(need, Need::NotifiedUnder(_)), place: None });
+                edges.add(*to, Edge::automatic(from, matches!(need, Need::NotifiedUnder(_))));
             }
         }
         self.paths
     }
+}
+
+fn under_a_file(path: &Path, below: &Declaration, file: &Declaration) -> Fault {
+    let message = format!("{} needs a directory where {} (at {}) puts a file", path.display(), file.id, file.place());
+    let help = "declare that path under `directories`, or change one of the two paths".to_owned();
+    file.as_other_in(below.fault(None, message), None).help(help)
 }
 
 /// For each draft, the edges to those that come before it.
@@ -152,61 +187,137 @@ pub(super) struct Edges {
 /// Tells a reference that is an error from one that is not.
 pub(super) struct Targets<'a> {
     pub drafts: &'a Drafts<'a>,
+    pub modules: &'a [DeclaredModule],
     pub left_out: &'a HashSet<Id>,
     pub incomplete: bool,
 }
 
 impl Targets<'_> {
-    fn find(&self, id: &Id, place: &Place, faults: &mut Faults) -> Option<usize> {
+    /// The draft that a reference names. `by` is the declaration that has the reference, if one does.
+    fn find(
+        &self,
+        Reference { id, place }: &Reference,
+        by: Option<&Declaration>,
+        faults: &mut Faults,
+    ) -> Option<usize> {
         let found = self.drafts.index.get(id).copied();
         if found.is_none() && !self.incomplete && !self.left_out.contains(id) && !faults.has(place) {
-            let ids = || self.drafts.index.keys().chain(self.left_out);
-            let same_name =
-                ids().filter(|known| known.name() == id.name()).min().map(|known| format!("did you mean `{known}`?"));
-            let help = same_name.or_else(|| did_you_mean(id.as_str(), ids().map(Id::as_str)));
-            faults.push(
-                Fault::new(place.clone(), format!("{id} is not declared for this node"))
-                    .help(help)
-                    .blame(Blame::Selection),
-            );
+            let fault = Fault::new(place.clone(), format!("{id} is not declared for this node"));
+            let fault = fault.help(self.suggest(id)).blame(Blame::Selection);
+            faults.push(by.into_iter().fold(fault, |fault, by| by.with_usage(fault)));
         }
         found
+    }
+
+    fn suggest(&self, id: &Id) -> Option<String> {
+        if id.kind() == MODULE_KIND {
+            let instances = self.modules.iter().filter(|it| it.used.as_ref().is_some_and(|(of, _)| of == id.name()));
+            let instance =
+                instances.map(|it| format!("name an instance of it, such as `{MODULE_KIND}:{}`", it.name)).next();
+            return instance.or_else(|| did_you_mean(id.name(), self.modules.iter().map(|it| &*it.name)));
+        }
+        let ids = || self.drafts.index.keys().chain(self.left_out);
+        let is_alike = |known: &&Id| {
+            let label = known.name().split_once('/').map(|(_, label)| label).filter(|_| known.kind() == id.kind());
+            known.name() == id.name() || label == Some(id.name())
+        };
+        let alike = ids().filter(is_alike).min().map(|known| format!("did you mean `{known}`?"));
+        alike.or_else(|| did_you_mean(id.as_str(), ids().map(Id::as_str)))
+    }
+
+    /// The resources that a reference waits for.
+    fn members(&self, reference: &Reference, by: Option<&Declaration>, faults: &mut Faults) -> Vec<usize> {
+        self.find(reference, by, faults).map(|draft| self.drafts.members(draft)).unwrap_or_default()
     }
 }
 
 impl Edges {
-    /// Those that the site asks for: `after`, `notify` and `output()`.
+    /// Those that the site asks for, with `after`, `notify`, `output()` and `modules`, and those between parts.
     pub fn declared(targets: &Targets, faults: &mut Faults) -> Self {
-        let drafts = &targets.drafts.all;
-        let mut edges = Self { into: vec![Vec::new(); drafts.len()], count: 0 };
-        let edge = |from, notifies, place: &Place| Edge { from, notifies, place: Some(place.clone().into()) };
-        for (index, part) in
-            drafts.iter().enumerate().flat_map(|(index, draft)| draft.declarations().map(move |part| (index, part)))
-        {
-            for after in &part.after {
-                let Some(first) = targets.find(&after.id, &after.place, faults) else { continue };
-                for from in drafts[first].children.clone().chain([first]).take(edges.room()) {
-                    edges.add(index, edge(from, false, &after.place));
-                }
+        let drafts = targets.drafts;
+        let mut edges = Self { into: vec![Vec::new(); drafts.all.len()], count: 0 };
+        edges.add_for_modules(targets, faults);
+        for (index, draft) in drafts.all.iter().enumerate() {
+            // The parts of a composite have its edges.
+            for declaration in draft.declarations().filter(|_| !draft.schema().capabilities.composite) {
+                edges.add_for_declaration(index, declaration, targets, faults);
             }
-            for notify in &part.notify {
-                if let Some(to) = targets.find(&notify.id, &notify.place, faults) {
-                    edges.add(to, edge(index, true, &notify.place));
+            for &PartEdge { first, then, notifies } in draft.expansion.iter().flat_map(|expansion| &expansion.edges) {
+                let place = draft.first.place();
+                let later = if notifies { drafts.receivers(then) } else { drafts.members(then) };
+                for from in drafts.members(first) {
+                    later.iter().for_each(|to| edges.add(*to, Edge::declared(from, notifies, &place)));
                 }
-            }
-            for (id, required) in part.live.iter().flat_map(|live| &live.uses.outputs) {
-                let reference =
-                    site::reference(schemas(), id.as_str(), required.clone().unwrap_or_else(|| part.place()));
-                let Some(site::Reference { id, place }) = faults.check(reference) else { continue };
-                let from = if required.is_some() {
-                    targets.find(&id, &place, faults)
-                } else {
-                    targets.drafts.index.get(&id).copied()
-                };
-                from.into_iter().for_each(|from| edges.add(index, edge(from, false, &place)));
             }
         }
         edges
+    }
+
+    fn add_for_declaration(&mut self, index: usize, declaration: &Declaration, targets: &Targets, faults: &mut Faults) {
+        let by = Some(declaration);
+        for after in &declaration.after {
+            if self.room() == 0 {
+                return;
+            }
+            for from in targets.members(after, by, faults) {
+                self.add(index, Edge::declared(from, false, &after.place));
+            }
+        }
+        for notify in &declaration.notify {
+            let Some(target) = targets.find(notify, by, faults) else { continue };
+            let receivers = targets.drafts.receivers(target);
+            if receivers.is_empty() && targets.drafts.all[target].expansion.is_some() {
+                let fault = Fault::new(notify.place.clone(), format!("{} does nothing when it is notified", notify.id));
+                faults.push(declaration.with_usage(fault).help("to order the two, give it `after`".to_owned()));
+            }
+            receivers.into_iter().for_each(|to| self.add(to, Edge::declared(index, true, &notify.place)));
+        }
+        for (id, required) in declaration.live.iter().flat_map(|live| &live.uses.outputs) {
+            let place = required.clone().unwrap_or_else(|| declaration.place());
+            let Some(output) = faults.check(site::reference(schemas(), id.as_str(), place)) else { continue };
+            let from = match required {
+                Some(_) => targets.find(&output, by, faults),
+                None => targets.drafts.index.get(&output.id).copied(),
+            };
+            from.into_iter().for_each(|from| self.add(index, Edge::declared(from, false, &output.place)));
+        }
+    }
+
+    /// Each resource comes after what its modules wait for, and before `module:NAME` of each of them.
+    ///
+    /// The first of those gives way in a cycle. So a file that notifies a service of a module that its own needs is
+    /// written ahead of that service, and the rest of its module still comes after.
+    fn add_for_modules(&mut self, targets: &Targets, faults: &mut Faults) {
+        let Targets { drafts, modules, .. } = targets;
+        let ends: Vec<Option<usize>> =
+            modules.iter().map(|module| drafts.index.get(&Id::new(MODULE_KIND, &module.name)).copied()).collect();
+        let mut awaited = vec![Vec::new(); modules.len()];
+        for (index, module) in modules.iter().enumerate() {
+            for after in &module.after {
+                for from in targets.members(after, None, faults) {
+                    awaited[index].push(from);
+                    // These go in first, so that a cycle is followed through them and not through the resources.
+                    ends[index].into_iter().for_each(|end| self.add(end, Edge::declared(from, false, &after.place)));
+                }
+            }
+        }
+        if ends.iter().all(Option::is_none) && awaited.iter().all(Vec::is_empty) {
+            return;
+        }
+        for (index, draft) in drafts.all.iter().enumerate() {
+            if draft.schema().capabilities.composite || draft.schema().kind == MODULE_KIND || self.room() == 0 {
+                continue;
+            }
+            let own_ends: HashSet<usize> = draft.declarations().filter_map(|it| ends[it.module]).collect();
+            for declaration in draft.declarations() {
+                for &from in awaited[declaration.module].iter().filter(|from| !own_ends.contains(from)) {
+                    self.add(index, Edge { between_modules: true, ..Edge::automatic(from, false) });
+                }
+                if let Some(end) = ends[declaration.module] {
+                    self.add(end, Edge::declared(index, false, &declaration.place()));
+                }
+            }
+        }
     }
 
     fn room(&self) -> usize {

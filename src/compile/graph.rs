@@ -1,6 +1,6 @@
 //! What compiling gives: resources in order, with the edges between them. It is fixed for a revision.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,8 +17,12 @@ pub type Ix = usize;
 pub struct Graph {
     /// In the order of application: every node comes after those in its `after`.
     pub nodes: Vec<Node>,
+    /// These are not among `nodes`, but their parts are.
+    pub composites: BTreeMap<Id, CompositeResource>,
     pub settings: Settings,
+    /// One for each instance, and `main`.
     pub modules: Vec<Module>,
+    pub instances: HashMap<ModuleName, Instance>,
     /// Of all that the site means for this node. Comments, layout and other nodes' parts do not count.
     pub digest: Digest,
     /// The facts that templates name.
@@ -35,6 +39,22 @@ pub struct Graph {
     pub(super) provisions: Vec<Provision>,
 }
 
+/// A resource that only stands for others, such as a timer.
+pub struct CompositeResource {
+    pub module: ModuleName,
+    pub origin: Origin,
+    /// In the order of application.
+    pub parts: Vec<Ix>,
+}
+
+/// One use of a module.
+pub struct Instance {
+    /// The module's directory in `modules/`.
+    pub of: String,
+    /// The first entry of `modules` that names it.
+    pub used_at: Origin,
+}
+
 #[derive(Clone, Debug)]
 pub struct Download {
     pub id: Id,
@@ -46,8 +66,13 @@ pub struct Download {
 pub struct Node {
     pub id: Id,
     pub kind: &'static dyn AnyKind,
+    /// The first module that declares it.
     pub module: ModuleName,
     pub origin: Origin,
+    /// The other modules that declare it, each with the place.
+    pub also_declared: Box<[(ModuleName, Origin)]>,
+    /// The outermost composite resource that it is a part of.
+    pub part_of: Option<Id>,
     pub options: Options,
     /// Of the declaration, with vars and facts filled in. Its module and position do not count.
     pub declared: Digest,
@@ -62,6 +87,13 @@ pub struct Node {
     pub notifies: Box<[Ix]>,
     pub watches: Box<[Subject]>,
     pub locks: Box<[String]>,
+}
+
+impl Node {
+    /// Every module that declares it. Its failure counts against each of them.
+    pub fn modules(&self) -> impl Iterator<Item = &ModuleName> {
+        std::iter::once(&self.module).chain(self.also_declared.iter().map(|(module, _)| module))
+    }
 }
 
 impl Graph {

@@ -53,9 +53,10 @@ pub(super) fn break_cycles(into: &mut [Vec<Edge>], ranks: &[Rank], mut report: i
                 }
                 Visit::Open(depth) => {
                     let edge = |depth: usize| &into[path[depth]][cursors[path[depth]]];
-                    // An automatic edge that goes against the default order is the first to give way.
+                    // An edge between modules gives way first, and then one that goes against the default order.
                     let weakness = |depth: &usize| {
-                        (ranks[edge(*depth).from].kind, edge(*depth).from) > (ranks[path[*depth]].kind, path[*depth])
+                        let Edge { from, between_modules, .. } = *edge(*depth);
+                        (between_modules, (ranks[from].kind, from) > (ranks[path[*depth]].kind, path[*depth]))
                     };
                     let automatic =
                         (depth..path.len()).filter(|depth| edge(*depth).place.is_none()).max_by_key(weakness);

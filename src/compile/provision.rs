@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::model::{Digest, Id, Placement};
+use crate::model::{Digest, Fields, Id, Placement};
 use crate::render::{Datum, Inputs, Template, value};
 use crate::resource::schemas;
 use crate::site::Declaration;
@@ -51,7 +51,8 @@ struct File {
 }
 
 impl Provision {
-    pub fn add(&mut self, declaration: &Declaration) {
+    /// `fields` are those of all the declarations of the resource.
+    pub fn add(&mut self, declaration: &Declaration, fields: &Fields) {
         let Some(templated) = &declaration.templated else { return };
         let live = declaration.live.iter().flat_map(|live| live.expressions());
         templated.content.iter().chain(live).for_each(|expr| expr.gather(&mut self.inputs));
@@ -62,7 +63,7 @@ impl Provision {
         self.files.push(File {
             id: declaration.id.clone(),
             template: template.clone(),
-            placement: placement(declaration.id.name(), &declaration.fields),
+            placement: placement(declaration.id.name(), fields),
             item: templated.item.clone(),
         });
     }

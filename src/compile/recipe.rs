@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::digests;
-use super::drafts::merge;
-use crate::model::{Digest, FieldError, Fields, Id, Origin, Subject};
-use crate::render::{Reads, Run, Stop};
-use crate::resource::{AnyKind, Resource};
-use crate::site::Live;
+use super::{digests, merge};
+use crate::model::{Digest, Entry, FieldError, Fields, Id, KindSchema, Origin, Subject};
+use crate::render::{Reads, Stop};
+use crate::resource::{AnyKind, Child, KINDS, Parts, Resource, composite_at, schemas};
+use crate::site::{Live, Secrets};
 
 #[derive(Clone, Debug)]
 pub struct Rendered {
@@ -26,69 +25,136 @@ pub enum Rendering {
     Failed(String),
 }
 
-/// The declarations of one resource, with their deferred fields.
+/// All that rendering one resource needs.
 pub(super) struct Recipe {
     pub id: Id,
     pub kind: &'static dyn AnyKind,
     pub origin: Origin,
-    pub parts: Vec<(Fields, Option<Arc<Live>>)>,
+    pub source: Source,
     /// Whatever it reads.
     pub sensitive: bool,
 }
 
-impl Recipe {
-    pub fn render(&self, reads: Arc<dyn Reads>) -> Rendering {
-        let run = Run::new(reads);
-        // The cause may quote a value, so it never goes on the first line, and nowhere if that may be a secret.
-        let failed = |headline: String, cause: String| {
-            let hidden = self.sensitive || run.is_sensitive();
-            let cause = if hidden { "the cause is not shown, since it may quote a secret" } else { &cause };
-            Rendering::Failed(format!("{headline}\n{cause}"))
-        };
-        let mut parts = Vec::new();
-        for (fields, live) in &self.parts {
-            match live.as_ref().map_or_else(|| Ok(Some(fields.clone())), |live| live.render(fields, &run)) {
-                Ok(fields) => parts.extend(fields),
-                Err(Stop::Waiting(subjects)) => return Rendering::Waiting(subjects),
-                Err(Stop::Failed(fault)) => {
-                    if let Some(reason) = run.unopened_secret() {
-                        return Rendering::Failed(reason);
-                    }
-                    let help = fault.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-                    return failed(
-                        format!("the template at {} cannot be rendered", fault.place),
-                        format!("{}{help}", fault.message),
-                    );
+/// Where a resource's fields come from.
+pub(super) enum Source {
+    /// Its declarations, with their deferred fields.
+    Declared(Vec<(Fields, Option<Arc<Live>>)>),
+    Derived(Box<Derivation>),
+}
+
+/// A part's fields are found by rendering its whole, and expanding that again.
+#[derive(Clone)]
+pub(super) struct Derivation {
+    pub whole: Arc<Whole>,
+    /// The entry of the whole's tree that the part stands for.
+    pub entry: Option<(String, Entry)>,
+}
+
+pub(super) struct Whole {
+    pub id: Id,
+    /// A position in the list of schemas.
+    pub kind: usize,
+    pub source: Source,
+}
+
+/// Why a resource has no rendering.
+enum Halt {
+    Suspended,
+    Stopped(Stop),
+    Invalid(Vec<FieldError>),
+}
+
+/// The parts of a composite resource, or those that stand for one entry of a resource's tree.
+pub(super) fn parts_of(
+    kind: usize,
+    name: &str,
+    fields: &Fields,
+    entry: Option<&(String, Entry)>,
+) -> Result<Parts, Vec<FieldError>> {
+    if let Some(composite) = composite_at(kind) {
+        return composite.expand(name, fields);
+    }
+    let entries = entry.map_or(&[][..], std::slice::from_ref);
+    Ok(Parts { children: KINDS[kind].expand(name, fields, entries), ..Parts::default() })
+}
+
+/// The position of a part's kind in the list of schemas, and its id.
+pub(super) fn identify(child: &Child) -> Result<(usize, Id), FieldError> {
+    let kind = schemas().iter().position(|schema| schema.kind == child.kind);
+    let kind = kind.ok_or_else(|| FieldError::whole(format!("the kind {} is not in the registry", child.kind)))?;
+    let name = (schemas()[kind].canonical)(&child.name).map_err(FieldError::whole)?;
+    Ok((kind, Id::new(child.kind, &name)))
+}
+
+impl Source {
+    fn render(
+        &self,
+        id: &Id,
+        schema: &KindSchema,
+        reads: &Arc<dyn Reads>,
+        secrets: &mut Secrets,
+    ) -> Result<Fields, Halt> {
+        match self {
+            Self::Declared(declarations) => {
+                let mut holding = Vec::new();
+                for (fields, live) in declarations {
+                    holding.extend(match live {
+                        Some(live) => live.render(fields, reads, secrets).map_err(Halt::Stopped)?,
+                        None => Some(fields.clone()),
+                    });
                 }
+                if holding.is_empty() {
+                    return Err(Halt::Suspended);
+                }
+                let differs = |field| vec![FieldError::at(field, "the modules that declare it do not agree")];
+                merge::fields(schema, &holding).map_err(differs).map_err(Halt::Invalid)
+            }
+            Self::Derived(derivation) => {
+                let whole = &derivation.whole;
+                let fields = whole.source.render(&whole.id, schemas()[whole.kind], reads, secrets)?;
+                let parts = parts_of(whole.kind, whole.id.name(), &fields, derivation.entry.as_ref());
+                let is_this = |child: &Child| identify(child).is_ok_and(|(_, other)| other == *id);
+                let child = parts.map_err(Halt::Invalid)?.children.into_iter().find(is_this);
+                child.map(|child| child.fields).ok_or(Halt::Suspended)
             }
         }
-        if parts.is_empty() {
-            return Rendering::Suspended;
-        }
-        let parse = || {
-            let differs = |field| vec![FieldError::at(field, "the modules that declare it do not agree")];
-            let fields = merge(self.kind.schema(), &parts).map_err(differs)?;
-            let sensitive =
-                self.kind.relations(self.id.name(), &fields)?.sensitive || self.sensitive || run.is_sensitive();
-            Ok(Rendered {
-                resource: self.kind.parse(self.id.name(), &fields)?,
-                digest: digests::of_fields(&fields),
-                sensitive,
-            })
-        };
-        parse().map_or_else(
-            |errors: Vec<FieldError>| {
-                let field = errors
-                    .iter()
-                    .find_map(|error| error.field)
-                    .map_or("the resource".into(), |field| format!("`{field}`"));
+    }
+}
+
+impl Recipe {
+    pub fn render(&self, reads: Arc<dyn Reads>) -> Rendering {
+        let mut secrets = Secrets::default();
+        let fields = self.source.render(&self.id, self.kind.schema(), &reads, &mut secrets);
+        let sensitive = self.sensitive || secrets.read;
+        let (headline, cause) = match fields.and_then(|fields| self.parse(&fields, sensitive).map_err(Halt::Invalid)) {
+            Ok(rendered) => return Rendering::Ready(rendered),
+            Err(Halt::Suspended) => return Rendering::Suspended,
+            Err(Halt::Stopped(Stop::Waiting(subjects))) => return Rendering::Waiting(subjects),
+            Err(Halt::Stopped(Stop::Failed(fault))) => {
+                if let Some(reason) = secrets.unopened {
+                    return Rendering::Failed(reason);
+                }
+                let help = fault.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
+                (format!("the template at {} cannot be rendered", fault.place), format!("{}{help}", fault.message))
+            }
+            Err(Halt::Invalid(errors)) => {
+                let field = errors.iter().find_map(|error| error.field);
+                let what = field.map_or("the resource".into(), |field| format!("`{field}`"));
                 let causes: Vec<_> = errors.into_iter().map(|error| error.message).collect();
-                failed(
-                    format!("{field} at {} is not valid with the values that it reads", self.origin),
-                    causes.join("\n"),
-                )
-            },
-            Rendering::Ready,
-        )
+                (format!("{what} at {} is not valid with the values that it reads", self.origin), causes.join("\n"))
+            }
+        };
+        // The cause may quote a value, so it never goes on the first line, and nowhere if that may be a secret.
+        let cause = if sensitive { "the cause is not shown, since it may quote a secret" } else { &cause };
+        Rendering::Failed(format!("{headline}\n{cause}"))
+    }
+
+    fn parse(&self, fields: &Fields, read_a_secret: bool) -> Result<Rendered, Vec<FieldError>> {
+        let sensitive = self.kind.relations(self.id.name(), fields)?.sensitive || read_a_secret;
+        Ok(Rendered {
+            resource: self.kind.parse(self.id.name(), fields)?,
+            digest: digests::of_fields(fields),
+            sensitive,
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::build::Builder;
+use super::build::build;
 use crate::model::Facts;
 use crate::resource::schemas;
 use crate::site::{Diagnostics, Faults, Selection, Site};
@@ -16,7 +16,7 @@ use crate::source::{Blame, Tree};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Validated {
-    /// One for each entry of `nodes`, or one for `*` if the site has none.
+    /// One for each entry of `nodes` and each node's file, after one for `*` if the site has no `nodes`.
     pub nodes: Vec<ValidatedNode>,
     pub warnings: Vec<String>,
 }
@@ -31,7 +31,7 @@ pub struct ValidatedNode {
 /// Checks every entry of `nodes` and every module, used or not.
 pub fn validate(tree: Arc<dyn Tree>, facts: &Facts) -> Result<Validated, Diagnostics> {
     let mut faults = Faults::default();
-    let validated = Site::read(&*tree, schemas(), &mut faults).map(|site| {
+    let validated = Site::read(&*tree, schemas(), None, &mut faults).map(|site| {
         let mut checker = Checker { tree: &*tree, site, facts, faults: &mut faults, found: Validated::default() };
         checker.nodes();
         checker.unused_modules();
@@ -51,15 +51,22 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn host(&self) -> Selection {
-        self.site.select(self.facts.get("hostname").and_then(|name| name.as_str()).unwrap_or("localhost"), None)
+    fn host_name(&self) -> &str {
+        self.facts.get("hostname").and_then(|name| name.as_str()).unwrap_or("localhost")
     }
 
     fn nodes(&mut self) {
-        let Some(patterns) = self.site.patterns() else {
-            let node = self.check(&self.host(), None, &[Blame::NodeName]);
-            return self.found.nodes.push(ValidatedNode { pattern: "*".to_owned(), ..node });
-        };
+        let patterns = self.site.patterns();
+        if self.site.takes_any_node() {
+            let mut selection = self.site.select(self.host_name(), None);
+            selection.entries.clear();
+            // The nodes' files may give every real node what one without a file lacks.
+            let node = match patterns.is_empty() {
+                true => self.check(&selection, None, &[Blame::NodeName]),
+                false => self.check(&selection, Some("a node that has no file"), &[Blame::NodeName, Blame::Selection]),
+            };
+            self.found.nodes.push(ValidatedNode { pattern: "*".to_owned(), ..node });
+        }
         let select = |(index, (pattern, _)): (usize, &(String, bool))| self.site.select(&example(pattern), Some(index));
         let selections: Vec<Selection> = patterns.iter().enumerate().map(select).collect();
         for (index, (pattern, is_glob)) in patterns.into_iter().enumerate() {
@@ -79,20 +86,20 @@ impl Checker<'_> {
     }
 
     fn unused_modules(&mut self) {
-        for (name, place) in self.site.unread_modules() {
+        for name in self.site.unread_modules() {
             self.found.warnings.push(format!("no node uses the module {name}"));
-            let selection = Selection { modules: vec![(name.clone(), place)], entries: Vec::new(), ..self.host() };
+            let selection = Selection::of_module(self.host_name(), &name);
             let mut faults = Faults::default();
             let mut declared = self.site.declare(&selection, self.facts, &mut faults);
-            // It need not fit with the site's own resources, nor be all that a node has.
-            declared.declarations.retain(|declaration| *declared.modules[declaration.module].name == name);
+            // It need not be all that a node has.
             declared.incomplete = true;
-            Builder { tree: self.tree, downloads: &BTreeMap::new(), faults: &mut faults }.build(declared, false);
+            build(declared, self.tree, &BTreeMap::new(), &mut faults);
             let own = format!("modules/{name}/");
             for fault in faults.into_vec() {
                 match fault.blame {
                     Blame::Text => self.faults.push(fault),
-                    _ if fault.place.file.starts_with(&own) => {
+                    // A param that is not given is reported at the file as a whole, and is no news here.
+                    _ if fault.place.file.starts_with(&own) && fault.place.span.line > 0 => {
                         self.found
                             .warnings
                             .push(format!("{}: {}, unless a node that uses it says more", fault.place, fault.message));
@@ -106,8 +113,7 @@ impl Checker<'_> {
     fn check(&mut self, selection: &Selection, whom: Option<&str>, excused: &[Blame]) -> ValidatedNode {
         let mut faults = Faults::default();
         let declared = self.site.declare(selection, self.facts, &mut faults);
-        let graph =
-            Builder { tree: self.tree, downloads: &BTreeMap::new(), faults: &mut faults }.build(declared, false);
+        let graph = build(declared, self.tree, &BTreeMap::new(), &mut faults);
         for mut fault in faults.into_vec() {
             if excused.contains(&fault.blame) {
                 let whom = whom.map_or_else(|| format!("a node called {}", selection.node), str::to_owned);

@@ -13,9 +13,22 @@ pub enum Value {
     Duration(Duration),
     List(Vec<String>),
     Map(Vec<(String, String)>),
+    Nested(Nested),
     Body(Body),
     /// Declared, but it reads the world and is not rendered yet. `parse` never sees this.
     Deferred,
+}
+
+/// The value of a [`super::Shape::Nested`] field. A map keeps its order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Nested {
+    Null,
+    Bool(bool),
+    /// As it was typed.
+    Number(String),
+    Text(String),
+    List(Vec<Nested>),
+    Map(Vec<(String, Nested)>),
 }
 
 /// The declared fields of one resource, less those that every resource has.
@@ -35,11 +48,21 @@ macro_rules! getter {
 
 impl Fields {
     pub fn get(&self, field: &str) -> Option<&Value> {
+        note_use(field);
         self.0.iter().find(|(name, _)| *name == field).map(|(_, value)| value)
     }
 
     pub fn has(&self, field: &str) -> bool {
         self.get(field).is_some()
+    }
+
+    /// Whether the field reads the world, and is not rendered yet.
+    pub fn is_deferred(&self, field: &str) -> bool {
+        self.get(field) == Some(&Value::Deferred)
+    }
+
+    pub fn any_deferred(&self) -> bool {
+        self.0.iter().any(|(_, value)| *value == Value::Deferred)
     }
 
     pub fn with(mut self, field: &'static str, value: Value) -> Self {
@@ -73,10 +96,22 @@ pub struct FieldError {
 
 impl FieldError {
     pub fn at(field: &'static str, message: impl Into<String>) -> Self {
+        note_use(field);
         Self { field: Some(field), message: message.into() }
     }
 
     pub fn whole(message: impl Into<String>) -> Self {
         Self { field: None, message: message.into() }
     }
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The names that fields were asked for by, so that a test can hold each kind to its schema.
+    pub static FIELD_NAMES_USED: std::cell::RefCell<std::collections::BTreeSet<String>> = Default::default();
+}
+
+fn note_use(_field: &str) {
+    #[cfg(test)]
+    FIELD_NAMES_USED.with_borrow_mut(|names| names.insert(_field.to_owned()));
 }

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 #[schema(value_type = String)]
 pub struct Id(Arc<str>);
 
+/// The kind of `module:NAME`, which stands for all the resources of a module's instance.
+pub const MODULE_KIND: &str = "module";
+
 impl Id {
     pub fn new(kind: &str, name: &str) -> Self {
         Self([kind, name].join(":").into())
@@ -64,7 +67,7 @@ impl fmt::Debug for Id {
     }
 }
 
-/// A module's name.
+/// The name of a module's instance: what `as` gives, or else the module's own name.
 pub type ModuleName = Arc<str>;
 
 /// A place in the site: a path from its root, and a line counted from 1.

@@ -6,7 +6,7 @@ use super::{Fields, Mode};
 pub struct KindSchema {
     /// As in ids: `file`.
     pub kind: &'static str,
-    /// As in sites: `files`.
+    /// As in sites: `files`. Empty for a kind that a site can refer to, but not declare.
     pub section: &'static str,
     pub about: &'static str,
     /// What the keys of the section are: "an absolute path".
@@ -25,6 +25,8 @@ pub struct Capabilities {
     pub naming: Naming,
     /// Several modules may declare one of its resources only with the very same fields.
     pub merges_only_if_identical: bool,
+    /// It stands for other resources, and is none itself.
+    pub composite: bool,
     /// Where and how an external provisioner is to place a resource's template; `None` if it cannot take one over.
     pub placement: Option<fn(name: &str, &Fields) -> Placement>,
     pub on_host: &'static [Capability],
@@ -42,8 +44,14 @@ pub enum Capability {
 }
 
 impl Capabilities {
-    pub const NONE: Self =
-        Self { naming: Naming::Global, merges_only_if_identical: false, placement: None, on_host: &[] };
+    pub const NONE: Self = Self {
+        naming: Naming::Global,
+        merges_only_if_identical: false,
+        composite: false,
+        placement: None,
+        on_host: &[],
+    };
+    pub const COMPOSITE: Self = Self { composite: true, ..Self::NONE };
     pub const PATH: Self = Self { naming: Naming::Path, ..Self::NONE };
     pub const LABEL: Self = Self { naming: Naming::Label, ..Self::NONE };
     /// For a kind that runs what the site says, where a blend of two declarations would be neither.
@@ -130,6 +138,9 @@ pub enum Shape {
     List,
     /// A map of scalars: `Map`.
     Map,
+    /// A map or a list of any depth, whose scalars keep their types: `Nested`.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no kind has such a field so far"))]
+    Nested,
     /// A line for `sh -c` (`Text`), or a program and its arguments (`List`).
     Command,
     /// Text that becomes a file's bytes: `Body`.

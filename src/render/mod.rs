@@ -19,7 +19,7 @@ mod template;
 pub mod value;
 
 pub use dialect::Dialect;
-pub use expr::{Computation, Expr, Inputs, Term, Uses};
+pub use expr::{Expr, Inputs, Term, Uses};
 pub use loader::Loader;
 pub use minijinja::Value as Datum;
 pub use reads::*;

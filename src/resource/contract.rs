@@ -48,6 +48,7 @@ pub fn fields(kind: &dyn AnyKind, typed: &[(&str, &str)]) -> Fields {
             Shape::Mode => Value::Mode(text.parse().unwrap()),
             Shape::Duration => Value::Duration(humantime::parse_duration(text).unwrap()),
             Shape::List => Value::List(items().map(Into::into).collect()),
+            Shape::Nested => unimplemented!("a case cannot give a nested value"),
             Shape::Map => {
                 Value::Map(items().filter_map(|it| it.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect())
             }

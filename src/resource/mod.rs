@@ -3,6 +3,7 @@
 mod capability;
 mod check;
 mod command;
+mod composite;
 #[cfg(test)]
 pub mod contract;
 mod directory;
@@ -14,6 +15,7 @@ mod kind;
 mod kv;
 mod line;
 mod link;
+mod module;
 mod package;
 mod path;
 mod program;
@@ -22,8 +24,10 @@ mod service;
 mod sysctl;
 #[cfg(test)]
 mod system_contract;
+mod timer;
 mod user;
 
+pub use composite::{Composite, PartEdge, Parts};
 pub use erased::*;
 pub use kind::*;
 pub use registry::*;

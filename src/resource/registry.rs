@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::AnyKind;
+use super::{AnyKind, Composite};
 use crate::model::KindSchema;
 
 /// In the default order of application.
@@ -20,7 +20,11 @@ pub static KINDS: &[&dyn AnyKind] = &[
     &super::Erased(super::service::Service),
     &super::Erased(super::kv::Kv),
     &super::Erased(super::check::Check),
+    &super::Erased(super::module::Module),
 ];
+
+/// The kinds that only stand for other resources.
+pub static COMPOSITES: &[&dyn Composite] = &[&super::timer::Timer];
 
 /// Kinds that later ones count on without an edge, as a configuration file counts on its package. What these wait for
 /// is applied early, instead of their being applied late.
@@ -30,8 +34,15 @@ pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {
     KINDS.iter().copied().find(|kind| kind.schema().kind == name)
 }
 
-/// The schema of every kind, in the order of [`KINDS`].
+/// The schema of every kind: those of [`KINDS`] in their order, then those of [`COMPOSITES`].
 pub fn schemas() -> &'static [&'static KindSchema] {
-    static ALL: LazyLock<Vec<&KindSchema>> = LazyLock::new(|| KINDS.iter().map(|kind| kind.schema()).collect());
+    static ALL: LazyLock<Vec<&KindSchema>> = LazyLock::new(|| {
+        KINDS.iter().map(|kind| kind.schema()).chain(COMPOSITES.iter().map(|kind| kind.schema())).collect()
+    });
     &ALL
+}
+
+/// The kind at this position of [`schemas`], if it is a composite one.
+pub fn composite_at(position: usize) -> Option<&'static dyn Composite> {
+    COMPOSITES.get(position.checked_sub(KINDS.len())?).copied()
 }

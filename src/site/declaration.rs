@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::document::{Written, get};
-use super::shape;
-use crate::model::{Digest, Facts, Field, Fields, Id, ModuleName, Options, Settings};
-use crate::render::{Datum, Expr, Run, Stop, Uses, value};
-use crate::source::{Fault, Place};
+use super::live::{self, Live};
+use crate::model::{Digest, Facts, Fields, Id, ModuleName, Options, Origin, Settings};
+use crate::render::{Datum, Expr};
+use crate::source::{Fault, Note, Place};
 
 /// For one node, counting those that `for_each` and trees make.
 pub const MAX_RESOURCES: usize = 1_000_000;
@@ -32,9 +32,14 @@ pub struct Declared<'a> {
     pub(super) weight: usize,
 }
 
+/// One instance of a module.
 pub struct DeclaredModule {
     pub name: ModuleName,
+    /// The name of its directory in `modules/`, and where it is first used; `None` for the site's own resources.
+    pub used: Option<(String, Place)>,
     pub external: bool,
+    /// What all its resources wait for: the modules that it needs, and the `after` of the entries that use it.
+    pub after: Vec<Reference>,
 }
 
 #[derive(Clone)]
@@ -45,6 +50,8 @@ pub struct Declaration<'a> {
     /// A position in [`Declared::modules`].
     pub module: usize,
     pub options: Options,
+    /// It is, or is a part of, a composite resource with `sensitive: true`.
+    pub sensitive: bool,
     pub after: Vec<Reference>,
     pub notify: Vec<Reference>,
     /// In the order of the kind's schema.
@@ -53,8 +60,11 @@ pub struct Declaration<'a> {
     pub live: Option<Arc<Live>>,
     /// `None` unless it has a template file or reads the world.
     pub templated: Option<Box<Templated>>,
+    /// Where its instance is used, if errors are to show that.
+    pub usage: Option<Arc<Note>>,
     pub(super) file: &'a Place,
-    pub(super) written: &'a Written,
+    /// `None` for one that the site only implies. Its place is then `file`.
+    pub(super) written: Option<&'a Written>,
 }
 
 #[derive(Clone, Debug)]
@@ -72,69 +82,85 @@ pub struct Templated {
     pub item: Option<Datum>,
 }
 
-/// The parts of a declaration that read the world.
-#[derive(Debug, Default)]
-pub struct Live {
-    pub(super) when: Vec<Expr>,
-    pub(super) fields: Vec<(&'static Field, Place, Expr)>,
-    pub uses: Uses,
+impl Templated {
+    pub(super) fn of(content: Option<Expr>, live: Option<&Live>, item: Option<Datum>) -> Option<Box<Self>> {
+        if content.is_none() && live.is_none() {
+            return None;
+        }
+        let digest = live::digest(content.iter().chain(live.into_iter().flat_map(Live::expressions)));
+        Some(Box::new(Self { digest, content, item }))
+    }
 }
 
-impl Declaration<'_> {
-    /// A resource that this one stands for. It shares the module, the options, the edges and the `when`.
+impl<'a> Declaration<'a> {
+    /// A resource that is written nowhere, has no fields, and leaves nothing to take back.
+    pub(super) fn implied(id: Id, kind: usize, module: usize, place: &'a Place) -> Self {
+        Self {
+            id,
+            kind,
+            module,
+            options: Options { keep: true, ..Options::default() },
+            sensitive: false,
+            after: Vec::new(),
+            notify: Vec::new(),
+            fields: Fields::default(),
+            live: None,
+            templated: None,
+            usage: None,
+            file: place,
+            written: None,
+        }
+    }
+
+    /// A resource that this one stands for. It shares the module, the options, the edges and the `when`. It reads
+    /// what this one's fields read only if some of `fields` are deferred.
     pub fn child(&self, id: Id, kind: usize, fields: Fields) -> Self {
-        Self { id, kind, fields, ..self.clone() }
+        let live =
+            if fields.any_deferred() { self.live.clone() } else { self.live.as_ref().and_then(Live::when_alone) };
+        Self {
+            id,
+            kind,
+            fields,
+            templated: Templated::of(None, live.as_deref(), None),
+            live,
+            after: self.after.clone(),
+            notify: self.notify.clone(),
+            usage: self.usage.clone(),
+            ..*self
+        }
     }
 
     pub fn place(&self) -> Place {
-        self.file.at(self.written.name.span)
+        self.written.map_or_else(|| self.file.clone(), |written| self.file.at(written.name.span))
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.place().into()
     }
 
     /// Where a field's value is, or the name if that is not written.
     pub fn place_of(&self, field: Option<&str>) -> Place {
-        let value = field.and_then(|field| get(&self.written.fields, field));
+        let value = field.zip(self.written).and_then(|(field, written)| get(&written.fields, field));
         value.map_or_else(|| self.place(), |value| self.file.at(value.span))
     }
 
     /// Where the site names a field, even if its value is null.
     pub fn mention_of(&self, field: &str) -> Option<Place> {
-        let (key, _) = self.written.fields.iter().find(|(key, _)| &*key.name.text == field)?;
+        let (key, _) = self.written?.fields.iter().find(|(key, _)| &*key.name.text == field)?;
         Some(self.file.at(key.span))
     }
 
-    /// Both come from one entry of the site.
-    pub fn is_twin_of(&self, other: &Self) -> bool {
-        std::ptr::eq(self.written, other.written)
-    }
-}
-
-impl Live {
-    /// `fields` with the deferred ones rendered; `None` while `when` is false.
-    pub fn render(&self, fields: &Fields, run: &Arc<Run>) -> Result<Option<Fields>, Stop> {
-        for condition in &self.when {
-            if !value::truth(&run.evaluate(condition)?) {
-                return Ok(None);
-            }
-        }
-        let mut fields = fields.clone();
-        let mut waits = Vec::new();
-        for (field, place, expr) in &self.fields {
-            match run.evaluate(expr) {
-                Ok(datum) => {
-                    let value = shape::convert(field, &datum, place).map_err(Stop::Failed)?;
-                    let at = fields.0.iter().position(|(name, _)| *name == field.name);
-                    at.map(|at| fields.0.splice(at..=at, value.map(|value| (field.name, value))));
-                }
-                Err(Stop::Waiting(subjects)) => {
-                    waits.extend(subjects.into_iter().filter(|subject| !waits.contains(subject)).collect::<Vec<_>>());
-                }
-                Err(failed) => return Err(failed),
-            }
-        }
-        if waits.is_empty() { Ok(Some(fields)) } else { Err(Stop::Waiting(waits)) }
+    /// An error at one of its fields, or at its name. It also shows where its instance is used.
+    pub fn fault(&self, field: Option<&str>, message: impl Into<String>) -> Fault {
+        self.with_usage(Fault::new(self.place_of(field), message))
     }
 
-    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
-        self.when.iter().chain(self.fields.iter().map(|(_, _, expr)| expr))
+    pub fn with_usage(&self, fault: Fault) -> Fault {
+        fault.note(self.usage.as_deref().cloned())
+    }
+
+    /// Shows this declaration, and where its instance is used, with an error that is found in another.
+    pub fn as_other_in(&self, fault: Fault, field: Option<&str>) -> Fault {
+        self.with_usage(fault.note(Note { place: self.place_of(field), label: "the other declaration".to_owned() }))
     }
 }

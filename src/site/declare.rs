@@ -3,18 +3,19 @@
 //! Whatever does not read the world is rendered here. Names, edges, options and paths in the site may not read it,
 //! so the graph is fixed for a revision.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::document::{Document, Written, get};
 use super::fields::{FieldReader, evaluate, fixed, plain};
-use super::ids::{canonical, reference};
+use super::ids::{canonical, references};
 use super::yaml::{Data, Scalar, Yaml};
 use super::{
     Declaration, Declared, Faults, Live, MAX_RESOURCES, Reference, Templated, keys, shape, too_many_resources,
 };
-use crate::model::{Field, Fields, Id, KindSchema, Options, Shape, Value};
+use crate::model::{Field, Fields, Id, KindSchema, MODULE_KIND, Naming, Nested, Options, Shape, Value};
 use crate::render::{Datum, Delimiters, Expr, Given, Scope, Term, value};
-use crate::source::{Fault, Place, Tree};
+use crate::source::{Fault, Note, Place, Tree};
 
 /// Of all the values of one node, once rendered.
 const MAX_WEIGHT: usize = 1 << 30;
@@ -26,18 +27,57 @@ pub(super) struct Declarer<'d, 's, 'l, 'p> {
     pub scope: Scope<'s, 'l>,
     pub declared: &'d mut Declared<'p>,
     pub faults: &'d mut Faults,
+    /// Where the instance is used, if errors are to show that.
+    pub usage: Option<Arc<Note>>,
+    /// `None` unless the instance has labels of its own.
+    pub labels: Option<Labels>,
+}
+
+/// The labels of an instance that was named with `as`.
+pub(super) struct Labels {
+    instance: String,
+    /// From the id as the module writes it to the id that everything else knows.
+    ids: HashMap<Id, Id>,
+}
+
+impl Labels {
+    pub fn of(instance: &str) -> Self {
+        Self { instance: instance.to_owned(), ids: HashMap::new() }
+    }
+
+    fn qualify(&mut self, id: Id) -> Id {
+        let qualified = Id::new(id.kind(), &format!("{}/{}", self.instance, id.name()));
+        self.ids.insert(id, qualified.clone());
+        qualified
+    }
+
+    /// Points references to the instance's own labels at those. Any other label is a global one.
+    fn resolve(&self, declaration: &mut Declaration) {
+        for reference in declaration.after.iter_mut().chain(&mut declaration.notify) {
+            if let Some(own) = self.ids.get(&reference.id) {
+                reference.id = own.clone();
+            }
+        }
+        if let Some(live) = &mut declaration.live {
+            Arc::make_mut(live).rename_outputs(&self.ids);
+        }
+    }
 }
 
 impl<'p> Declarer<'_, '_, '_, 'p> {
     pub fn declare_all(mut self) {
+        let start = self.declared.declarations.len();
         self.declared.declarations.reserve(self.document.resources.len());
         for written in &self.document.resources {
             if self.faults.is_full() || !self.has_room(written) {
                 self.declared.incomplete = true;
-                return;
+                break;
             }
             let outcome = self.entry(written);
             self.declared.incomplete |= self.faults.check(outcome).is_none();
+        }
+        if let Some(labels) = &self.labels {
+            self.declared.declarations[start..].iter_mut().for_each(|declaration| labels.resolve(declaration));
         }
     }
 
@@ -150,7 +190,11 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
                 value::text(&name).ok_or_else(wrong).and_then(|name| canonical(kind, &name))
             }
         };
-        canonical.map_err(|cause| Fault::new(self.file().at(key.span), cause))
+        let id = canonical.map_err(|cause| Fault::new(self.file().at(key.span), cause))?;
+        Ok(match &mut self.labels {
+            Some(labels) if kind.capabilities.naming == Naming::Label => labels.qualify(id),
+            _ => id,
+        })
     }
 
     fn resource(&mut self, written: &'p Written, conditions: &[(Term, Place)], given: Given) -> Result<(), Fault> {
@@ -167,13 +211,19 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
         };
         let id = self.id(written, &given);
         let id = self.faults.check(id);
-        let mut live = Live { when, ..Live::default() };
+        let mut live = Live::new(when);
         let mut reader =
             FieldReader { tree: self.tree, document: self.document, scope: &mut self.scope, faults: self.faults };
         let (fields, content) = reader.read(self.kinds[written.kind].fields, written, &given, &mut live);
-        let common = keys::RESOURCE.iter().filter_map(|field| Some((field.name, self.common(written, field, &given)?)));
+        let common = keys::common(self.kinds[written.kind])
+            .filter_map(|field| Some((field.name, self.common(written, field, &given)?)));
         let common = Fields(common.collect());
-        let (after, notify) = (self.references(written, &common, "after"), self.references(written, &common, "notify"));
+        let after = self.references(written, &common, keys::AFTER.name);
+        let notify = self.references(written, &common, keys::NOTIFY.name);
+        for reference in notify.iter().filter(|reference| reference.id.kind() == MODULE_KIND) {
+            let help = "name the service or the command in it that is to act".to_owned();
+            self.faults.push(Fault::new(reference.place.clone(), "a module cannot be notified").help(help));
+        }
         let Some(id) = id else {
             self.declared.incomplete = true;
             return Ok(());
@@ -187,20 +237,24 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
             enforce: common.bool("enforce").unwrap_or(true),
             keep: common.bool("keep").unwrap_or(false),
         };
-        live.expressions().map(Expr::uses).collect::<Vec<_>>().iter().for_each(|uses| live.uses.add(uses));
-        let live = (live.expressions().count() > 0).then(|| Arc::new(live));
-        let templated = (live.is_some() || content.is_some()).then(|| {
-            let mut hasher = blake3::Hasher::new();
-            content
-                .iter()
-                .chain(live.iter().flat_map(|live| live.expressions()))
-                .for_each(|expr| expr.feed(&mut hasher));
-            Box::new(Templated { digest: hasher.finalize().into(), content, item: given.item })
-        });
+        let live = live.finish();
+        let templated = Templated::of(content, live.as_deref(), given.item);
         self.declared.weight += id.as_str().len() + fields.0.iter().map(|(_, value)| weigh(value)).sum::<usize>();
-        let (kind, module, file) = (written.kind, self.declared.modules.len() - 1, self.file());
-        let declaration =
-            Declaration { id, kind, module, options, after, notify, fields, live, templated, file, written };
+        let declaration = Declaration {
+            id,
+            kind: written.kind,
+            module: self.declared.modules.len() - 1,
+            options,
+            sensitive: common.bool("sensitive") == Some(true),
+            after,
+            notify,
+            fields,
+            live,
+            templated,
+            usage: self.usage.clone(),
+            file: self.file(),
+            written: Some(written),
+        };
         self.declared.declarations.push(declaration);
         Ok(())
     }
@@ -208,7 +262,7 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
     /// What is wrong with an entry for any node is an error on this one too.
     fn check_left_out(&mut self, written: &Written) {
         let own_delimiters = get(&written.fields, keys::DELIMITERS).is_some();
-        for field in self.kinds[written.kind].fields.iter().chain(keys::RESOURCE) {
+        for field in self.kinds[written.kind].fields.iter().chain(keys::common(self.kinds[written.kind])) {
             let Some(yaml) = get(&written.fields, field.name) else { continue };
             let checked = match shape::term(yaml, self.file(), &Delimiters::default()) {
                 Term::Value(datum) => shape::convert(field, &datum, &self.file().at(yaml.span)).map(drop),
@@ -226,13 +280,7 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
 
     fn references(&mut self, written: &Written, common: &Fields, field: &str) -> Vec<Reference> {
         let Some((texts, yaml)) = common.list(field).zip(get(&written.fields, field)) else { return Vec::new() };
-        let span = |index: usize| match &yaml.data {
-            Data::List(items) if items.len() == texts.len() => items[index].span,
-            _ => yaml.span,
-        };
-        let (kinds, file) = (self.kinds, self.file());
-        let each = texts.iter().enumerate().filter(|(_, text)| !text.is_empty());
-        each.filter_map(|(index, text)| self.faults.check(reference(kinds, text, file.at(span(index))))).collect()
+        references(self.kinds, texts, yaml, self.file(), self.faults)
     }
 }
 
@@ -241,7 +289,18 @@ fn weigh(value: &Value) -> usize {
         Value::Text(text) => text.len(),
         Value::List(items) => items.iter().map(|item| item.len() + size_of::<String>()).sum(),
         Value::Map(pairs) => pairs.iter().map(|(key, value)| key.len() + value.len() + 2 * size_of::<String>()).sum(),
+        Value::Nested(nested) => weigh_nested(nested),
         Value::Body(body) => body.bytes.as_ref().map_or(0, |bytes| bytes.len()),
         _ => 0,
     }
+}
+
+fn weigh_nested(nested: &Nested) -> usize {
+    let inside = match nested {
+        Nested::Null | Nested::Bool(_) => 0,
+        Nested::Number(text) | Nested::Text(text) => text.len(),
+        Nested::List(items) => items.iter().map(weigh_nested).sum(),
+        Nested::Map(pairs) => pairs.iter().map(|(key, item)| key.len() + weigh_nested(item)).sum(),
+    };
+    size_of::<Nested>() + inside
 }

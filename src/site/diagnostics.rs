@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde::{Deserialize, Serialize};
 
 use super::faults::{Faults, MAX_FAULTS};
 use super::yaml::MAX_FILE;
-use crate::source::{Blame, Fault, Span, Tree, Within, paths};
+use crate::source::{Blame, Fault, Note, Span, Tree, Within, paths};
 
 /// A longer source line is cut, on either side of the error.
 const MAX_SHOWN: usize = 400;
@@ -32,6 +32,17 @@ pub struct Diagnostic {
     /// The site may be sound, but is not for this node or this version.
     #[serde(default)]
     pub refusal: bool,
+    /// Other places that it involves, such as the line that uses the module in which it is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related: Vec<Related>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Related {
+    pub file: String,
+    pub line: u32,
+    pub label: String,
+    pub excerpt: Excerpt,
 }
 
 /// The source line of an error, in three parts.
@@ -80,15 +91,25 @@ impl Diagnostic {
     fn group(&self) -> Group<'_> {
         let title = Level::ERROR.primary_title(&self.message);
         let group = match &self.excerpt {
-            Some(Excerpt { before, at, after }) => title.element(
-                Snippet::source(format!("{before}{at}{after}"))
-                    .path(&self.file)
-                    .line_start(self.line as usize)
-                    .annotation(AnnotationKind::Primary.span(before.len()..before.len() + at.len())),
+            Some(excerpt) => title.element(
+                excerpt.snippet(&self.file, self.line).annotation(AnnotationKind::Primary.span(excerpt.span())),
             ),
             None => title.element(Origin::path(self.position())),
         };
-        group.elements(self.help.iter().map(|help| Level::HELP.message(help)))
+        let related = self.related.iter().map(|Related { file, line, label, excerpt }| {
+            excerpt.snippet(file, *line).annotation(AnnotationKind::Context.span(excerpt.span()).label(label))
+        });
+        group.elements(related).elements(self.help.iter().map(|help| Level::HELP.message(help)))
+    }
+}
+
+impl Excerpt {
+    fn snippet<'a>(&self, file: &'a str, line: u32) -> Snippet<'a, Annotation<'a>> {
+        Snippet::source(format!("{}{}{}", self.before, self.at, self.after)).path(file).line_start(line as usize)
+    }
+
+    fn span(&self) -> std::ops::Range<usize> {
+        self.before.len()..self.before.len() + self.at.len()
     }
 }
 
@@ -98,11 +119,17 @@ impl Faults {
         if let Some(value) = value.filter(|_| self.count() == 0) {
             return Ok(value);
         }
-        let mut texts: HashMap<Arc<str>, String> = HashMap::new();
+        let mut texts: HashMap<Arc<str>, Arc<str>> = HashMap::new();
+        let mut text_of = |file: &Arc<str>| {
+            let read = || paths::read_text(tree, file, MAX_FILE).unwrap_or_default().into();
+            texts.entry(file.clone()).or_insert_with(read).clone()
+        };
         let describe = |fault: Fault| {
-            let file = &fault.place.file;
-            let read = || paths::read_text(tree, file, MAX_FILE).unwrap_or_default();
-            diagnose(&fault, texts.entry(file.clone()).or_insert_with(read))
+            let related = fault.notes.iter().filter_map(|Note { place, label }| {
+                let excerpt = excerpt(&text_of(&place.file), place.span)?;
+                Some(Related { file: place.file.to_string(), line: place.span.line, label: label.clone(), excerpt })
+            });
+            Diagnostic { related: related.collect(), ..diagnose(&fault, &text_of(&fault.place.file)) }
         };
         let mut all: Vec<_> = self.into_vec().into_iter().map(describe).collect();
         all.sort_by_cached_key(|one| (one.file != tree.root(), one.file.clone(), one.line, one.column));
@@ -126,6 +153,7 @@ fn diagnose(fault: &Fault, text: &str) -> Diagnostic {
         help: unseen.or_else(|| fault.help.clone()),
         excerpt,
         refusal: fault.blame == Blame::Refusal,
+        related: Vec::new(),
     }
 }
 

@@ -22,11 +22,13 @@ pub(super) struct Document {
     pub incomplete: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Var {
     pub name: Box<str>,
     pub term: Term,
     pub place: Place,
+    /// It adds to the var that it would otherwise replace.
+    pub merges: bool,
 }
 
 /// One entry of a section. Its fields are all known to its kind.
@@ -45,8 +47,11 @@ pub(super) fn get<'a>(pairs: &'a [(Key, Yaml)], name: &str) -> Option<&'a Yaml> 
     pairs.iter().find(|(key, _)| &*key.name.text == name).map(|(_, value)| value).filter(|value| !value.is_null())
 }
 
-pub(super) fn names(table: &'static [Field]) -> impl Iterator<Item = &'static str> + Clone {
-    table.iter().map(|field| field.name)
+pub(super) fn names<I>(fields: I) -> impl Iterator<Item = &'static str> + Clone
+where
+    I: IntoIterator<Item = &'static Field, IntoIter: Clone>,
+{
+    fields.into_iter().map(|field| field.name)
 }
 
 /// Checks the structure of one file.
@@ -126,27 +131,30 @@ impl<'a> Reader<'a> {
 
     pub fn vars(&mut self, pairs: &mut Pairs) -> Vec<Var> {
         let vars = take(pairs, keys::VARS.name).and_then(|vars| self.map(vars, "`vars`", "names to values"));
-        let mut found = Vec::new();
-        for (key, value) in vars.unwrap_or_default() {
-            let name = key.name.text;
-            let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-            if matches!(&*name, "node" | "facts") {
-                self.fault(key.span, format!("a var cannot be called `{name}`, which Holdfast provides"), None);
-            } else if !is_word || !name.starts_with(|first: char| !first.is_ascii_digit()) {
-                let help = "use letters, digits and `_`, and start with a letter".to_owned();
-                self.fault(key.span, format!("a template could not name the var `{name}`"), help);
-            } else {
-                let term = shape::term(&value, &self.file, &Delimiters::default());
-                found.push(Var { name, term, place: self.file.at(key.span) });
-            }
+        vars.unwrap_or_default().iter().filter_map(|(key, value)| self.var(key, value)).collect()
+    }
+
+    /// `None` if a template could not use the name.
+    pub fn var(&mut self, key: &Key, value: &Yaml) -> Option<Var> {
+        let name = key.name.text.clone();
+        let is_word = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        if matches!(&*name, "node" | "facts") {
+            self.fault(key.span, format!("a var cannot be called `{name}`, which Holdfast provides"), None);
+            return None;
         }
-        found
+        if !is_word || !name.starts_with(|first: char| !first.is_ascii_digit()) {
+            let help = "use letters, digits and `_`, and start with a letter".to_owned();
+            self.fault(key.span, format!("a template could not name the var `{name}`"), help);
+            return None;
+        }
+        let term = shape::term(value, &self.file, &Delimiters::default());
+        Some(Var { name, term, place: self.file.at(key.span), merges: value.merges })
     }
 
     /// Reads the pairs that are left once the caller has taken those it knows, which are `others`.
     pub fn document(mut self, mut pairs: Pairs, kinds: &[&KindSchema], others: &[&'static str]) -> Document {
         let before = self.faults.count();
-        let sections = kinds.iter().map(|kind| kind.section);
+        let sections = kinds.iter().map(|kind| kind.section).filter(|section| !section.is_empty());
         let known = sections.chain(others.iter().copied()).chain(names(keys::MODULE)).chain([keys::VARS.name]);
         let file = self.file.file.clone();
         self.only(&mut pairs, known, || file.to_string());
@@ -172,15 +180,12 @@ impl<'a> Reader<'a> {
 
     fn written(&mut self, index: usize, kind: &KindSchema, name: Key, value: Yaml) -> Written {
         let fields = match (&value.data, kind.shorthand) {
-            (Data::Scalar(_), Some(field)) if !value.is_null() => {
-                let name = yaml::Scalar { text: field.into(), plain: true, raw: false };
-                Some(vec![(Key { span: value.span, name }, value)])
-            }
+            (Data::Scalar(_), Some(field)) if !value.is_null() => Some(vec![(Key::named(field, value.span), value)]),
             _ => self.map(value, "a resource", "fields"),
         };
         let mut flawed = fields.is_none();
         let mut fields = fields.unwrap_or_default();
-        let known = names(kind.fields).chain(names(keys::RESOURCE)).chain([keys::WHEN.name, keys::FOR_EACH.name]);
+        let known = names(kind.fields).chain(names(keys::common(kind))).chain([keys::WHEN.name, keys::FOR_EACH.name]);
         flawed |= !self.only(&mut fields, known, || format!("{}:{}", kind.kind, name.name.text));
         Written { kind: index, name, fields, flawed }
     }

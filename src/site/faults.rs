@@ -1,6 +1,6 @@
 //! Collects a site's errors, so that one run shows them all.
 
-use crate::source::{Fault, Place};
+use crate::source::{Fault, Note, Place};
 
 /// More errors than this are not looked for.
 pub(super) const MAX_FAULTS: usize = 200;
@@ -10,6 +10,8 @@ pub(super) const MAX_FAULTS: usize = 200;
 pub struct Faults {
     found: Vec<Fault>,
     pushed: usize,
+    /// Where the instance that is being worked on is used. It is shown with each fault that has no other note.
+    pub(super) usage: Option<Note>,
 }
 
 impl Faults {
@@ -17,7 +19,8 @@ impl Faults {
         self.pushed += 1;
         let same = |other: &Fault| other.place == fault.place && other.message == fault.message;
         if !self.is_full() && !self.found.iter().any(same) {
-            self.found.push(fault);
+            let usage = self.usage.clone().filter(|_| fault.notes.is_empty());
+            self.found.push(fault.note(usage));
         }
     }
 

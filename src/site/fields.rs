@@ -88,7 +88,7 @@ impl FieldReader<'_, '_, '_> {
                         content = Some(expr.clone());
                     }
                     if is_live || (is_file && self.document.external) {
-                        live.fields.push((field, place, expr));
+                        live.defer(field, place, expr);
                         Some(Value::Deferred)
                     } else {
                         let value =

@@ -1,6 +1,6 @@
 //! The keys of a site that belong to no kind. These tables drive parsing, suggestions and the JSON Schema.
 
-use crate::model::{Field, Shape};
+use crate::model::{Field, KindSchema, Shape};
 
 /// A key whose value is not a plain field.
 pub struct Key {
@@ -11,7 +11,20 @@ pub struct Key {
 pub const REQUIRES: Key = Key { name: "requires", about: "The versions of Holdfast that may take this site: >=0.1" };
 pub const VARS: Key =
     Key { name: "vars", about: "Values for templates. A node's win, then the site's, then a module's" };
-pub const MODULES: Key = Key { name: "modules", about: "Names of directories in modules/, each with a module.yaml" };
+pub const MODULES: Key = Key {
+    name: "modules",
+    about: "Directories in modules/ to use, each by name or as {use, as, vars, after}. In a module, those that it needs",
+};
+pub const USE: Key = Key { name: "use", about: "The name of a directory in modules/" };
+pub const AS: Field = Field::new("as", Shape::Text, "The name of this instance. The default is the module's name");
+pub const PARAMS: Key = Key { name: "params", about: "A module's vars that have a type, and are set where it is used" };
+pub const PARAM_TYPES: &[&str] = &["string", "int", "bool", "list", "map"];
+pub const PARAM_TYPE: Field = Field::new("type", Shape::Keyword(PARAM_TYPES), "The type of the param's value");
+pub const PARAM_DOC: Field = Field::new("doc", Shape::Text, "What the param is for");
+pub const PARAM_DEFAULT: Key =
+    Key { name: "default", about: "Its value unless one is given. With none, one must be given" };
+pub const NODE_FILES: Field =
+    Field::new("node_files", Shape::Text, "A directory of the site in which each NAME.yaml is an entry of `nodes`");
 pub const NODES: Key = Key { name: "nodes", about: "By node name or glob. Every matching entry applies, in order" };
 pub const ROLLOUT: Key = Key { name: "rollout", about: "The order in which a fleet takes a commit" };
 pub const WAVES: Key = Key { name: "waves", about: "Lists of node names or globs. Nodes in no wave go last" };
@@ -26,9 +39,22 @@ pub const DELIMITERS: &str = "delimiters";
 /// A kind's field that holds the digest of its `Shape::Download`.
 pub const SHA256: &str = "sha256";
 
-pub static RESOURCE: &[Field] = &[
-    Field::new("after", Shape::List, "Ids of resources that must be converged first"),
-    Field::new("notify", Shape::List, "Ids of resources to notify when this one changes"),
+/// The built-in var that holds the name of a module's instance.
+pub const INSTANCE: &str = "instance";
+
+pub const AFTER: Field =
+    Field::new("after", Shape::List, "Ids of resources, or module:NAME, that must be converged first");
+pub const NOTIFY: Field = Field::new("notify", Shape::List, "Ids of resources to notify when this one changes");
+static SENSITIVE: Field = Field::new("sensitive", Shape::Bool, "Hides the contents of all its parts");
+
+/// The fields that a resource of `kind` has besides the kind's own, `when` and `for_each`.
+pub fn common(kind: &KindSchema) -> impl Iterator<Item = &'static Field> + Clone + use<> {
+    RESOURCE.iter().chain(kind.capabilities.composite.then_some(&SENSITIVE))
+}
+
+static RESOURCE: &[Field] = &[
+    AFTER,
+    NOTIFY,
     Field::new("timeout", Shape::Duration, "How long a change to it may take"),
     Field::new("enforce", Shape::Bool, "If false, drift is reported and not repaired"),
     Field::new("keep", Shape::Bool, "Leave it as it is when it is dropped from the site"),

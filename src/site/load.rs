@@ -1,158 +1,205 @@
-//! A site's files, read as they are needed, and the part of them that applies to a node.
+//! A site's files, read as they are needed, and what of them applies to a node.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use super::declare::Declarer;
-use super::document::{Document, Reader, Var};
-use super::root::{Entry, MAIN, Root, check_module_name};
-use super::{Declared, DeclaredModule, Faults, settings};
-use crate::model::{Facts, KindSchema};
-use crate::render::{Definition, Loader, Scope, Vars};
-use crate::source::paths::{self, PathError};
-use crate::source::{Blame, Fault, Place, Tree, did_you_mean};
-
-const MODULES: &str = "modules";
+use super::declare::{Declarer, Labels};
+use super::instances::{Expander, Modules};
+use super::module::{self, MAIN, MODULES, Use, check_module_name};
+use super::root::Root;
+use super::vars::SiteVars;
+use super::{Declaration, Declared, DeclaredModule, Faults, settings};
+use crate::model::{Facts, Id, KindSchema, MODULE_KIND};
+use crate::render::{Loader, Scope, Vars};
+use crate::source::{Blame, Fault, Place, Tree, did_you_mean, paths};
 
 pub struct Site<'a> {
     tree: &'a dyn Tree,
     kinds: &'a [&'a KindSchema],
     root: Root,
-    /// `None` for one that could not be read.
-    modules: HashMap<String, Option<Document>>,
+    modules: Modules,
+    /// The positions of the entries that name one node, by its name.
+    named: HashMap<String, Vec<usize>>,
+    /// The positions of the other entries.
+    globs: Vec<usize>,
 }
 
-/// The entries of `nodes` and the modules that apply to one node.
+/// What of a site applies to one node.
 #[derive(Clone, Debug)]
 pub struct Selection {
     pub node: String,
+    /// Positions among [`Site::patterns`].
     pub entries: Vec<usize>,
-    pub modules: Vec<(String, Place)>,
+    /// A module that is taken in place of the site's modules and resources.
+    only: Option<Use>,
 }
 
-fn module_file(name: &str) -> String {
-    format!("{MODULES}/{name}/module.yaml")
+impl Selection {
+    /// One module and what it needs, with the site's vars and nothing else of the site.
+    pub fn of_module(node: &str, module: &str) -> Self {
+        let only = Use::plain(module.to_owned(), Place::whole(&module::path_of(module)));
+        Self { node: node.to_owned(), entries: Vec::new(), only: Some(only) }
+    }
 }
 
 impl<'a> Site<'a> {
-    /// Reads the first file.
-    pub fn read(tree: &'a dyn Tree, kinds: &'a [&'a KindSchema], faults: &mut Faults) -> Option<Self> {
-        Some(Self { tree, kinds, root: Root::read(tree, kinds, faults)?, modules: HashMap::new() })
+    /// Reads the first file, and the files of `node`, or with `None` those of every node.
+    pub fn read(
+        tree: &'a dyn Tree,
+        kinds: &'a [&'a KindSchema],
+        node: Option<&str>,
+        faults: &mut Faults,
+    ) -> Option<Self> {
+        let root = Root::read(tree, kinds, node, faults)?;
+        let mut named: HashMap<String, Vec<usize>> = HashMap::new();
+        let mut globs = Vec::new();
+        for (index, entry) in root.entries.iter().enumerate() {
+            match entry.glob {
+                Some(_) => globs.push(index),
+                None => named.entry(entry.pattern.clone()).or_default().push(index),
+            }
+        }
+        Some(Self { tree, kinds, root, modules: Modules::default(), named, globs })
     }
 
-    fn entries(&self) -> &[Entry] {
-        self.root.nodes.as_ref().map_or(&[], |(_, entries)| entries)
+    /// The name or glob of each entry for nodes, with whether it is a glob.
+    pub fn patterns(&self) -> Vec<(String, bool)> {
+        self.root.entries.iter().map(|entry| (entry.pattern.clone(), entry.glob.is_some())).collect()
     }
 
-    /// The keys of `nodes`, each with whether it is a glob; `None` if the site has no `nodes`.
-    pub fn patterns(&self) -> Option<Vec<(String, bool)>> {
-        let patterns = self.entries().iter().map(|entry| (entry.pattern.clone(), entry.glob.is_some()));
-        self.root.nodes.as_ref().map(|_| patterns.collect())
+    /// The site has no `nodes`, so a node needs no entry.
+    pub fn takes_any_node(&self) -> bool {
+        self.root.nodes.is_none()
     }
 
     /// More than one machine may be taking it.
     pub fn is_shared(&self) -> bool {
-        self.entries().len() > 1
-            || self.entries().iter().any(|entry| entry.glob.is_some())
-            || self.root.rollout.is_some()
+        self.root.entries.len() > 1 || !self.globs.is_empty() || self.root.has_node_files || self.root.rollout.is_some()
     }
 
     /// What applies to `node`, and the entry `also` whether it matches or not.
     pub fn select(&self, node: &str, also: Option<usize>) -> Selection {
-        let applies = |index: &usize| also == Some(*index) || self.entries()[*index].matches(node);
-        let entries: Vec<usize> = (0..self.entries().len()).filter(applies).collect();
-        let mut modules: Vec<(String, Place)> = Vec::new();
-        let layers = entries.iter().map(|index| &self.entries()[*index].layer);
-        for named in std::iter::once(&self.root.all).chain(layers).flat_map(|layer| &layer.modules) {
-            if !modules.iter().any(|(name, _)| *name == named.0) {
-                modules.push(named.clone());
-            }
-        }
-        Selection { node: node.to_owned(), entries, modules }
+        let globs = self.globs.iter().filter(|index| self.root.entries[**index].matches(node));
+        let mut entries: Vec<usize> = self.named.get(node).into_iter().flatten().chain(globs).copied().collect();
+        entries.extend(also);
+        entries.sort_unstable();
+        entries.dedup();
+        Selection { node: node.to_owned(), entries, only: None }
     }
 
     /// Refuses a node that a site with `nodes` does not know.
     pub fn admit(&self, selection: &Selection) -> Result<(), Fault> {
-        let Some((place, entries)) = self.root.nodes.as_ref().filter(|_| selection.entries.is_empty()) else {
-            return Ok(());
-        };
+        let Some(place) = self.root.nodes.as_ref().filter(|_| selection.entries.is_empty()) else { return Ok(()) };
         let node = &selection.node;
-        let near = did_you_mean(node, entries.iter().map(|entry| entry.pattern.as_str()));
+        let near = did_you_mean(node, self.root.entries.iter().map(|entry| entry.pattern.as_str()));
         let remedy = "add an entry for it, or give this node another name with --node";
         let help = near.map_or(remedy.to_owned(), |near| format!("{near} If not, {remedy}"));
         let message = format!("the node `{node}` matches no entry in the site's `nodes`");
         Err(Fault::new(place.clone(), message).help(help).blame(Blame::Refusal))
     }
 
-    /// Reads the modules of a selection that have not been read yet.
-    fn read_modules(&mut self, selection: &Selection, faults: &mut Faults) {
-        for (name, place) in &selection.modules {
-            if !self.modules.contains_key(name) {
-                let document = self.read_module(name, place, faults);
-                self.modules.insert(name.clone(), document);
-            }
-        }
-    }
-
-    fn read_module(&self, name: &str, place: &Place, faults: &mut Faults) -> Option<Document> {
-        if let Err(PathError::Missing(_)) = paths::find_directory(self.tree, &format!("{MODULES}/{name}")) {
-            let known = paths::names(self.tree, MODULES).unwrap_or_default();
-            let message = format!("there is no module `{name}`: the site has no {}", module_file(name));
-            faults.push(Fault::new(place.clone(), message).help(did_you_mean(name, known.iter().map(String::as_str))));
-            return None;
-        }
-        let (reader, pairs) = Reader::open(self.tree, &module_file(name), place, faults)?;
-        Some(reader.document(pairs, self.kinds, &[]))
-    }
-
-    /// The modules in the site that no selection has named so far.
-    pub fn unread_modules(&self) -> Vec<(String, Place)> {
-        let names = paths::names(self.tree, MODULES).unwrap_or_default().into_iter();
-        let unread = names.filter(|name| !self.modules.contains_key(name));
-        let placed = unread.map(|name| (Place::whole(&module_file(&name)), name));
-        let usable = |(place, name): &(Place, String)| {
-            check_module_name(name, place).is_ok() && paths::find_file(self.tree, &place.file).is_ok()
-        };
-        placed.filter(usable).map(|(place, name)| (name, place)).collect()
+    /// The modules in the site that no selection has used so far.
+    pub fn unread_modules(&self) -> Vec<String> {
+        let mut names = paths::names(self.tree, MODULES).unwrap_or_default();
+        names.retain(|name| {
+            let place = Place::whole(&module::path_of(name));
+            !self.modules.is_read(name)
+                && check_module_name(name, &place).is_ok()
+                && paths::find_file(self.tree, &place.file).is_ok()
+        });
+        names
     }
 
     /// Works out what the site declares for a selection.
-    pub fn declare(&mut self, selection: &Selection, facts: &Facts, faults: &mut Faults) -> Declared<'_> {
-        self.read_modules(selection, faults);
-        let main = &self.root.main;
-        let entries = || selection.entries.iter().map(|index| &self.entries()[*index]);
-        let shared: Vec<&Var> = main.vars.iter().chain(entries().flat_map(|entry| &entry.vars)).collect();
-        let listed = selection.modules.iter().map(|(name, _)| (name.as_str(), self.modules[name].as_ref()));
-        let define = |var: &Var| {
-            (var.name.as_ref().into(), Definition { term: var.term.clone(), place: var.place.clone(), is_param: false })
+    pub fn declare<'s>(&'s mut self, selection: &'s Selection, facts: &Facts, faults: &mut Faults) -> Declared<'s> {
+        let Self { tree, kinds, ref root, ref mut modules, .. } = *self;
+        let main = &root.main;
+        let entries = || selection.entries.iter().map(|index| &root.entries[*index]);
+        let layers = || std::iter::once(&root.all).chain(entries().map(|entry| &entry.layer));
+        let lists: Vec<&[Use]> = match &selection.only {
+            Some(only) => vec![std::slice::from_ref(only)],
+            None => layers().map(|layer| &layer.modules[..]).collect(),
         };
-        let site_vars: Vars = shared.iter().copied().map(define).collect();
-        let taken: HashSet<&str> = shared.iter().map(|var| &*var.name).collect();
-        let mut loader = Loader::new(self.tree, &selection.node, facts);
-        let mut declared = Declared::default();
-        for (name, document) in listed.chain([(MAIN, Some(main))]) {
-            declared.incomplete |= document.is_none_or(|document| document.incomplete);
-            let Some(document) = document else { continue };
-            let defaults = document.vars.iter().filter(|_| name != MAIN);
-            let own: Vars = defaults.clone().filter(|var| !taken.contains(&*var.name)).map(define).collect();
-            let mut scope = Scope::new(&mut loader, &site_vars, &own)
-                .in_dialect(document.dialect.or(main.dialect).unwrap_or_default());
-            for var in defaults.chain(shared.iter().copied().filter(|_| name == MAIN)) {
+        lists.iter().copied().flatten().for_each(|used| modules.read(tree, kinds, used, &mut Vec::new(), faults));
+
+        let written_vars = || main.vars.iter().chain(entries().flat_map(|entry| &entry.vars));
+        let site_vars = SiteVars::new(written_vars());
+        let dialect = main.dialect.unwrap_or_default();
+        let mut loader = Loader::new(tree, &selection.node, facts);
+        let (instances, complete) =
+            Expander::new(modules, kinds, &site_vars, dialect, faults).expand(&lists, &mut loader);
+        let mut declared = Declared { incomplete: !complete || main.incomplete, ..Declared::default() };
+        // Where each of `declared.modules` is used.
+        let mut places = Vec::new();
+        for instance in instances {
+            let document = &instance.file.document;
+            let usage = instance.usage();
+            faults.usage.clone_from(&usage);
+            let mut scope = Scope::new(&mut loader, &site_vars.vars, &instance.vars)
+                .in_dialect(document.dialect.unwrap_or(dialect));
+            for var in &document.vars {
                 faults.check(scope.check(&var.name));
             }
-            if name == MAIN {
-                let layers = std::iter::once(&self.root.all).chain(entries().map(|entry| &entry.layer));
-                declared.settings = settings::settings(layers, &main.file, &mut scope, faults);
-                declared.settings.rollout.clone_from(&self.root.rollout);
-                if document.resources.is_empty() {
-                    continue;
-                }
-            }
-            declared.modules.push(DeclaredModule { name: name.into(), external: document.external });
-            Declarer { tree: self.tree, kinds: self.kinds, document, scope, declared: &mut declared, faults }
-                .declare_all();
+            let labels = instance.has_alias.then(|| Labels::of(&instance.name));
+            places.push(&instance.used.place);
+            declared.incomplete |= document.incomplete;
+            declared.modules.push(DeclaredModule {
+                name: instance.name,
+                used: Some((instance.used.module.clone(), instance.used.place.clone())),
+                external: document.external,
+                after: instance.after,
+            });
+            let usage = usage.map(Arc::new);
+            Declarer { tree, kinds, document, scope, declared: &mut declared, faults, usage, labels }.declare_all();
         }
+        faults.usage = None;
+        if selection.only.is_none() {
+            let no_vars = Vars::default();
+            let mut scope = Scope::new(&mut loader, &site_vars.vars, &no_vars).in_dialect(dialect);
+            for var in written_vars() {
+                faults.check(scope.check(&var.name));
+            }
+            declared.settings = settings::settings(layers(), &mut scope, faults);
+            declared.settings.rollout.clone_from(&root.rollout);
+            if main.resources.is_empty() {
+                declared.left_out.insert(Id::new(MODULE_KIND, MAIN));
+            } else {
+                places.push(&main.file);
+                declared.modules.push(DeclaredModule {
+                    name: MAIN.into(),
+                    used: None,
+                    external: main.external,
+                    after: Vec::new(),
+                });
+                Declarer {
+                    tree,
+                    kinds,
+                    document: main,
+                    scope,
+                    declared: &mut declared,
+                    faults,
+                    usage: None,
+                    labels: None,
+                }
+                .declare_all();
+            }
+        }
+        declare_awaited_modules(&mut declared, kinds, &places);
         declared.facts = loader.facts();
-        declared.warnings = loader.warnings();
+        declared.warnings = [root.warnings.clone(), loader.warnings()].concat();
         declared
+    }
+}
+
+/// Adds `module:NAME` for each instance that something waits for.
+fn declare_awaited_modules<'a>(declared: &mut Declared<'a>, kinds: &[&KindSchema], places: &[&'a Place]) {
+    let Some(kind) = kinds.iter().position(|kind| kind.kind == MODULE_KIND) else { return };
+    let of_resources = declared.declarations.iter().flat_map(|declaration| &declaration.after);
+    let references = of_resources.chain(declared.modules.iter().flat_map(|module| &module.after));
+    let awaited: HashSet<Id> = references.map(|it| &it.id).filter(|id| id.kind() == MODULE_KIND).cloned().collect();
+    for (index, module) in declared.modules.iter().enumerate() {
+        if let Some(id) = awaited.get(&Id::new(MODULE_KIND, &module.name)) {
+            declared.declarations.push(Declaration::implied(id.clone(), kind, index, places[index]));
+        }
     }
 }

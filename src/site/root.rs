@@ -3,24 +3,29 @@
 use globset::{Glob, GlobMatcher};
 
 use super::document::{Document, Pairs, Reader, Var, names, take};
-use super::yaml::{Data, Yaml};
+use super::module::Use;
+use super::yaml::{Data, Key, Yaml};
 use super::{Diagnostics, Faults, keys};
-use crate::model::{DEFAULT_SILENT_AFTER, Fields, KindSchema, Rollout};
+use crate::model::{DEFAULT_SILENT_AFTER, Fields, KindSchema, Rollout, Value};
+use crate::source::paths::{self, PathError};
 use crate::source::{Blame, Fault, Place, Tree};
-
-/// The module that the resources of the first file form.
-pub(super) const MAIN: &str = "main";
 
 pub(super) struct Root {
     pub main: Document,
     pub all: Layer,
-    pub nodes: Option<(Place, Vec<Entry>)>,
+    /// Where `nodes` is; `None` if the site has none, and so takes any node.
+    pub nodes: Option<Place>,
+    /// Those of `nodes`, then those of `node_files`.
+    pub entries: Vec<Entry>,
+    pub has_node_files: bool,
+    pub warnings: Vec<String>,
     pub rollout: Option<Rollout>,
 }
 
 /// What the site says for every node, or for those of one entry.
 pub(super) struct Layer {
-    pub modules: Vec<(String, Place)>,
+    pub file: Place,
+    pub modules: Vec<Use>,
     pub settings: Pairs,
 }
 
@@ -50,7 +55,8 @@ pub fn rollout_of(tree: &dyn Tree) -> Result<Option<Rollout>, Diagnostics> {
 }
 
 impl Root {
-    pub fn read(tree: &dyn Tree, kinds: &[&KindSchema], faults: &mut Faults) -> Option<Self> {
+    /// With `node`, other nodes' files are not read, so an error in one of those cannot stop this node.
+    pub fn read(tree: &dyn Tree, kinds: &[&KindSchema], node: Option<&str>, faults: &mut Faults) -> Option<Self> {
         let (mut reader, mut pairs) = open(tree, faults)?;
         // A site for another version may use words that this one does not know; those are not the trouble.
         if let Some(refusal) = take(&mut pairs, keys::REQUIRES.name).and_then(|value| reader.requires(&value)) {
@@ -60,13 +66,64 @@ impl Root {
         }
         let rollout = reader.rollout(&mut pairs);
         let at = pairs.iter().find(|(key, _)| &*key.name.text == keys::NODES.name).map(|(key, _)| key.span);
-        let nodes =
-            at.zip(take(&mut pairs, keys::NODES.name)).map(|(at, nodes)| (reader.file.at(at), reader.nodes(nodes)));
+        let (nodes, entries) = match at.zip(take(&mut pairs, keys::NODES.name)) {
+            Some((at, nodes)) => (Some(reader.file.at(at)), reader.nodes(nodes)),
+            None => (None, Vec::new()),
+        };
+        let node_files = reader.literal(&pairs, &keys::NODE_FILES).zip(take(&mut pairs, keys::NODE_FILES.name));
         let all = reader.layer(&mut pairs);
-        let parts = [keys::REQUIRES.name, keys::ROLLOUT.name, keys::NODES.name, keys::MODULES.name];
-        let main = reader.document(pairs, kinds, &parts.into_iter().chain(names(keys::SETTINGS)).collect::<Vec<_>>());
-        Some(Self { main, all, nodes, rollout })
+        let own =
+            [keys::REQUIRES.name, keys::ROLLOUT.name, keys::NODES.name, keys::NODE_FILES.name, keys::MODULES.name];
+        let main = reader.document(pairs, kinds, &own.into_iter().chain(names(keys::SETTINGS)).collect::<Vec<_>>());
+        let has_node_files = node_files.is_some();
+        let mut root = Self { main, all, nodes, entries, has_node_files, warnings: Vec::new(), rollout };
+        if let Some((Value::Text(dir), yaml)) = node_files {
+            let place = root.main.file.at(yaml.span);
+            match root.read_node_files(tree, &dir, &place, node, faults) {
+                Ok(()) => {}
+                // git keeps no empty directory, so this is how a site with no node's file yet looks.
+                Err(missing @ PathError::Missing(_)) => {
+                    root.warnings.push(format!("{place}: {missing}, so no node has a file"))
+                }
+                Err(error) => faults.push(Fault::path(place, &error, tree)),
+            }
+        }
+        Some(root)
     }
+
+    fn read_node_files(
+        &mut self,
+        tree: &dyn Tree,
+        dir: &str,
+        place: &Place,
+        node: Option<&str>,
+        faults: &mut Faults,
+    ) -> Result<(), PathError> {
+        let dir = paths::join(place.dir(), dir)?;
+        let names = paths::names(tree, &dir)?;
+        let visible = names.iter().filter(|name| !name.starts_with('.'));
+        let mut files: Vec<(&str, &str)> = visible
+            .filter_map(|name| Some((name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".yml"))?, name.as_str())))
+            .filter(|(pattern, _)| node.is_none_or(|node| describes(pattern, node)))
+            .collect();
+        // A node's own file wins over those of its globs.
+        files.sort_by_key(|(pattern, _)| !is_glob(pattern));
+        for (pattern, name) in files {
+            if let Some((mut reader, pairs)) = Reader::open(tree, &paths::join(&dir, name)?, place, faults) {
+                let whole_file = reader.file.clone();
+                self.entries.push(reader.entry(pattern.to_owned(), &whole_file, pairs));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?', '[', '{', '\\'])
+}
+
+fn describes(pattern: &str, node: &str) -> bool {
+    pattern == node || is_glob(pattern) && Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(node))
 }
 
 impl Reader<'_> {
@@ -89,27 +146,28 @@ impl Reader<'_> {
     }
 
     fn layer(&mut self, pairs: &mut Pairs) -> Layer {
-        let mut modules = take(pairs, keys::MODULES.name).map(|list| self.words(list, "modules")).unwrap_or_default();
-        modules.retain(|(name, place)| self.faults.check(check_module_name(name, place)).is_some());
+        let modules = self.uses(pairs);
         let settings = pairs.extract_if(.., |(key, _)| names(keys::SETTINGS).any(|name| name == &*key.name.text));
-        Layer { modules, settings: settings.collect() }
+        Layer { file: self.file.clone(), modules, settings: settings.collect() }
     }
 
     fn nodes(&mut self, nodes: Yaml) -> Vec<Entry> {
         let entries = self.map(nodes, "`nodes`", "node names or globs").unwrap_or_default();
-        let entry = |(key, value): (super::yaml::Key, Yaml)| {
-            let pattern = key.name.text.to_string();
-            let glob = self.glob(&pattern, &self.file.at(key.span));
-            let mut pairs = self.map(value, "a node's entry", "`modules`, `vars` and settings").unwrap_or_default();
-            let known = [keys::MODULES.name, keys::VARS.name].into_iter().chain(names(keys::SETTINGS));
-            self.only(&mut pairs, known, || format!("the entry for {pattern}"));
-            Entry { glob, vars: self.vars(&mut pairs), layer: self.layer(&mut pairs), pattern }
+        let entry = |(key, value): (Key, Yaml)| {
+            let pairs = self.map(value, "a node's entry", "`modules`, `vars` and settings").unwrap_or_default();
+            self.entry(key.name.text.into(), &self.file.at(key.span), pairs)
         };
         entries.into_iter().map(entry).collect()
     }
 
+    fn entry(&mut self, pattern: String, place: &Place, mut pairs: Pairs) -> Entry {
+        let known = [keys::MODULES.name, keys::VARS.name].into_iter().chain(names(keys::SETTINGS));
+        self.only(&mut pairs, known, || format!("the entry for {pattern}"));
+        Entry { glob: self.glob(&pattern, place), vars: self.vars(&mut pairs), layer: self.layer(&mut pairs), pattern }
+    }
+
     fn glob(&mut self, pattern: &str, place: &Place) -> Option<GlobMatcher> {
-        let glob = pattern.contains(['*', '?', '[', '{', '\\']).then(|| Glob::new(pattern))?;
+        let glob = is_glob(pattern).then(|| Glob::new(pattern))?;
         let malformed =
             |error: globset::Error| Fault::new(place.clone(), format!("this glob is malformed: {}", error.kind()));
         self.faults.check(glob.map_err(malformed)).map(|glob| glob.compile_matcher())
@@ -148,21 +206,5 @@ impl Reader<'_> {
             pattern
         };
         patterns.into_iter().map(checked).collect()
-    }
-}
-
-/// A module's name goes into paths, routes and git trees.
-pub(super) fn check_module_name(name: &str, place: &Place) -> Result<(), Fault> {
-    let allowed = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_' | '.');
-    if name == MAIN {
-        Err(Fault::new(
-            place.clone(),
-            "`main` is the module of the resources in the site's first file; pick another name",
-        ))
-    } else if name.is_empty() || name.starts_with('.') || !name.chars().all(allowed) {
-        let help = "name a directory in modules/, using letters, digits, `-`, `_` and `.`".to_owned();
-        Err(Fault::new(place.clone(), format!("`{name}` cannot be a module's name")).help(help))
-    } else {
-        Ok(())
     }
 }

@@ -9,17 +9,19 @@ const SCALAR: [&str; 3] = ["string", "number", "boolean"];
 
 pub fn json_schema(kinds: &[&KindSchema]) -> Value {
     let vars = key(&keys::VARS, json!({"type": ["object", "null"]}));
-    let modules = key(&keys::MODULES, shape(Shape::List));
+    let modules = key(&keys::MODULES, uses(vars.clone()));
     let node = object(fields(keys::SETTINGS).chain([vars.clone(), modules.clone()]));
     let waves = key(&keys::WAVES, json!({"type": ["array", "null"], "items": shape(Shape::List)}));
     let own_keys = [
         key(&keys::REQUIRES, shape(Shape::Text)),
         vars,
         modules,
+        key(&keys::PARAMS, json!({"type": ["object", "null"], "additionalProperties": param()})),
+        field(&keys::NODE_FILES),
         key(&keys::NODES, json!({"type": ["object", "null"], "additionalProperties": node})),
         key(&keys::ROLLOUT, object(fields(keys::PACING).chain([waves]))),
     ];
-    let sections = kinds.iter().map(|kind| section(kind));
+    let sections = kinds.iter().filter(|kind| !kind.section.is_empty()).map(|kind| section(kind));
     let mut schema =
         object(own_keys.into_iter().chain(fields(keys::SETTINGS)).chain(fields(keys::MODULE)).chain(sections));
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
@@ -29,10 +31,26 @@ pub fn json_schema(kinds: &[&KindSchema]) -> Value {
     schema
 }
 
+/// The entries of `modules`, or one alone.
+fn uses(vars: (String, Value)) -> Value {
+    let module = key(&keys::USE, json!({"type": SCALAR}));
+    let mut instance = object([module, field(&keys::AS), vars, field(&keys::AFTER)].into_iter());
+    instance["required"] = json!([keys::USE.name]);
+    let entry = json!({"anyOf": [{"type": SCALAR}, instance]});
+    json!({"anyOf": [{"type": "array", "items": entry}, entry]})
+}
+
+fn param() -> Value {
+    let default = key(&keys::PARAM_DEFAULT, json!({}));
+    let mut param = object([field(&keys::PARAM_TYPE), field(&keys::PARAM_DOC), default].into_iter());
+    param["required"] = json!([keys::PARAM_TYPE.name]);
+    json!({"anyOf": [param, {"enum": keys::PARAM_TYPES}]})
+}
+
 fn section(kind: &KindSchema) -> (String, Value) {
     let when = key(&keys::WHEN, shape(Shape::List));
     let for_each = key(&keys::FOR_EACH, or_template(json!({"type": ["array", "object"]})));
-    let mut resource = object(fields(kind.fields).chain(fields(keys::RESOURCE)).chain([when, for_each]));
+    let mut resource = object(fields(kind.fields).chain(keys::common(kind).map(field)).chain([when, for_each]));
     if kind.shorthand.is_some() {
         resource = json!({"anyOf": [resource, {"type": SCALAR}]});
     }
@@ -51,7 +69,11 @@ fn key(key: &Key, mut schema: Value) -> (String, Value) {
 }
 
 fn fields(table: &'static [Field]) -> impl Iterator<Item = (String, Value)> {
-    table.iter().map(|field| key(&Key { name: field.name, about: field.about }, shape(field.shape)))
+    table.iter().map(field)
+}
+
+fn field(field: &Field) -> (String, Value) {
+    key(&Key { name: field.name, about: field.about }, shape(field.shape))
 }
 
 fn or_template(schema: Value) -> Value {
@@ -71,6 +93,7 @@ fn shape(shape: Shape) -> Value {
             "type": ["array", "string", "number", "boolean", "null"],
             "items": {"type": ["array", "string", "number", "boolean", "null"]},
         }),
+        Shape::Nested => or_template(json!({"type": ["object", "array"]})),
         Shape::Map => or_template(json!({
             "type": "object",
             "additionalProperties": {"type": ["string", "number", "boolean", "null"]},

@@ -9,12 +9,12 @@ use crate::source::{Fault, Place};
 
 pub(super) fn settings<'a>(
     layers: impl Iterator<Item = &'a Layer>,
-    file: &Place,
     scope: &mut Scope,
     faults: &mut Faults,
 ) -> Settings {
     let mut settings = Settings::default();
     for layer in layers {
+        let file = &layer.file;
         for field in keys::SETTINGS {
             let Some(yaml) = get(&layer.settings, field.name) else { continue };
             let value = fields::fixed(scope, field, yaml, file, &Given::default());

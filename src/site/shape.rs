@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::yaml::{Data, Scalar, Yaml};
-use crate::model::{Body, Field, Shape, Value};
+use crate::model::{Body, Field, Nested, Shape, Value};
 use crate::render::{Datum, Delimiters, Term, value};
 use crate::source::{Fault, Place, Span, did_you_mean};
 
@@ -82,6 +82,9 @@ pub(super) fn convert(field: &Field, datum: &Datum, place: &Place) -> Result<Opt
         _ if datum.is_none() => return Ok(None),
         Shape::List | Shape::Command if value::is_list(datum) => Value::List(texts(datum)?),
         Shape::Inline | Shape::Template if let Some(bytes) = datum.as_bytes() => Value::Body(Body::inline(bytes)),
+        Shape::Nested if value::text(datum).is_none() => {
+            Value::Nested(nested(datum).ok_or_else(|| wrong(datum, "maps, lists and single values"))?)
+        }
         Shape::Map => {
             let pair = |(key, item): (Datum, Datum)| {
                 value::text(&key).zip(value::text(&item)).ok_or_else(|| wrong(&item, "a map of single values"))
@@ -91,6 +94,23 @@ pub(super) fn convert(field: &Field, datum: &Datum, place: &Place) -> Result<Opt
         Shape::List => parse(field, &value::text(datum).ok_or_else(|| wrong(datum, "a list"))?, place)?,
         _ => parse(field, &value::text(datum).ok_or_else(|| wrong(datum, "a single value"))?, place)?,
     }))
+}
+
+/// `None` if it holds bytes or a function, or has a key that is not a single value.
+fn nested(datum: &Datum) -> Option<Nested> {
+    if let Some(pairs) = value::pairs(datum) {
+        return pairs.map(|(key, item)| value::text(&key).zip(nested(&item))).collect::<Option<_>>().map(Nested::Map);
+    }
+    if value::is_list(datum) {
+        return value::items(datum).map(|item| nested(&item)).collect::<Option<_>>().map(Nested::List);
+    }
+    let text = value::text(datum)?;
+    Some(match value::json(datum) {
+        serde_json::Value::Null => Nested::Null,
+        serde_json::Value::Bool(truth) => Nested::Bool(truth),
+        serde_json::Value::Number(_) => Nested::Number(text),
+        _ => Nested::Text(text),
+    })
 }
 
 /// A single value.
@@ -106,6 +126,7 @@ pub(super) fn parse(field: &Field, text: &str, place: &Place) -> Result<Value, F
         Shape::List if word.is_empty() => Value::List(Vec::new()),
         Shape::List => Value::List(vec![text.to_owned()]),
         Shape::Map => return Err(wrong("a map")),
+        Shape::Nested => return Err(wrong("a map or a list")),
         Shape::Bool => Value::Bool(value::boolean(word).ok_or_else(|| wrong("true or false"))?),
         Shape::Int => Value::Int(word.parse().map_err(|_| wrong("a whole number"))?),
         Shape::Mode => Value::Mode(word.parse().map_err(|_| wrong("three or four octal digits, such as 0644"))?),
@@ -119,4 +140,23 @@ pub(super) fn parse(field: &Field, text: &str, place: &Place) -> Result<Value, F
             Value::Text((*words.iter().find(|known| known.eq_ignore_ascii_case(word)).ok_or_else(unknown)?).to_owned())
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::site::{Faults, yaml};
+
+    #[test]
+    fn a_nested_value_keeps_its_order_and_its_types() {
+        let convert = |text: &str| {
+            let yaml = yaml::parse(&"f".into(), text, &mut Faults::default()).unwrap();
+            convert(&Field::new("set", Shape::Nested, ""), &literal(&yaml), &Place::whole("f"))
+        };
+        let list = [Nested::Number("1".into()), Nested::Text("1".into()), Nested::Bool(true), Nested::Null];
+        let inner = Nested::Map(vec![("b".into(), Nested::List(list.into()))]);
+        let expected = Nested::Map(vec![("z".into(), inner), ("a".into(), Nested::Text("1.10".into()))]);
+        assert_eq!(convert("{z: {b: [1, '1', True, ~]}, a: 1.10}").unwrap(), Some(Value::Nested(expected)));
+        assert!(convert("word").unwrap_err().message.contains("a map or a list"));
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
-use super::Faults;
+use super::{Faults, keys};
 use crate::source::{Fault, Place, Span};
 
 pub const MAX_FILE: u64 = 128 << 20;
@@ -23,6 +23,8 @@ const SMALL_MAP: usize = 16;
 pub struct Yaml {
     pub span: Span,
     pub data: Data,
+    /// It is the value of a var, and is tagged `!merge`.
+    pub merges: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,13 @@ pub struct Key {
     pub name: Scalar,
 }
 
+impl Key {
+    /// The key of a field that a bare value stands for.
+    pub fn named(name: &str, span: Span) -> Self {
+        Self { span, name: Scalar { text: name.into(), plain: true, raw: false } }
+    }
+}
+
 impl Scalar {
     pub fn is_null(&self) -> bool {
         self.plain && matches!(&*self.text, "" | "~" | "null" | "Null" | "NULL")
@@ -55,7 +64,7 @@ impl Scalar {
 
 impl Yaml {
     fn null(span: Span) -> Self {
-        Self { span, data: Data::Scalar(Scalar { text: "".into(), plain: true, raw: false }) }
+        Self { span, data: Data::Scalar(Scalar { text: "".into(), plain: true, raw: false }), merges: false }
     }
 
     pub fn is_null(&self) -> bool {
@@ -103,6 +112,7 @@ pub fn parse(file: &Arc<str>, text: &str, faults: &mut Faults) -> Option<Yaml> {
         file,
         anchors: HashMap::new(),
         budget: (ALIAS_ALLOWANCE + ALIAS_GROWTH * text.len()).min(MAX_ALIASED),
+        depth_of_vars: None,
         faults,
     };
     let tree = builder.stream(text);
@@ -114,6 +124,8 @@ struct Builder<'a> {
     file: &'a Arc<str>,
     anchors: HashMap<usize, (Yaml, (usize, usize))>,
     budget: usize,
+    /// The depth of the vars' values, while a `vars` is being read.
+    depth_of_vars: Option<usize>,
     faults: &'a mut Faults,
 }
 
@@ -178,9 +190,9 @@ impl<'a> Builder<'a> {
             _ => return Err(self.fault(span, "this is not valid YAML: a value is missing")),
         };
         let span = if matches!(data, Data::Scalar(_)) { span } else { Span { width: 0, ..span } };
-        let mut value = Yaml { span, data };
+        let mut value = Yaml { span, data, merges: false };
         if let Some(tag) = tag {
-            self.tag(&mut value, &tag);
+            self.tag(&mut value, &tag, depth);
         }
         if anchor != 0 {
             let size = value.measure();
@@ -211,13 +223,19 @@ impl<'a> Builder<'a> {
         Ok(self.anchors[&anchor].0.clone())
     }
 
-    fn tag(&mut self, value: &mut Yaml, tag: &Tag) {
+    fn tag(&mut self, value: &mut Yaml, tag: &Tag, depth: usize) {
         match (tag.is_yaml_core_schema(), tag.suffix.as_str(), &mut value.data) {
             (false, "raw", _) => value.make_raw(),
+            (false, "merge", _) if self.depth_of_vars == Some(depth) => value.merges = true,
+            (false, "merge", _) => {
+                let help = "put it right after the name of a var; it then merges at every depth".to_owned();
+                self.faults.push(self.fault(value.span, "`!merge` goes only on the whole value of a var").help(help));
+            }
             (true, "str", Data::Scalar(scalar)) => scalar.plain = false,
             (true, "int" | "float" | "bool" | "null" | "map" | "seq", _) => {}
             (_, name, _) => {
-                let help = "the only tag is `!raw`; put quotes around a value that starts with `!`".to_owned();
+                let help =
+                    "the only tags are `!raw` and `!merge`; put quotes around a value that starts with `!`".to_owned();
                 self.faults.push(self.fault(value.span, format!("unknown tag `!{name}`")).help(help));
             }
         }
@@ -245,7 +263,10 @@ impl<'a> Builder<'a> {
                 return Err(self.fault(key.span, format!("a key cannot be {}", key.noun())).help(help));
             };
             let (event, span) = self.next()?;
+            let outer = self.depth_of_vars;
+            self.depth_of_vars = outer.or((&*name.text == keys::VARS.name).then_some(depth + 2));
             let mut value = self.value(event, span, depth + 1)?;
+            self.depth_of_vars = outer;
             if matches!(&value.data, Data::Scalar(scalar) if scalar.plain && scalar.text.is_empty()) {
                 value.span = key.span;
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Tree;
 use super::paths::{self, PathError};
+use crate::model::Origin;
 
 /// Line and column count from 1, in characters. Line 0 stands for a file as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,12 @@ impl Place {
     }
 }
 
+impl From<Place> for Origin {
+    fn from(place: Place) -> Self {
+        Self { file: place.file, line: place.span.line }
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.span.line)
@@ -54,6 +61,14 @@ pub struct Details {
     pub message: String,
     pub help: Option<String>,
     pub blame: Blame,
+    pub notes: Vec<Note>,
+}
+
+/// Another place that a fault involves, such as the line that uses the module in which it was found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub place: Place,
+    pub label: String,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +95,16 @@ pub enum Blame {
 
 impl Fault {
     pub fn new(place: Place, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { place, within: None, message: message.into(), help: None, blame: Blame::Text }))
+        let message = message.into();
+        Self(Box::new(Details { place, within: None, message, help: None, blame: Blame::Text, notes: Vec::new() }))
+    }
+
+    /// Shows another place with the fault, unless that place is shown already.
+    pub fn note(mut self, note: impl Into<Option<Note>>) -> Self {
+        let is_new = |note: &Note| note.place != self.place && !self.notes.contains(note);
+        let new = note.into().filter(is_new);
+        self.0.notes.extend(new);
+        self
     }
 
     pub fn help(mut self, help: impl Into<Option<String>>) -> Self {

@@ -48,9 +48,7 @@ fn a_thing_said_twice_names_both_places() {
     site("files:\n  /a:\n    mode: 600\n    mode: 644").fails("holdfast.yaml:4:5", &["lines 3 and 4"]);
     let many: String = (0..30).map(|n| format!("  /f{}:\n", n % 29)).collect();
     site(&format!("files:\n{many}")).fails("holdfast.yaml:31:3", &["lines 2 and 31"]);
-    let two = site("modules: m\nservices: {nginx: {state: running}}")
-        .with("modules/m/module.yaml", "services:\n  nginx.service: {state: running}");
-    two.fails("holdfast.yaml:2:12", &["declared twice", "modules/m/module.yaml:2"]);
+    site("services:\n  nginx.service:\n  nginx:").fails("holdfast.yaml:3:3", &["declared twice", "holdfast.yaml:2"]);
     site("files:\n  /a: {content: x}\nlinks:\n  /a: {target: b}")
         .fails("holdfast.yaml:4:3", &["link:/a", "file:/a", "holdfast.yaml:2"]);
     site("files:\n  /a: {content: x}\nlines:\n  l: {path: /a, line: x}").fails("holdfast.yaml:4:3", &["both claim /a"]);

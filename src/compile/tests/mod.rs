@@ -135,7 +135,11 @@ impl Reads for Values {
     }
 }
 
+mod composites;
 mod errors;
+mod field_names;
+mod instances;
+mod merging;
 mod modules;
 mod order;
 mod templates;

@@ -108,7 +108,7 @@ proptest! {
         let mut into = vec![Vec::new(); 8];
         let mut reaches = [[false; 8]; 8];
         for &(from, to, declared) in &edges {
-            into[to].push(Edge { from, notifies: false, place: declared.then(|| Place::whole("x").into()) });
+            into[to].push(Edge { from, notifies: false, place: declared.then(|| Place::whole("x").into()), between_modules: false });
             reaches[from][to] |= declared;
         }
         for (via, from, to) in (0..512).map(|n| (n / 64, n / 8 % 8, n % 8)) {

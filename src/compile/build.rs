@@ -48,7 +48,7 @@ pub(super) fn build(
     faults: &mut Faults,
 ) -> Graph {
     let Declared { settings, modules, declarations, left_out, incomplete, facts, mut warnings, .. } = declared;
-    let (drafts, missing) = Expander::run(declarations, tree, downloads, faults);
+    let (drafts, missing) = Expander::run(declarations, tree, downloads, faults, &mut warnings);
     let mut maker = NodeMaker::new(&drafts, &modules);
     let nodes: Vec<Option<Node>> = (0..drafts.all.len()).map(|index| maker.node(index, faults)).collect();
     let NodeMaker { digests, provisions, matcher, recipes, warnings: more_warnings, maps_keys, .. } = maker;

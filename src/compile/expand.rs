@@ -27,6 +27,7 @@ pub(super) struct Expander<'e, 'a> {
     /// The drafts whose names are paths, by path. It is filled only if there is something to expand.
     at_path: HashMap<String, usize>,
     missing: Vec<Download>,
+    warnings: &'e mut Vec<String>,
 }
 
 /// A draft that is still to be expanded. The greatest goes first, and whoever is first to make a part keeps it. So a
@@ -55,6 +56,7 @@ impl<'e, 'a> Expander<'e, 'a> {
         tree: &'e dyn Tree,
         downloads: &'e BTreeMap<String, Content>,
         faults: &'e mut Faults,
+        warnings: &'e mut Vec<String>,
     ) -> (Drafts<'a>, Vec<Download>) {
         let drafts = Drafts::new(declarations, faults);
         let mut expander = Self {
@@ -65,6 +67,7 @@ impl<'e, 'a> Expander<'e, 'a> {
             waiting: BinaryHeap::new(),
             at_path: HashMap::default(),
             missing: Vec::new(),
+            warnings,
         };
         (0..expander.drafts.all.len()).for_each(|index| expander.prepare(index, 0));
         if !expander.waiting.is_empty() {
@@ -106,8 +109,10 @@ impl<'e, 'a> Expander<'e, 'a> {
             return Err(draft.first.fault(None, format!("its parts are nested past the limit of {MAX_DEPTH} levels")));
         }
         let entries: Vec<_> =
-            if is_composite { vec![None] } else { self.entries(draft)?.into_iter().map(Some).collect() };
-        let (id, kind) = (draft.first.id.clone(), draft.first.kind);
+            if is_composite { vec![None] } else { self.entries(index)?.into_iter().map(Some).collect() };
+        let draft = &self.drafts.all[index];
+        let id = draft.first.id.clone();
+        let kind = draft.first.kind;
         let whole = || Arc::new(Whole { id: id.clone(), kind, source: draft.source() });
         let parent = Parent {
             declarations: draft.declarations().cloned().collect(),
@@ -134,14 +139,18 @@ impl<'e, 'a> Expander<'e, 'a> {
     }
 
     /// What is in the tree that a draft copies, by path from that tree.
-    fn entries(&self, draft: &Draft) -> Result<Vec<(String, Entry)>, Fault> {
+    fn entries(&mut self, index: usize) -> Result<Vec<(String, Entry)>, Fault> {
+        let draft = &self.drafts.all[index];
         let Some((field, dir)) = tree_of(draft) else { return Ok(Vec::new()) };
         let room = MAX_RESOURCES.saturating_sub(self.drafts.all.len());
-        let unreadable = |error| Fault::path(draft.first.place_of(Some(field)), &error, self.tree);
+        let place = draft.first.place_of(Some(field));
+        let unreadable = |error| draft.first.with_usage(Fault::path(place.clone(), &error, self.tree));
         let entries = paths::walk(self.tree, dir, room).map_err(unreadable)?;
         if entries.len() > room {
             return Err(too_many_resources(draft.first.place()));
         }
+        self.warnings
+            .extend(paths::mode_warning(self.tree, dir, &entries).map(|warning| format!("{place}: {warning}")));
         Ok(entries)
     }
 

@@ -13,6 +13,14 @@ pub fn each<C, I, T>(common: Result<C>, items: &[I], mut step: impl FnMut(&C, &I
     items.iter().map(|item| step(common.as_ref().map_err(copy)?, item)).collect()
 }
 
+/// Gives each of `count` items its own answer, or the error that kept all of them from getting one.
+pub fn spread<T>(answers: Result<Vec<T>>, count: usize) -> Vec<Result<T>> {
+    match answers {
+        Ok(answers) => answers.into_iter().map(Ok).collect(),
+        Err(error) => (0..count).map(|_| Err(copy(&error))).collect(),
+    }
+}
+
 fn copy(error: &anyhow::Error) -> anyhow::Error {
     if error.is::<Raced>() { Raced.into() } else { anyhow!("{error:#}") }
 }

@@ -1,13 +1,11 @@
 //! The only code that changes the managed system.
 
 pub mod accounts;
-mod apt;
 pub mod authorized_keys;
 pub mod batch;
 pub mod boot;
 pub mod cores;
 pub mod download;
-pub mod dpkg;
 mod environment;
 pub mod facts;
 pub mod firewall;
@@ -26,6 +24,8 @@ pub mod sysctl;
 pub mod systemd;
 #[cfg(test)]
 pub mod testing;
+pub mod unit_effects;
 pub mod unit_files;
+pub mod unit_links;
 pub mod unit_users;
 pub mod users;

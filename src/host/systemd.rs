@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_lite::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 use serde::Serialize;
 use zbus::blocking::{Connection, MessageIterator, connection};
 use zbus::zvariant::{DynamicType, OwnedObjectPath, OwnedValue};
@@ -27,7 +28,8 @@ const BUS_SOCKET: &str = "/run/dbus/system_bus_socket";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 /// A reload holds up every answer, and takes long on a small machine with many units.
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
-/// How soon a wait for a job notices shutdown.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How soon a wait for a job notices a cancel.
 const CANCEL_POLL: Duration = Duration::from_millis(100);
 
 pub fn is_running() -> bool {
@@ -57,6 +59,16 @@ pub struct Unit {
     /// Its files have changed since systemd read them.
     pub stale: bool,
     pub drop_ins: Vec<PathBuf>,
+    /// When it last began to start, in microseconds of the monotonic clock.
+    pub started_at: u64,
+    /// The units that start when it starts.
+    pub pulls_in: Vec<String>,
+    /// The units that stop when it starts.
+    pub conflicts: Vec<String>,
+    /// The units that stop when it stops.
+    pub takes_down: Vec<String>,
+    /// The units that it starts on demand, as a socket does its service.
+    pub triggers: Vec<String>,
 }
 
 impl Unit {
@@ -82,6 +94,17 @@ pub enum Job {
     Reload,
 }
 
+impl Job {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Start => "start",
+            Self::Stop => "stop",
+            Self::Restart => "restart",
+            Self::Reload => "reload",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Systemd {
     bus: Connection,
@@ -101,13 +124,28 @@ impl Systemd {
 
     /// The socket is opened and shut here. zbus would do either on a pool thread that then wakes twice a second for ever.
     pub fn connect_anew() -> Result<Self> {
-        let connect = || -> zbus::Result<Self> {
-            let socket = UnixStream::connect(BUS_SOCKET)?;
-            let bus =
-                connection::Builder::async_io_unix_stream(socket.try_clone()?).method_timeout(CALL_TIMEOUT).build()?;
+        let connect = || -> Result<Self> {
+            // A bus that has stopped answering would otherwise keep both the connect and the handshake waiting.
+            let socket =
+                UnixStream::from(socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?);
+            socket.set_write_timeout(Some(CONNECT_TIMEOUT))?;
+            rustix::net::connect(&socket, &SocketAddrUnix::new(BUS_SOCKET)?)?;
+            let builder = connection::Builder::async_io_unix_stream(socket.try_clone()?).method_timeout(CALL_TIMEOUT);
+            let (connected, waiting) = mpsc::channel::<()>();
+            let bus = std::thread::scope(|scope| {
+                let socket = &socket;
+                std::thread::Builder::new().spawn_scoped(scope, move || {
+                    if waiting.recv_timeout(CONNECT_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                        let _ = socket.shutdown(Shutdown::Both);
+                    }
+                })?;
+                let bus = builder.build();
+                drop(connected);
+                anyhow::Ok(bus?)
+            })?;
             Ok(Self { bus, socket: Arc::new(socket) })
         };
-        connect().map_err(|error| anyhow!("cannot reach systemd over D-Bus ({error}); is dbus installed?"))
+        connect().map_err(|error| anyhow!("cannot reach systemd over D-Bus ({error}); is dbus installed and running?"))
     }
 
     /// Ends the connection, and with it any wait for its messages.
@@ -136,8 +174,18 @@ impl Systemd {
     pub fn unit(&self, name: &str) -> Result<Unit> {
         let reply = self.bus.call_method(Some(BUS_NAME), unit_path(name), Some(PROPERTIES), "GetAll", &UNIT);
         let mut all: HashMap<String, OwnedValue> = reply.map_err(explained)?.body().deserialize()?;
-        let mut take = |property| all.remove(property).with_context(|| format!("systemd does not tell {property}"));
+        let mut take =
+            |property: &'static str| all.remove(property).with_context(|| format!("systemd does not tell {property}"));
+        let mut names = |properties: &[&'static str]| -> Result<Vec<String>> {
+            let lists = properties.iter().map(|property| Ok(Vec::<String>::try_from(take(*property)?)?));
+            Ok(lists.collect::<Result<Vec<_>>>()?.concat())
+        };
         Ok(Unit {
+            pulls_in: names(&["Wants", "Requires", "BindsTo"])?,
+            conflicts: names(&["Conflicts", "ConflictedBy"])?,
+            takes_down: names(&["RequiredBy", "BoundBy", "ConsistsOf"])?,
+            triggers: names(&["Triggers"])?,
+            started_at: take("InactiveExitTimestampMonotonic")?.try_into()?,
             id: take("Id")?.try_into()?,
             load: take("LoadState")?.try_into()?,
             active: take("ActiveState")?.try_into()?,
@@ -176,22 +224,19 @@ impl Systemd {
         }
     }
 
-    pub fn set_enabled(&self, name: &str, enabled: bool) -> Result<()> {
-        let names = &[name][..];
-        match enabled {
-            true => self.order("EnableUnitFiles", &(names, false, false)).map(drop),
-            false => self.order("DisableUnitFiles", &(names, false)).map(drop),
-        }
+    /// A `runtime` mask lasts until the next boot.
+    pub fn mask(&self, name: &str, runtime: bool) -> Result<()> {
+        self.order("MaskUnitFiles", &(&[name][..], runtime, false)).map(drop)
     }
 
-    pub fn set_masked(&self, name: &str, masked: bool) -> Result<()> {
-        let names = &[name][..];
-        match masked {
-            true => self.order("MaskUnitFiles", &(names, false, false)).map(drop),
-            false => {
-                [false, true].iter().try_for_each(|runtime| self.order("UnmaskUnitFiles", &(names, runtime)).map(drop))
-            }
-        }
+    pub fn unmask(&self, name: &str) -> Result<()> {
+        [false, true].iter().try_for_each(|runtime| self.order("UnmaskUnitFiles", &(&[name][..], runtime)).map(drop))
+    }
+
+    /// Clears a unit's failed state and its start limit.
+    pub fn reset_failed(&self, name: &str) {
+        // It is refused for a unit that is not loaded, which has nothing to clear.
+        let _ = self.call("ResetFailedUnit", &name);
     }
 
     /// Returns when systemd has read all unit files again.
@@ -233,7 +278,7 @@ impl Systemd {
             Some("done" | "skipped") => Ok(()),
             Some("dependency") => bail!("a unit that it depends on failed"),
             Some(outcome) => bail!("systemd's job ended as \"{outcome}\""),
-            None if cancel.is_cancelled() => bail!("Holdfast is stopping"),
+            None if cancel.is_cancelled() => bail!("the work was cancelled, and systemd's job was left to finish"),
             None => bail!("systemd's job did not end in time; raise `timeout` if it needs longer"),
         };
         Ok(queued.into_iter().map(judge).collect())
@@ -241,9 +286,8 @@ impl Systemd {
 
     fn queue(&self, name: &str, job: Job) -> Result<OwnedObjectPath> {
         if matches!(job, Job::Start | Job::Restart) {
-            // This clears the start limit, which earlier crashes or repairs may have used up. It is refused for a
-            // unit that is not loaded, which has nothing to clear.
-            let _ = self.call("ResetFailedUnit", &name);
+            // Earlier crashes or repairs may have used up the start limit.
+            self.reset_failed(name);
         }
         let method = match job {
             Job::Start => "StartUnit",

@@ -1,5 +1,6 @@
 //! The files that systemd units are made of, and keeping systemd up to date when Holdfast changes one.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -40,6 +41,27 @@ fn entry_names(unit: &str) -> Vec<String> {
 pub fn places(unit: &str) -> Vec<PathBuf> {
     let names = entry_names(unit);
     DIRECTORIES.iter().flat_map(|directory| names.iter().map(|name| Path::new(directory).join(name))).collect()
+}
+
+/// The file that systemd would load for a unit, were it not masked.
+pub fn main_file(unit: &str) -> Option<PathBuf> {
+    let names = entry_names(unit).into_iter().filter(|name| !name.ends_with(".d"));
+    let mut paths = names.flat_map(|name| DIRECTORIES.map(|directory| Path::new(directory).join(&name)));
+    paths.find(|path| path.is_file())
+}
+
+/// The files whose `[Install]` sections count for a unit, in the order in which they are read.
+pub fn in_effect(unit: &str) -> Vec<PathBuf> {
+    let is_own = |name: &String| name.ends_with(".d") && !name.contains("-.");
+    let mut drop_ins = BTreeMap::new();
+    for name in entry_names(unit).into_iter().filter(is_own) {
+        let directories =
+            DIRECTORIES.iter().filter_map(|directory| fs::read_dir(Path::new(directory).join(&name)).ok());
+        for file in directories.flatten().flatten().filter(|file| file.path().extension() == Some("conf".as_ref())) {
+            drop_ins.entry(file.file_name()).or_insert_with(|| file.path());
+        }
+    }
+    main_file(unit).into_iter().chain(drop_ins.into_values()).collect()
 }
 
 /// Has systemd read its files again if any of these changed paths is among them.

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::own_unit;
 use super::systemd::{self, Job, Systemd};
+use super::{own_unit, unit_effects};
 use crate::model::Cancel;
-
-const TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 /// The main names of those of `units` in which a process of this user runs.
 pub fn run_by(uid: u32, units: &[&str]) -> Result<Vec<String>> {
@@ -35,18 +32,9 @@ pub fn run_by(uid: u32, units: &[&str]) -> Result<Vec<String>> {
 }
 
 pub fn stop(units: &[String], cancel: &Cancel) -> Result<()> {
-    run(units, Job::Stop, cancel).context("its services could not be stopped")
+    unit_effects::run(units, Job::Stop, cancel)
 }
 
 pub fn start(units: &[String], cancel: &Cancel) -> Result<()> {
-    run(units, Job::Start, cancel).context("its services could not be started again")
-}
-
-fn run(units: &[String], job: Job, cancel: &Cancel) -> Result<()> {
-    if units.is_empty() {
-        return Ok(());
-    }
-    let jobs: Vec<_> = units.iter().map(|unit| (unit.as_str(), job, TIMEOUT)).collect();
-    let outcomes = Systemd::connect()?.run(&jobs, cancel)?;
-    units.iter().zip(outcomes).try_for_each(|(unit, outcome)| outcome.with_context(|| unit.clone()))
+    unit_effects::run(units, Job::Start, cancel)
 }

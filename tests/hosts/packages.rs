@@ -1,3 +1,5 @@
+mod side_effects;
+
 use crate::harness::{Host, SITE};
 
 const UNIT: &str = "[Service]\nExecStart=sh -c 'cat /etc/app.conf >>/run/%N.starts; exec sleep infinity'\n\

@@ -1,3 +1,5 @@
+mod in_effect;
+
 use crate::harness::{Host, SITE};
 use crate::support::wait_until;
 

@@ -1,11 +1,14 @@
 //! Adopting packages, services, users, groups and sysctls, through the readers that their kinds observe with.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::document::{Document, Fields};
 use crate::host::authorized_keys::KeyFile;
 use crate::host::systemd::{self, Systemd};
-use crate::host::{dpkg, sysctl, users};
+use crate::host::{packages, sysctl, users};
+use crate::model::Cancel;
 
 /// Debian gives people the ids from here up.
 const FIRST_HUMAN_ID: u32 = 1000;
@@ -13,7 +16,6 @@ const FIRST_HUMAN_ID: u32 = 1000;
 /// Reads each database once.
 #[derive(Default)]
 pub struct System {
-    packages: Option<dpkg::Database>,
     accounts: Option<users::Database>,
 }
 
@@ -25,8 +27,7 @@ fn once<T>(slot: &mut Option<T>, read: fn() -> Result<T>) -> Result<&T> {
 impl System {
     /// Only a held package is pinned, so that the site does not undo security updates.
     pub fn package(&mut self, document: &mut Document, name: &str) -> Result<()> {
-        let database = once(&mut self.packages, dpkg::Database::read)?;
-        let installed = database.get(name).or_else(|| database.stand_ins(name).into_iter().next());
+        let installed = packages::manager()?.installed(&[name], Duration::ZERO, &Cancel::default())?.pop().flatten();
         let installed = installed.context("it is not installed")?;
         ensure!(installed.whole, "it is half installed; run `dpkg --configure -a` first");
         let held = installed.held.then(|| Fields::default().text("version", &installed.version).plain("hold", true));

@@ -7,8 +7,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::plan::Plan;
 use crate::host::batch::{each, shared};
-use crate::host::own_unit;
 use crate::host::systemd::{self, Job, Systemd, Unit};
+use crate::host::unit_links::{self, Links};
+use crate::host::{own_unit, unit_effects};
 use crate::model::Cancel;
 use crate::resource::Raced;
 
@@ -21,6 +22,16 @@ pub struct Task {
     pub plan: Plan,
     pub timeout: Duration,
     pub judging: bool,
+    /// Other units whose links enabling or disabling this one must leave as they are.
+    pub spared: Vec<String>,
+    /// The site declares the link by which systemd finds the unit's file, which `systemctl disable` would remove.
+    pub keeps_own_link: bool,
+}
+
+impl Task {
+    pub fn new(unit: String, plan: Plan, timeout: Duration) -> Self {
+        Self { unit, plan, timeout, judging: true, spared: Vec::new(), keeps_own_link: false }
+    }
 }
 
 /// One result per task, with a note for its event.
@@ -30,20 +41,21 @@ pub fn carry_out(mut tasks: Vec<Result<Task>>, cancel: &Cancel) -> Vec<Result<Op
         failed => return each(failed, &tasks, |_, _| Ok(None)),
     };
     let notes: Vec<_> = tasks.iter_mut().map(|task| spare_own_unit(task.as_mut().ok()?)).collect();
-    advance(&mut tasks, |task| link(&systemd, task));
-    if tasks.iter().flatten().any(|Task { plan, .. }| plan.reload || plan.mask.is_some() || plan.enable.is_some()) {
+    advance(&mut tasks, |task| link(&systemd, task, cancel));
+    if tasks.iter().flatten().any(|Task { plan, .. }| plan.reload || plan.changes_links()) {
         let reloaded = systemd.reload();
         advance(&mut tasks, |_| shared(&reloaded));
     }
+    advance(&mut tasks, |task| restart_busy_socket(&systemd, task, cancel));
     run_jobs(&systemd, &mut tasks, cancel);
     watch_over(&mut tasks, cancel);
     tasks.into_iter().zip(notes).map(|(task, note)| task.map(|_| note)).collect()
 }
 
 /// Takes the next step for each task that has not failed.
-fn advance(tasks: &mut [Result<Task>], mut step: impl FnMut(&Task) -> Result<()>) {
+fn advance(tasks: &mut [Result<Task>], mut step: impl FnMut(&mut Task) -> Result<()>) {
     for task in tasks {
-        if let Some(Err(error)) = task.as_ref().ok().map(&mut step) {
+        if let Some(Err(error)) = task.as_mut().ok().map(&mut step) {
             *task = Err(error);
         }
     }
@@ -55,27 +67,73 @@ fn spare_own_unit(task: &mut Task) -> Option<String> {
     Some("the agent restarts when it has finished what it is doing".into())
 }
 
-fn link(systemd: &Systemd, Task { unit, plan, .. }: &Task) -> Result<()> {
+fn link(systemd: &Systemd, task: &Task, cancel: &Cancel) -> Result<()> {
+    let Task { unit, plan, .. } = task;
     ensure!(plan.job != Some(Job::Stop) || own_unit::name() != Some(&plan.id), "the agent will not stop itself");
     if plan.mask == Some(false) {
-        systemd.set_masked(unit, false)?;
+        systemd.unmask(unit)?;
     }
-    if plan.enable == Some(true) || plan.job == Some(Job::Start) {
-        let known = systemd.file_state(&plan.id)?.is_some() || systemd.unit(unit)?.load != "not-found";
+    let has_file = || {
+        anyhow::Ok(systemd.file_state(&plan.id)?.is_some() || unit_links::init_script_is_enabled(&plan.id).is_some())
+    };
+    if plan.enable == Some(true) && plan.relink.is_none() || plan.job == Some(Job::Start) {
+        let known = plan.relink.is_some() || has_file()? || systemd.unit(unit)?.load != "not-found";
         ensure!(known, "systemd has no unit {unit}; declare its package or its unit file");
     }
-    if let Some(enabled) = plan.enable {
-        systemd.set_enabled(&plan.id, enabled)?;
+    match (&plan.relink, plan.enable) {
+        (Some((units, wanted)), _) => unit_links::replace(&unit_links::of(units), wanted)?,
+        // `systemctl disable` refuses a unit with no file, and leaves its links.
+        (None, Some(false)) if !has_file()? => {
+            unit_links::replace(&unit_links::of(std::slice::from_ref(&plan.id)), &Links::new())?;
+        }
+        (None, Some(enabled)) => set_enabled(task, enabled, cancel)?,
+        (None, None) => {}
     }
     if plan.mask == Some(true) {
-        systemd.set_masked(&plan.id, true)?;
+        systemd.mask(&plan.id, plan.runtime_mask)?;
     }
+    Ok(())
+}
+
+fn set_enabled(task: &Task, enabled: bool, cancel: &Cancel) -> Result<()> {
+    let id = &task.plan.id;
+    let spared_links = || {
+        let mut links = unit_links::of(&task.spared);
+        links.extend(unit_links::own(id).filter(|_| task.keeps_own_link));
+        links
+    };
+    let before = spared_links();
+    let outcome = unit_links::set_enabled(id, enabled, task.timeout, cancel);
+    unit_links::replace(&spared_links(), &before).and(outcome)
+}
+
+/// systemd refuses to start a socket whose service is running, so that service is stopped meanwhile. It could not take
+/// over the new socket anyway. The services that a socket starts for each connection are left alone.
+fn restart_busy_socket(systemd: &Systemd, task: &mut Task, cancel: &Cancel) -> Result<()> {
+    let id = &task.plan.id;
+    if task.plan.job != Some(Job::Restart) || !id.ends_with(".socket") {
+        return Ok(());
+    }
+    let mut services = systemd.unit(id)?.triggers;
+    services.retain(|service| {
+        service.contains('@') == id.contains('@')
+            && own_unit::name() != Some(service)
+            && systemd.unit(service).is_ok_and(|service| service.is_active())
+    });
+    if services.is_empty() {
+        return Ok(());
+    }
+    let restarted = unit_effects::run(&services, Job::Stop, cancel)
+        .and_then(|()| unit_effects::run(std::slice::from_ref(id), Job::Restart, cancel));
+    let resumed = unit_effects::run(&services, Job::Start, cancel);
+    restarted.and(resumed).map_err(|why| with_journal(&format!("{why:#}"), task, cancel))?;
+    task.plan.job = Some(Job::Start);
     Ok(())
 }
 
 fn run_jobs(systemd: &Systemd, tasks: &mut [Result<Task>], cancel: &Cancel) {
     let jobs: Vec<_> =
-        tasks.iter().flatten().filter_map(|task| Some((&*task.unit, task.plan.job?, task.timeout))).collect();
+        tasks.iter().flatten().filter_map(|task| Some((&*task.plan.id, task.plan.job?, task.timeout))).collect();
     if jobs.is_empty() {
         return;
     }
@@ -85,13 +143,7 @@ fn run_jobs(systemd: &Systemd, tasks: &mut [Result<Task>], cancel: &Cancel) {
     }
     .into_iter();
     advance(tasks, |task| {
-        let verb = match task.plan.job {
-            None => return Ok(()),
-            Some(Job::Start) => "start",
-            Some(Job::Stop) => "stop",
-            Some(Job::Restart) => "restart",
-            Some(Job::Reload) => "reload",
-        };
+        let Some(verb) = task.plan.job.map(Job::verb) else { return Ok(()) };
         outcomes
             .next()
             .unwrap_or(Ok(()))
@@ -110,12 +162,13 @@ fn watch_over(tasks: &mut [Result<Task>], cancel: &Cancel) {
                 return Ok(());
             }
             // The job may have been the restart of the bus itself, so the connection is looked up each time.
-            let unit = Systemd::connect()?.unit(&task.unit)?;
+            let unit = Systemd::connect()?.unit(&task.plan.id)?;
             let first_look = !invocations.contains_key(&task.unit);
             let same_run =
                 *invocations.entry(task.unit.clone()).or_insert_with(|| unit.invocation.clone()) == unit.invocation;
-            has_process |= unit.sub != "exited" && task.unit.ends_with(".service");
-            if unit.is_active() && same_run { Ok(()) } else { fell(task, &unit, first_look, cancel) }
+            has_process |= unit.is_active() && unit.sub != "exited" && task.unit.ends_with(".service");
+            let has_finished = task.plan.may_finish && unit.active == "inactive";
+            if unit.is_active() && same_run || has_finished { Ok(()) } else { fell(task, &unit, first_look, cancel) }
         });
         if !has_process || tasks.iter().all(Result::is_err) || started.elapsed() >= PROBATION || !cancel.sleep(GLANCE) {
             return;
@@ -138,5 +191,5 @@ fn fell(task: &Task, unit: &Unit, at_once: bool, cancel: &Cancel) -> Result<()> 
 }
 
 fn with_journal(headline: &str, task: &Task, cancel: &Cancel) -> anyhow::Error {
-    anyhow!("{}", format!("{headline}\n{}", systemd::journal(&task.unit, cancel)).trim_end())
+    anyhow!("{}", format!("{headline}\n{}", systemd::journal(&task.plan.id, cancel)).trim_end())
 }

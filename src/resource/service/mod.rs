@@ -1,22 +1,24 @@
 //! A systemd unit: whether it runs, starts at boot or is masked, and what a notification does to it.
 
 mod carry_out;
+mod live;
 mod name;
 mod plan;
+mod undo;
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
 
 use self::carry_out::{Task, carry_out};
-use self::plan::{Live, Plan, Spec, Switches};
-use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Role, Step, Thing, Undoing, program};
+use self::live::{Boot, Live, Switches};
+use self::plan::{Plan, Spec};
+use self::undo::Undo;
+use super::{Applied, Cx, Item, Kind, Need, Relations, Role, Step, Thing, Undoing, program};
 use crate::host::batch::each;
 use crate::host::process::Run;
-use crate::host::systemd::{self, Job, Systemd, Unit, full_name};
-use crate::host::unit_files;
+use crate::host::systemd::{self, Job, Systemd, full_name};
+use crate::host::{runtime_dirs, unit_files, unit_links};
 use crate::model::{
     Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
 };
@@ -27,14 +29,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Service;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Undo {
-    found: Switches,
-    /// It was running, and was made to load files that are taken back with it.
-    notified: bool,
-    reloads: bool,
-}
 
 impl Kind for Service {
     type Spec = Spec;
@@ -88,10 +82,13 @@ impl Kind for Service {
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
         let deadline = Instant::now() + PATIENCE;
+        let declared =
+            if items.iter().any(|item| item.spec.wanted.enabled.is_some()) { switched(cx) } else { Vec::new() };
         each(Systemd::connect(), items, |systemd, item| {
+            ensure!(!cx.cancel.is_cancelled(), "the work was cancelled");
             let unit = full_name(item.name);
             loop {
-                let live = read(systemd, &unit, &item.spec.wanted)?;
+                let live = Live::read(systemd, &unit, &item.spec.wanted, &declared)?;
                 if !live.unit.is_moving() || Instant::now() > deadline || !cx.cancel.sleep(Duration::from_millis(20)) {
                     return Ok(live);
                 }
@@ -100,21 +97,32 @@ impl Kind for Service {
     }
 
     fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
-        Ok(plan(item, live)?.change(live))
+        Ok(plan(item, live)?.change())
     }
 
     fn describe(&self, item: &Item<Spec>, live: &Live) -> Description {
         let state = if live.unit.is_active() { "running" } else { "stopped" };
         let mut description: Description = vec![("state".into(), state.into())];
         if item.spec.wanted.enabled.is_some() || item.spec.wanted.masked.is_some() {
-            description.push(("enabled".into(), live.file_state.clone().unwrap_or_else(|| "not-found".into())));
+            let state = match (live.file_state.as_deref(), live.boot) {
+                (Some("generated" | "indirect"), Boot::Enabled) => "enabled",
+                (state, _) => state.unwrap_or("not-found"),
+            };
+            description.push(("enabled".into(), state.into()));
         }
         description
+    }
+
+    fn warnings(&self, item: &Item<Spec>, live: &Live) -> Vec<String> {
+        let cannot = item.spec.wanted.enabled == Some(false) && live.boot == Boot::Fixed;
+        let warning = "it cannot be disabled, since other units decide whether it starts; `masked: true` keeps it off";
+        Vec::from_iter(cannot.then(|| warning.to_owned()))
     }
 
     fn vet(&self, cx: &Cx, item: &Item<Spec>, live: &Live) -> Result<()> {
         let loads = plan(item, live)?.job.is_some_and(|job| job != Job::Stop);
         let Some(argv) = item.spec.validate.as_ref().filter(|_| loads) else { return Ok(()) };
+        runtime_dirs::make_missing(&[item.name]);
         let finished =
             Run::new(argv, item.timeout.unwrap_or(DEFAULT_TIMEOUT)).finish(cx.cancel).context("`validate`")?;
         if finished.status.success() {
@@ -129,58 +137,66 @@ impl Kind for Service {
         if live.is_missing() && !change.summary.is_empty() && !may_come() {
             change.warnings.push("systemd has no such unit, and nothing in the site brings it".into());
         }
-        let wanted = &item.spec.wanted;
-        let found = Switches {
-            running: wanted.running.and(Some(live.unit.is_active())),
-            enabled: wanted.enabled.and(Some(live.is_enabled())),
-            masked: wanted.masked.and(Some(live.is_masked())),
-        };
-        Ok(Undo { found, notified: item.notified && live.unit.is_active(), reloads: item.spec.reloads })
+        let plan = plan(item, live)?;
+        let unit = full_name(item.name);
+        let loses_name = plan.enable == Some(false) && unit != plan.id && unit_links::own(&unit).is_some();
+        ensure!(
+            !(loses_name && item.spec.wanted.running == Some(true)),
+            "disabling {0} takes its alias {unit} away; declare it as {0}",
+            plan.id
+        );
+        let job = plan.job;
+        // A plan has not changed the files yet, so it cannot tell.
+        if cx.planning && job == Some(Job::Reload) && has_files_in(cx, item.name) {
+            change.summary.push_str(" (a restart, if its unit files change)");
+        }
+        let undo = Undo::capture(item, live, job)?;
+        if !undo.also_stopped().is_empty() {
+            change.warnings.push(format!("systemd also stops {}", undo.also_stopped().join(", ")));
+        }
+        Ok(undo)
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
         let task = |Step { item, live }: &Step<Spec, Live>| {
-            let mut plan = plan(item, live)?;
-            // systemd goes by timestamps, which say nothing after the clock has been set back.
-            plan.reload |= item.notified && has_files_in(cx, item.name);
-            let timeout = item.timeout.unwrap_or(DEFAULT_TIMEOUT);
-            Ok(Task { unit: full_name(item.name), plan, timeout, judging: item.judging })
+            let mut task = task(cx, item.name, plan(item, live)?, item.timeout.unwrap_or(DEFAULT_TIMEOUT));
+            task.judging = item.judging;
+            Ok(task)
         };
         let results = carry_out(steps.iter().map(task).collect(), cx.cancel);
         results.into_iter().map(|result| result.map(|note| Applied { note, output: None })).collect()
     }
 
     fn original(&self, _: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        let first = first.map_or(now.found, |first| first.found);
-        let found = Switches {
-            running: first.running.or(now.found.running),
-            enabled: first.enabled.or(now.found.enabled),
-            masked: first.masked.or(now.found.masked),
-        };
-        Some(Undo { found, notified: true, ..now })
+        Some(Undo::original(first, now))
     }
 
-    fn plan_revert(&self, _: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
-        let (plan, live) = way_back(undoing)?;
-        Ok(plan.change(&live))
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
+        Ok(undo::way_back(undoing, &switched(cx))?.change())
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
+        let declared = switched(cx);
         let task = |undoing: &Undoing<Undo>| {
-            let plan = way_back(undoing)?.0;
-            Ok(Task { unit: full_name(undoing.name), plan, timeout: DEFAULT_TIMEOUT, judging: true })
+            Ok(task(cx, &undoing.undo.unit(undoing.name), undo::way_back(undoing, &declared)?, DEFAULT_TIMEOUT))
         };
-        carry_out(undoings.iter().map(task).collect(), cx.cancel).into_iter().map(|result| result.map(drop)).collect()
+        let results = carry_out(undoings.iter().map(task).collect(), cx.cancel);
+        results
+            .into_iter()
+            .zip(undoings)
+            .map(|(result, undoing)| result.and_then(|_| undo::finish(cx, undoing)))
+            .collect()
     }
 
     fn notify_undeclared(&self, cx: &Cx, name: &str, undo: &Undo) -> Result<()> {
-        let (unit, wanted) = (full_name(name), Switches::default());
-        let live = read(&Systemd::connect()?, &unit, &wanted)?;
-        if !undo.notified || undo.found.running == Some(false) || live.is_missing() {
+        let Some(spec) = undo.for_notifying() else { return Ok(()) };
+        let unit = undo.unit(name);
+        let live = Live::read(&Systemd::connect()?, &unit, &spec.wanted, &[])?;
+        if live.is_missing() {
             return Ok(());
         }
-        let plan = plan::forward(&Spec { wanted, reloads: undo.reloads, validate: None }, &live, true, true)?;
-        carry_out(vec![Ok(Task { unit, plan, timeout: DEFAULT_TIMEOUT, judging: true })], cx.cancel).remove(0).map(drop)
+        let task = Task::new(unit, plan::forward(&spec, &live, true, true)?, DEFAULT_TIMEOUT);
+        carry_out(vec![Ok(task)], cx.cancel).remove(0).map(drop)
     }
 
     fn stops_process(&self, spec: &Spec) -> bool {
@@ -197,26 +213,22 @@ fn plan(item: &Item<Spec>, live: &Live) -> Result<Plan> {
     plan::forward(item.spec, live, item.notified, item.judging)
 }
 
+fn task(cx: &Cx, name: &str, plan: Plan, timeout: Duration) -> Task {
+    let mut task = Task::new(full_name(name), plan, timeout);
+    if task.plan.enable.is_some() {
+        task.spared = live::reached_and_declared(&task.plan.id, &switched(cx));
+        task.keeps_own_link = cx.site.provides_at_or_under(&unit_links::own_path(&task.plan.id));
+    }
+    task
+}
+
+/// The full names of the units whose `enabled` the site declares.
+fn switched(cx: &Cx) -> Vec<String> {
+    let declared = cx.site.of_kind(Service::SCHEMA.kind).into_iter();
+    let specs = declared.filter_map(|(name, resource)| Some((name, resource?.spec::<Spec>()?)));
+    specs.filter(|(_, spec)| spec.wanted.enabled.is_some()).map(|(name, _)| full_name(name)).collect()
+}
+
 fn has_files_in(cx: &Cx, name: &str) -> bool {
     unit_files::places(&full_name(name)).iter().any(|path| cx.site.provides_at_or_under(path))
-}
-
-fn read(systemd: &Systemd, name: &str, wanted: &Switches) -> Result<Live> {
-    let is_template = name::is_template(name);
-    let unit = if is_template { Unit { id: name.into(), ..Unit::default() } } else { systemd.unit(name)? };
-    // This one question makes systemd search its directories, so it is only asked when the answer counts.
-    let asks = is_template || wanted.enabled.is_some() || wanted.masked.is_some() || unit.load != "loaded";
-    let file_state = if asks { systemd.file_state(&unit.id)? } else { None };
-    let lost_drop_in = unit.stale && unit.drop_ins.iter().any(|path| !Path::exists(path));
-    Ok(Live { unit, file_state, lost_drop_in })
-}
-
-fn way_back(undoing: &Undoing<Undo>) -> Result<(Plan, Live)> {
-    let live = read(&Systemd::connect()?, &full_name(undoing.name), &undoing.undo.found)?;
-    let mut plan = plan::back(&undoing.undo.found, &live);
-    // What made it crash is still in place. It is notified once its files have been taken back too.
-    if undoing.purpose == Purpose::Rollback && live.has_crashed() {
-        plan.job = plan.job.filter(|job| *job != Job::Start);
-    }
-    Ok((plan, live))
 }

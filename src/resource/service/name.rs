@@ -20,6 +20,14 @@ pub fn is_template(name: &str) -> bool {
         .is_some_and(|(stem, _)| stem.split_once('@').is_some_and(|(_, rest)| rest.is_empty()))
 }
 
+/// As `getty@tty1.service` is of `getty@.service`. Both are full names.
+pub fn is_instance_of(unit: &str, template: &str) -> bool {
+    let parts = template.split_once("@.");
+    parts.is_some_and(|(prefix, ending)| {
+        unit.starts_with(&format!("{prefix}@")) && unit.ends_with(&format!(".{ending}"))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,10 @@
 //! What is to be done to a unit. Pure.
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 
-use crate::host::systemd::{Job, Unit};
+use super::live::{Boot, Live, Switches};
+use crate::host::systemd::Job;
+use crate::host::unit_links::Links;
 use crate::model::Change;
 
 #[derive(Debug)]
@@ -13,59 +14,21 @@ pub struct Spec {
     pub validate: Option<Vec<String>>,
 }
 
-/// What is `None` is not managed.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Switches {
-    pub running: Option<bool>,
-    pub enabled: Option<bool>,
-    pub masked: Option<bool>,
-}
-
-#[derive(Debug)]
-pub struct Live {
-    pub unit: Unit,
-    /// As `systemctl is-enabled` prints it; `None` if there is no file, or it does not matter.
-    pub file_state: Option<String>,
-    /// It runs with a drop-in that is no longer there.
-    pub lost_drop_in: bool,
-}
-
-impl Live {
-    pub fn is_missing(&self) -> bool {
-        self.file_state.is_none() && matches!(self.unit.load.as_str(), "not-found" | "")
-    }
-
-    pub fn is_masked(&self) -> bool {
-        self.file_state.as_ref().is_some_and(|state| state.starts_with("masked"))
-    }
-
-    pub fn is_enabled(&self) -> bool {
-        self.file_state.as_deref() == Some("enabled")
-    }
-
-    /// It has no switch: other units, or a generator, decide whether it starts at boot.
-    fn is_fixed(&self) -> bool {
-        matches!(self.file_state.as_deref(), Some("static" | "indirect" | "generated" | "transient" | "alias"))
-    }
-
-    pub fn has_crashed(&self) -> bool {
-        self.unit.active == "failed" || self.is_between_lives()
-    }
-
-    fn is_between_lives(&self) -> bool {
-        self.unit.sub.starts_with("auto-restart")
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     /// The unit's main name, which is the only one that can be enabled.
     pub id: String,
     pub mask: Option<bool>,
+    /// The mask is to last only until the next boot.
+    pub runtime_mask: bool,
     pub enable: Option<bool>,
+    /// Some units, and all the links to them that there are to be. A revert sets them itself, in place of `enable`.
+    pub relink: Option<(Vec<String>, Links)>,
     /// systemd reads its unit files again first.
     pub reload: bool,
     pub job: Option<Job>,
+    /// It need not stay active after the job, as a oneshot unit does not.
+    pub may_finish: bool,
 }
 
 pub fn forward(spec: &Spec, live: &Live, notified: bool, judging: bool) -> Result<Plan> {
@@ -80,13 +43,15 @@ pub fn forward(spec: &Spec, live: &Live, notified: bool, judging: bool) -> Resul
     let notified = notified || (judging && live.lost_drop_in);
     if notified && plan.job.is_none() && running != Some(false) && !masked.unwrap_or(live.is_masked()) {
         plan.job = match live.unit.is_active() {
-            true if spec.reloads && live.unit.can_reload => Some(Job::Reload),
+            // A reload leaves the process with the limits, environment and command line that it was started with.
+            true if spec.reloads && live.unit.can_reload && !live.outdated && !live.lost_drop_in => Some(Job::Reload),
             true => Some(Job::Restart),
             false => live.has_crashed().then_some(Job::Restart),
         };
+        plan.may_finish = running.is_none() && live.has_crashed();
     }
     // systemd may get there first, with the files that it read before, and then a start would do nothing.
-    if plan.job == Some(Job::Start) && live.is_between_lives() && (notified || live.unit.stale) {
+    if plan.job == Some(Job::Start) && live.awaits_restart() && (notified || live.unit.stale || live.outdated) {
         plan.job = Some(Job::Restart);
     }
     plan.reload = (live.unit.stale || live.is_missing()) && plan.is_something() || live.unit.stale && notified;
@@ -112,17 +77,26 @@ fn switch(wanted: &Switches, live: &Live) -> Plan {
     };
     let mask = wanted.masked.filter(|masked| *masked != live.is_masked());
     // A mask hides whether the unit is enabled.
-    let enable =
-        wanted.enabled.filter(|enabled| mask == Some(false) || *enabled != live.is_enabled() && !live.is_fixed());
-    Plan { id: live.unit.id.clone(), mask, enable, reload: false, job }
+    let differs = |enabled: bool| match live.boot {
+        Boot::Enabled => !enabled,
+        Boot::Disabled => enabled,
+        Boot::Partly => true,
+        Boot::Fixed => false,
+    };
+    let enable = wanted.enabled.filter(|enabled| mask == Some(false) || differs(*enabled));
+    Plan { id: live.unit.id.clone(), mask, enable, job, ..Plan::default() }
 }
 
 impl Plan {
     fn is_something(&self) -> bool {
-        self.mask.is_some() || self.enable.is_some() || self.job.is_some()
+        self.changes_links() || self.job.is_some()
     }
 
-    pub fn change(&self, live: &Live) -> Option<Change> {
+    pub fn changes_links(&self) -> bool {
+        self.mask.is_some() || self.enable.is_some() || self.relink.is_some()
+    }
+
+    pub fn change(&self) -> Option<Change> {
         let mut change = Change::default();
         let mut words = Vec::new();
         if let Some(masked) = self.mask {
@@ -131,7 +105,9 @@ impl Plan {
         }
         if let Some(enabled) = self.enable {
             words.push(if enabled { "enabled" } else { "disabled" });
-            change = change.delta("enabled", Some(live.is_enabled()), Some(enabled));
+            change = change.delta("enabled", Some(!enabled), Some(enabled));
+        } else if self.relink.is_some() {
+            words.push("had its links put back");
         }
         let (word, states) = match self.job {
             Some(Job::Start) => (Some("started"), Some(("stopped", "running"))),
@@ -151,10 +127,11 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::systemd::Unit;
 
     fn live(active: &str, file_state: &str) -> Live {
         let unit = Unit { load: "loaded".into(), active: active.into(), can_reload: true, ..Unit::default() };
-        Live { unit, file_state: Some(file_state.into()), lost_drop_in: false }
+        Live { unit, file_state: Some(file_state.into()), ..Live::default() }
     }
 
     #[test]
@@ -188,12 +165,16 @@ mod tests {
     }
 
     #[test]
-    fn a_unit_with_no_switch_is_as_enabled_as_it_can_be() {
-        for state in ["static", "indirect", "generated"] {
-            for enabled in [true, false] {
-                let live = live("active", state);
-                assert_eq!(forward(&spec(None, Some(enabled)), &live, false, true).unwrap().change(&live), None);
-            }
+    fn a_unit_is_enabled_or_disabled_whenever_systemctl_would_change_it() {
+        for (boot, enables, disables) in [
+            (Boot::Enabled, false, true),
+            (Boot::Partly, true, true),
+            (Boot::Disabled, true, false),
+            (Boot::Fixed, false, false),
+        ] {
+            let live = Live { boot, ..live("active", "indirect") };
+            let acts = |enabled| forward(&spec(None, Some(enabled)), &live, false, true).unwrap().enable.is_some();
+            assert_eq!((acts(true), acts(false)), (enables, disables), "{boot:?}");
         }
     }
 

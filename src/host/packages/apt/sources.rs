@@ -6,14 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use walkdir::WalkDir;
 
-use crate::host::packages::SOURCES;
 use crate::model::Digest;
 
+pub const PLACES: &[&str] = &["/etc/apt", "/usr/share/keyrings"];
 /// Whoever clears the cache directory costs only one refresh.
 const STAMP: &str = "/var/cache/apt/holdfast-sources.digest";
 
 pub fn digest() -> Digest {
-    let files = SOURCES.iter().flat_map(|place| WalkDir::new(place).sort_by_file_name()).flatten();
+    let files = PLACES.iter().flat_map(|place| WalkDir::new(place).sort_by_file_name()).flatten();
     let files = files.map(walkdir::DirEntry::into_path).filter(|path| is_source(path));
     Digest::of_parts(files.map(|path| fs::read(path).unwrap_or_default()))
 }

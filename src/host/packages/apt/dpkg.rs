@@ -1,17 +1,23 @@
 //! dpkg's database and locks, read without running anything.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::packages::Installed;
+use super::syntax;
+use crate::host::packages::manager::Installed;
 
 pub const STATUS: &str = "/var/lib/dpkg/status";
+/// apt's marks of what it installed as a dependency.
+pub const MARKS: &str = "/var/lib/apt/extended_states";
 /// Records that dpkg has not folded into `STATUS`, because it is running or was cut.
 const UPDATES: &str = "/var/lib/dpkg/updates";
+/// How often to look whether a lock has come free.
+pub const LOCK_POLL: Duration = Duration::from_millis(100);
 const LOCKS: [&str; 4] =
     ["/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"];
 
@@ -19,6 +25,10 @@ const LOCKS: [&str; 4] =
 pub struct Database {
     /// Each name has one entry per architecture.
     packages: HashMap<String, Vec<Entry>>,
+    /// Those that are not installed but have a record, as `NAME:ARCHITECTURE`.
+    removed: HashMap<String, Removed>,
+    /// By their short names.
+    automatic: HashSet<String>,
     native: String,
     journalled: bool,
 }
@@ -30,6 +40,12 @@ struct Entry {
     provides: String,
     held: bool,
     whole: bool,
+}
+
+#[derive(Debug)]
+struct Removed {
+    held: bool,
+    has_configuration: bool,
 }
 
 impl Database {
@@ -49,7 +65,19 @@ impl Database {
                 Err(error) => return Err(error).with_context(|| format!("cannot read {UPDATES}")),
             }
         }
+        match fs::read(MARKS) {
+            Ok(marks) => database.take_marks(&String::from_utf8_lossy(&marks)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error).with_context(|| format!("cannot read {MARKS}")),
+        }
         Ok(database)
+    }
+
+    fn take_marks(&mut self, stanzas: &str) {
+        for stanza in stanzas.split("\n\n").filter(|stanza| syntax::field(stanza, "Auto-Installed") == "1") {
+            let name = format!("{}:{}", syntax::field(stanza, "Package"), syntax::field(stanza, "Architecture"));
+            self.automatic.insert(self.short(name.trim_end_matches(':')).to_owned());
+        }
     }
 
     fn take(&mut self, stanzas: &str) {
@@ -72,7 +100,12 @@ impl Database {
             }
             let entries = self.packages.entry(name.to_owned()).or_default();
             entries.retain(|other| other.architecture != entry.architecture);
-            if !matches!(state, "not-installed" | "config-files") {
+            let full_name = format!("{name}:{}", entry.architecture);
+            if matches!(state, "not-installed" | "config-files") {
+                self.removed
+                    .insert(full_name, Removed { held: want == "hold", has_configuration: state == "config-files" });
+            } else {
+                self.removed.remove(&full_name);
                 entry.held = want == "hold";
                 entry.whole = flag == "ok" && matches!(state, "installed" | "triggers-pending" | "triggers-awaited");
                 entries.push(entry);
@@ -92,6 +125,26 @@ impl Database {
         self.packages.get(bare)?.iter().map(|entry| self.installed(bare, entry)).find(|found| found.name == short)
     }
 
+    fn removed(&self, name: &str) -> Option<&Removed> {
+        let names = [name.to_owned(), format!("{name}:{}", self.native), format!("{name}:all")];
+        names.iter().find_map(|name| self.removed.get(name))
+    }
+
+    /// A hold can also keep a package from being installed.
+    pub fn is_held(&self, name: &str) -> bool {
+        self.get(name).map_or_else(|| self.removed(name).is_some_and(|removed| removed.held), |found| found.held)
+    }
+
+    /// It was removed and not purged.
+    pub fn has_only_configuration(&self, name: &str) -> bool {
+        self.removed(name).is_some_and(|removed| removed.has_configuration)
+    }
+
+    /// The host's own architecture.
+    pub fn native(&self) -> &str {
+        &self.native
+    }
+
     /// The packages that could stand for a name: those that provide it, and its builds for other architectures.
     pub fn stand_ins(&self, name: &str) -> Vec<Installed> {
         let short = self.short(name);
@@ -100,7 +153,7 @@ impl Database {
         let all = self.packages.iter().flat_map(|(name, entries)| entries.iter().map(move |entry| (name, entry)));
         let mut found: Vec<_> = all
             .filter(|(name, entry)| entry.whole && (*name == short || provides(entry)))
-            .map(|(name, entry)| self.installed(name, entry))
+            .map(|(name, entry)| Installed { stands_in: true, ..self.installed(name, entry) })
             .collect();
         found.sort_by(|a, b| a.name.cmp(&b.name));
         found
@@ -116,8 +169,24 @@ impl Database {
 
     fn installed(&self, name: &str, entry: &Entry) -> Installed {
         let name = self.short(&format!("{name}:{}", entry.architecture)).to_owned();
-        Installed { name, version: entry.version.clone(), held: entry.held, whole: entry.whole }
+        let automatic = self.automatic.contains(&name);
+        Installed {
+            name,
+            version: entry.version.clone(),
+            held: entry.held,
+            automatic,
+            whole: entry.whole,
+            stands_in: false,
+        }
     }
+}
+
+/// The whole record of each installed package.
+pub fn installed_stanzas() -> Result<Vec<String>> {
+    let status = fs::read(STATUS).with_context(|| format!("cannot read {STATUS}"))?;
+    let status = String::from_utf8_lossy(&status);
+    let installed = status.split("\n\n").filter(|stanza| syntax::field(stanza, "Status").ends_with(" installed"));
+    Ok(installed.map(str::to_owned).collect())
 }
 
 /// Who holds one of the locks of dpkg and apt: "unattended-upgr (pid 812)".

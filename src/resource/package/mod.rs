@@ -1,0 +1,335 @@
+//! A package of the host's package manager, with its version and its hold.
+//!
+//! The undo data covers the package itself. What a change does to other packages is known only to the manager, which
+//! records it and takes it back.
+
+mod change;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use self::change::{difference, side_effects, with_forecast};
+use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, TransactionStage, Undoing};
+use crate::host::batch::{each, shared, spread};
+use crate::host::packages::{Effect, Forecast, Goal, Installed, Order, Terms, backend, manager};
+use crate::model::{
+    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// A longer `timeout` counts as this, which a clock can still add to the present.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+pub struct Package;
+
+#[derive(Debug)]
+pub struct Spec {
+    present: bool,
+    version: Option<String>,
+    hold: Option<bool>,
+}
+
+#[derive(Debug)]
+pub struct Live {
+    found: Option<Installed>,
+    /// Only worked out for a plan.
+    forecast: Option<Forecast>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Undo {
+    installed: bool,
+    /// The version that a change replaces or removes.
+    version: Option<String>,
+    /// There only if it is managed, or goes with the package.
+    hold: Option<bool>,
+    #[serde(default)]
+    automatic: Option<bool>,
+    /// The names and versions of the packages without which `version` cannot come back. Only undo data that Holdfast
+    /// stored before the manager kept a record of its own has any.
+    #[serde(default)]
+    companions: Vec<(String, String)>,
+}
+
+impl Kind for Package {
+    type Spec = Spec;
+    type Live = Live;
+    type Undo = Undo;
+
+    const SCHEMA: &'static KindSchema = &KindSchema {
+        kind: "package",
+        section: "packages",
+        about: "Packages, through apt.",
+        name_is: "a package's name, with :ARCHITECTURE if need be",
+        shorthand: None,
+        capabilities: Capabilities {
+            on_host: &[Capability::ManagesPackage, Capability::InstallsSoftware],
+            ..Capabilities::NONE
+        },
+        canonical: |name| backend().canonical_name(name),
+        fields: &[
+            Field::presence("Whether it is installed; present by default."),
+            Field::new("version", Shape::Text, "The exact version, or its start followed by *."),
+            Field::new("hold", Shape::Bool, "Whether upgrades leave it alone."),
+        ],
+    };
+
+    fn parse(&self, _: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
+        let present = fields.text("state") != Some("absent");
+        let version = fields.text("version").map(str::trim);
+        if let Some(Err(advice)) = version.map(|version| backend().check_version(version)) {
+            return Err(vec![FieldError::at("version", advice)]);
+        }
+        Ok(Spec { present, version: version.map(String::from), hold: fields.bool("hold") })
+    }
+
+    fn relations(&self, name: &str, _: &Fields) -> Result<Relations, Vec<FieldError>> {
+        Ok(Relations {
+            watches: backend().databases().iter().map(Subject::path).collect(),
+            provides: vec![Thing::package(name)],
+            needs: backend().sources().iter().map(|place| Need::Under(place.into())).collect(),
+            locks: vec!["packages".into()],
+            ..Relations::default()
+        })
+    }
+
+    fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
+        spread(observe(cx, items), items.len())
+    }
+
+    fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
+        if let Some(found) = live.found.as_ref().filter(|found| item.spec.breaks_hold(found)) {
+            bail!("it is on hold; declare `hold` to let Holdfast change it, or release the hold on {}", found.name);
+        }
+        let change = difference(item.spec.goal(), live.found.as_ref());
+        Ok(change.map(|change| with_forecast(change, live.forecast.clone().unwrap_or_default())))
+    }
+
+    fn describe(&self, _: &Item<Spec>, live: &Live) -> Description {
+        let Some(found) = &live.found else { return vec![("state".into(), "absent".into())] };
+        let mut description: Description = vec![
+            ("state".into(), if found.whole { "present" } else { "unfinished" }.into()),
+            ("version".into(), found.version.clone()),
+            ("hold".into(), found.held.to_string()),
+        ];
+        description.extend(found.automatic.then(|| ("automatic".into(), "true".into())));
+        description
+    }
+
+    fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
+        let Some(found) = &live.found else { return Ok(Undo::default()) };
+        let mut version = (found.whole && item.spec.moves(found)).then(|| found.version.clone());
+        if version.is_some() && !manager()?.offers(found, &terms(cx, DEFAULT_TIMEOUT, false))? {
+            change.irreversible.get_or_insert(format!("no source has version {} any more", found.version));
+            version = None;
+        }
+        let hold = (item.spec.hold.is_some() || !item.spec.present).then_some(found.held);
+        Ok(Undo { installed: true, version, hold, automatic: Some(found.automatic), companions: Vec::new() })
+    }
+
+    fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
+        let orders: Vec<_> =
+            steps.iter().map(|step| Order { name: step.item.name, goal: step.item.spec.goal() }).collect();
+        let reversible = steps.iter().any(|step| step.item.judging);
+        let applied = |effects: Vec<Effect>| Applied { note: side_effects(&effects), output: None };
+        let results = fulfil(cx, &orders, longest(steps.iter().map(|step| &step.item)), reversible);
+        results.into_iter().map(|result| result.map(applied)).collect()
+    }
+
+    /// A drop changes no version: going back to an old one could undo years of fixes.
+    fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
+        let first = first.as_ref().unwrap_or(&now);
+        spec.present.then(|| Undo {
+            installed: first.installed,
+            hold: first.hold.or(now.hold),
+            automatic: first.automatic.or(now.automatic),
+            ..Undo::default()
+        })
+    }
+
+    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
+        Ok(plan_reverts(cx, std::slice::from_ref(undoing))?.pop().flatten())
+    }
+
+    fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> {
+        spread(plan_reverts(cx, undoings), undoings.len())
+    }
+
+    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
+        let live = manager()?.installed(&[undoing.name], Duration::ZERO, cx.cancel)?.pop().flatten();
+        Ok(live.filter(|found| found.whole).map(|found| Undo {
+            installed: true,
+            version: Some(found.version).filter(|_| !found.stands_in && change.irreversible.is_none()),
+            hold: Some(found.held),
+            automatic: Some(found.automatic),
+            companions: Vec::new(),
+        }))
+    }
+
+    fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
+        let names: Vec<_> = undoings.iter().map(|undoing| undoing.name).collect();
+        let is_drop = is_drop(undoings);
+        let restore = || manager()?.restore(&names, &terms(cx, DEFAULT_TIMEOUT, false));
+        let restored = if is_drop { Ok(()) } else { restore() };
+        let found = match manager().and_then(|manager| manager.installed(&names, Duration::ZERO, cx.cancel)) {
+            Ok(found) => found,
+            failed => return each(failed, undoings, |_, _| Ok(())),
+        };
+        let goals: Vec<_> =
+            undoings.iter().zip(&found).map(|(undoing, live)| way_back(undoing, live.as_ref())).collect();
+        let mut orders = orders(&names, &goals);
+        let moving = undoings
+            .iter()
+            .zip(&goals)
+            .filter(|(_, goal)| matches!(goal, Some(Goal::Present { version: Some(_), .. })));
+        for (name, version) in moving.flat_map(|(undoing, _)| &undoing.undo.companions) {
+            if orders.iter().all(|order| order.name != name) {
+                orders
+                    .push(Order { name, goal: Goal::Present { version: Some(version), hold: None, automatic: None } });
+            }
+        }
+        let mut results = fulfil(cx, &orders, DEFAULT_TIMEOUT, is_drop).into_iter();
+        let own = |goal: &Option<Goal>| goal.and_then(|_| results.next()).map_or(Ok(()), |result| result.map(drop));
+        goals.iter().map(own).map(|own| shared(&restored).and(own)).collect()
+    }
+
+    fn sweep(&self, cx: &Cx, _: &str, _: &Undo) -> Result<()> {
+        manager()?.sweep(DEFAULT_TIMEOUT, cx.cancel)
+    }
+
+    fn on_transaction(&self, cx: &Cx, stage: TransactionStage) -> Result<()> {
+        let Some(state_dir) = cx.state_dir else { return Ok(()) };
+        match stage {
+            TransactionStage::Begun => backend().begin(state_dir),
+            TransactionStage::Committed => backend().end(state_dir, true, cx.cancel),
+            TransactionStage::Undone => backend().end(state_dir, false, cx.cancel),
+        }
+    }
+
+    fn supported(&self) -> Result<()> {
+        manager().map(drop)
+    }
+}
+
+impl Spec {
+    /// A declared package is never a mere dependency, which the manager could remove.
+    fn goal(&self) -> Goal<'_> {
+        match self.present {
+            true => Goal::Present { version: self.version.as_deref(), hold: self.hold, automatic: Some(false) },
+            false => Goal::Absent,
+        }
+    }
+
+    /// It takes this version away.
+    fn moves(&self, found: &Installed) -> bool {
+        !self.present || self.version.as_ref().is_some_and(|wanted| !backend().version_matches(wanted, &found.version))
+    }
+
+    fn breaks_hold(&self, found: &Installed) -> bool {
+        found.held && self.hold.is_none() && self.moves(found)
+    }
+}
+
+fn longest<'a>(items: impl Iterator<Item = &'a Item<'a, Spec>>) -> Duration {
+    items.map(|item| item.timeout.unwrap_or(DEFAULT_TIMEOUT)).max().unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT)
+}
+
+fn terms<'a>(cx: &'a Cx, timeout: Duration, reversible: bool) -> Terms<'a> {
+    let unknown = Goal::Present { version: None, hold: None, automatic: None };
+    let declared = cx.site.of_kind(Package::SCHEMA.kind).into_iter().map(|(name, resource)| Order {
+        name,
+        goal: resource.and_then(|resource| resource.spec::<Spec>()).map_or(unknown, Spec::goal),
+    });
+    Terms {
+        timeout,
+        cancel: cx.cancel,
+        declared: declared.collect(),
+        services: cx.names_with(Capability::ManagesUnit),
+        state_dir: cx.state_dir,
+        reversible,
+    }
+}
+
+/// An order for each name that has a goal.
+fn orders<'a>(names: &[&'a str], goals: &[Option<Goal<'a>>]) -> Vec<Order<'a>> {
+    names.iter().zip(goals).filter_map(|(name, goal)| Some(Order { name, goal: (*goal)? })).collect()
+}
+
+/// A forecast for each name that has a goal.
+fn forecasts(cx: &Cx, names: &[&str], goals: &[Option<Goal>]) -> Result<Vec<Option<Forecast>>> {
+    let orders = orders(names, goals);
+    let forecasts = if orders.is_empty() {
+        Vec::new()
+    } else {
+        manager()?.forecast(&orders, &terms(cx, DEFAULT_TIMEOUT, false))?
+    };
+    let mut forecasts = forecasts.into_iter();
+    Ok(goals.iter().map(|goal| goal.and_then(|_| forecasts.next())).collect())
+}
+
+fn fulfil(cx: &Cx, orders: &[Order], timeout: Duration, reversible: bool) -> Vec<Result<Vec<Effect>>> {
+    match manager() {
+        Ok(manager) if !orders.is_empty() => manager.fulfil(orders, &terms(cx, timeout, reversible)),
+        other => each(other, orders, |_, _| Ok(Vec::new())),
+    }
+}
+
+fn observe(cx: &Cx, items: &[Item<Spec>]) -> Result<Vec<Live>> {
+    let names: Vec<_> = items.iter().map(|item| item.name).collect();
+    let patience = if cx.planning { Duration::ZERO } else { longest(items.iter()) };
+    let mut found = manager()?.installed(&names, patience, cx.cancel)?;
+    let mut goals = Vec::new();
+    for (item, found) in items.iter().zip(&mut found) {
+        // Another package that provides the name does not keep this one from being absent.
+        found.take_if(|found| found.stands_in && !item.spec.present);
+        let is_due = difference(item.spec.goal(), found.as_ref()).is_some()
+            && !found.as_ref().is_some_and(|found| item.spec.breaks_hold(found));
+        goals.push((cx.planning && is_due).then(|| item.spec.goal()));
+    }
+    let forecasts = forecasts(cx, &names, &goals)?;
+    Ok(found.into_iter().zip(forecasts).map(|(found, forecast)| Live { found, forecast }).collect())
+}
+
+fn is_drop(undoings: &[Undoing<Undo>]) -> bool {
+    undoings.iter().any(|undoing| undoing.purpose == Purpose::Drop)
+}
+
+fn plan_reverts(cx: &Cx, undoings: &[Undoing<Undo>]) -> Result<Vec<Option<Change>>> {
+    let names: Vec<_> = undoings.iter().map(|undoing| undoing.name).collect();
+    let found = manager()?.installed(&names, Duration::ZERO, cx.cancel)?;
+    let goals: Vec<_> = undoings.iter().zip(&found).map(|(undoing, live)| way_back(undoing, live.as_ref())).collect();
+    let is_drop = is_drop(undoings);
+    let forecasts = if is_drop {
+        forecasts(cx, &names, &goals)?.into_iter().map(Option::unwrap_or_default).collect()
+    } else {
+        manager()?.forecast_restore(&names, &terms(cx, DEFAULT_TIMEOUT, false))?
+    };
+    let plan = |((goal, live), forecast): ((Option<Goal>, Option<Installed>), Forecast)| {
+        let has_traces = !forecast.effects.is_empty() || forecast.irreversible.is_some();
+        let own = goal.and_then(|goal| difference(goal, live.as_ref()));
+        let mut change = own.or_else(|| has_traces.then(|| Change::new("left as it is")))?;
+        if forecast.needed_by.is_empty() {
+            return Some(with_forecast(change, forecast));
+        }
+        let stays = format!("it stays for as long as it is needed by {}", forecast.needed_by.join(", "));
+        change.summary = "removed unless needed".into();
+        change.irreversible = (!is_drop).then(|| stays.clone());
+        change.warnings.push(stays);
+        Some(change)
+    };
+    Ok(goals.into_iter().zip(found).zip(forecasts).map(plan).collect())
+}
+
+/// `None` if there is nothing to take back, or nothing that can be.
+fn way_back<'a>(undoing: &'a Undoing<Undo>, live: Option<&Installed>) -> Option<Goal<'a>> {
+    let Undo { installed, version, hold, automatic, .. } = &undoing.undo;
+    let version = version.as_deref().filter(|_| undoing.purpose == Purpose::Rollback);
+    let goal = match (installed, version) {
+        (false, _) => Goal::Unneeded,
+        (true, None) if live.is_none_or(|found| !found.whole) => return None,
+        (true, _) => Goal::Present { version, hold: *hold, automatic: *automatic },
+    };
+    difference(goal, live).map(|_| goal)
+}

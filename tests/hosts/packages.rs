@@ -6,7 +6,11 @@ const UNIT: &str = "[Service]\nExecStart=sh -c 'cat /etc/app.conf >>/run/%N.star
                     [Install]\nWantedBy=multi-user.target\n";
 
 fn version(host: &Host, package: &str) -> String {
-    host.sh(&format!("dpkg-query -Wf '${{Version}} ${{db:Status-Abbrev}}' {package} 2>/dev/null || true")).trim().into()
+    host.sh(&format!(
+        "dpkg-query -Wf '${{Version}} ${{db:Status-Abbrev}}' {package} 2>/dev/null | grep -v '^ un' || true"
+    ))
+    .trim()
+    .into()
 }
 
 /// A package with a unit that its `postinst` starts, as debhelper's do.

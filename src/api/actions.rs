@@ -41,6 +41,11 @@ impl Api {
         if let Some(id) = &id
             && !self.agent.board(|board| board.rows.iter().any(|row| row.id == *id))?
         {
+            if self.agent.graph()?.is_some_and(|graph| graph.composites.contains_key(id)) {
+                return Err(Error::bad_request(format!(
+                    "{id} stands for several resources; pause one of the parts that `why` lists"
+                )));
+            }
             return Err(super::resources::not_declared(id.as_str()));
         }
         Ok(self.agent.pause(id, duration)?)

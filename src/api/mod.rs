@@ -7,6 +7,7 @@ mod access;
 mod actions;
 pub mod adopt;
 mod alerts;
+mod composition;
 mod database;
 mod delivery;
 mod error;

@@ -1,20 +1,24 @@
 //! The resources of the revision in force, and finding them by id or by path.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
 
+use super::composition::Listing;
 use super::{
-    Access, Api, Code, Counts, Error, HistoryQuery, ResourceDetail, ResourceView, Resources, ResourcesQuery, Result,
-    Why, page_size,
+    Access, Api, Code, Counts, Error, HistoryQuery, InstanceView, ResourceDetail, ResourceView, Resources,
+    ResourcesQuery, Result, Why, page_size,
 };
+use crate::agent::Edges;
 use crate::compile::{Graph, Node};
 use crate::model::{Id, Row, Subject};
-use crate::resource::KINDS;
+use crate::resource::{KINDS, schemas};
 
 /// How many of its events come with a resource.
 const RECENT: usize = 10;
+/// A composite may have a whole tree among its parts. Only this many give it their edges and events.
+const MAX_PARTS_ASKED: usize = 100;
 
 impl ResourceView {
     pub(super) fn of(row: &Row, access: Access) -> Self {
@@ -27,6 +31,9 @@ impl ResourceView {
             waits_for: trouble.map(|trouble| trouble.waits_for.clone()).unwrap_or_default(),
             since: trouble.map(|trouble| trouble.since),
             origin: row.origin.clone(),
+            also_declared: Vec::new(),
+            part_of: None,
+            parts: Vec::new(),
         }
     }
 }
@@ -43,8 +50,8 @@ impl Target {
             return Ok(Self::Path(tidy(Path::new(text))));
         }
         let id: Id = text.parse().map_err(|error| Error::bad_request(format!("{error}, or an absolute path")))?;
-        let Some(schema) = KINDS.iter().map(|kind| kind.schema()).find(|schema| schema.kind == id.kind()) else {
-            let kinds: Vec<_> = KINDS.iter().map(|kind| kind.schema().kind).collect();
+        let Some(schema) = schemas().iter().find(|schema| schema.kind == id.kind()) else {
+            let kinds: Vec<_> = schemas().iter().map(|schema| schema.kind).collect();
             return Err(Error::bad_request(format!(
                 "{:?} is not a kind; the kinds are {}",
                 id.kind(),
@@ -121,25 +128,37 @@ impl Api {
             .map(|text| RegexBuilder::new(&regex::escape(text.trim())).case_insensitive(true).build())
             .transpose()
             .map_err(|_| Error::new(Code::TooLarge, "q: the text to search for is too long"))?;
-        let matches = |row: &&Row| {
-            kind.as_ref().is_none_or(|kind| row.id.kind() == kind)
-                && module.as_ref().is_none_or(|module| *row.module == **module)
-                && search.as_ref().is_none_or(|search| search.is_match(row.id.as_str()))
-        };
+        let graph = self.agent.graph().ok().flatten();
         let offset = query.offset.unwrap_or(0);
         let page = offset..offset.saturating_add(page_size(query.limit));
         Ok(self.agent.board(|board| {
+            let listing = Listing::new(&board.rows, graph.as_deref());
+            let matches = |row: &&Row| {
+                let is_in =
+                    |module: &String| *row.module == **module || listing.other_modules(row).any(|it| it == module);
+                let is_found = |search: &Regex| {
+                    let is_match = |row: &Row| search.is_match(row.id.as_str());
+                    is_match(row) || listing.parts_of(&row.id).into_iter().any(is_match)
+                };
+                kind.as_ref().is_none_or(|kind| row.id.kind() == kind)
+                    && module.as_ref().is_none_or(is_in)
+                    && search.as_ref().is_none_or(is_found)
+            };
             let (mut resources, mut counts, mut total) = (Vec::new(), Counts::default(), 0);
-            for row in board.rows.iter().filter(matches) {
+            for row in listing.rows.iter().filter(matches) {
                 counts.add(row.state());
                 if query.state.is_none_or(|state| state == row.state()) {
                     if page.contains(&total) {
-                        resources.push(ResourceView::of(row, access));
+                        resources.push(listing.view(row, access));
                     }
                     total += 1;
                 }
             }
-            let (kinds, modules) = (tally(&board.rows, |row| row.id.kind()), tally(&board.rows, |row| &row.module));
+            let kinds = tally(&listing.rows, |row| row.id.kind());
+            let mut modules = tally(&listing.rows, |row| &row.module);
+            for other in listing.rows.iter().flat_map(|row| listing.other_modules(row)) {
+                *modules.entry(other.to_owned()).or_default() += 1;
+            }
             Resources { resources, total, next: (page.end < total).then_some(page.end), counts, kinds, modules }
         })?)
     }
@@ -176,23 +195,43 @@ impl Api {
     }
 
     fn detail(&self, access: Access, id: &Id) -> Result<Option<ResourceDetail>> {
+        let graph = self.agent.graph()?;
         let found = self.agent.board(|board| {
-            let row = board.rows.iter().find(|row| row.id == *id)?;
+            let listing = Listing::new(&board.rows, graph.as_deref());
+            let row = listing.find(id)?;
             let covers = board.pauses.iter().filter(|pause| pause.id.as_ref().is_none_or(|paused| paused == id));
-            Some((ResourceView::of(row, access), board.revision, covers.max_by_key(|pause| pause.until).cloned()))
+            Some((listing.view(&row, access), board.revision, covers.max_by_key(|pause| pause.until).cloned()))
         })?;
         let Some((resource, revision, pause)) = found else { return Ok(None) };
-        let edges = self.agent.edges(id)?.unwrap_or_default();
+        let instance = graph.as_ref().and_then(|graph| graph.instances.get(resource.module.as_str()));
+        let instance = instance.map(|it| InstanceView { of: it.of.clone(), used_at: it.used_at.clone() });
+        // A composite's edges and events are those of its parts.
+        let members: Vec<&Id> =
+            std::iter::once(id).chain(resource.parts.iter().take(MAX_PARTS_ASKED).map(|part| &part.id)).collect();
+        let mut edges = Vec::new();
+        let mut history = Vec::new();
+        for member in &members {
+            edges.extend(self.agent.edges(member)?);
+            history.extend(self.history(access, &recent(member.as_str()))?.events);
+        }
+        history.sort_by_key(|event| std::cmp::Reverse(event.seq));
+        history.truncate(RECENT);
+        let outside = |ids: fn(&Edges) -> &Vec<Id>| {
+            let mut seen: HashSet<&Id> = resource.parts.iter().map(|part| &part.id).collect();
+            edges.iter().flat_map(ids).filter(|other| seen.insert(other)).cloned().collect()
+        };
+        let mut seen = HashSet::new();
         Ok(Some(ResourceDetail {
+            after: outside(|edges| &edges.after),
+            before: outside(|edges| &edges.before),
+            notifies: outside(|edges| &edges.notifies),
+            notified_by: outside(|edges| &edges.notified_by),
+            reads: edges.iter().flat_map(|edges| &edges.reads).filter(|read| seen.insert(*read)).cloned().collect(),
             resource,
             revision,
+            instance,
             pause,
-            after: edges.after,
-            before: edges.before,
-            notifies: edges.notifies,
-            notified_by: edges.notified_by,
-            reads: edges.reads,
-            history: self.history(access, &recent(id.as_str()))?.events,
+            history,
         }))
     }
 }

@@ -112,6 +112,7 @@ impl Api {
         }
         status.mirror = self.mirror(access);
         status.etcd = self.agent.world().link();
+        self.annotate(&mut status.troubled);
         // The board goes first and the database may fail, so that a node that cannot read it still says what it knows.
         if let Err(error) = self.add_records(&mut status, access) {
             status.delivery.reason = access.reason(Some(&format!("{error:#}")));

@@ -161,11 +161,39 @@ pub struct ResourceView {
     pub since: Option<Timestamp>,
     /// Where the site declares it.
     pub origin: Origin,
+    /// The other modules that declare it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_declared: Vec<DeclaredBy>,
+    /// The composite resource, such as a timer, that it is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<Id>,
+    /// The parts of a composite resource. Its own state is the worst of theirs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<PartView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeclaredBy {
+    pub module: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PartView {
+    pub id: Id,
+    pub state: State,
+}
+
+/// The module that an instance is of, and the first entry of `modules` that uses it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct InstanceView {
+    pub of: String,
+    pub used_at: Origin,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Resources {
-    /// In the order of application.
+    /// In the order of application. A composite resource is listed once, in place of its parts.
     pub resources: Vec<ResourceView>,
     /// How many match, on all pages.
     pub total: usize,
@@ -183,6 +211,9 @@ pub struct ResourceDetail {
     #[serde(flatten)]
     pub resource: ResourceView,
     pub revision: Option<RevisionNo>,
+    /// What its `module` is an instance of. Left out for the site's own resources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<InstanceView>,
     /// The pause that covers it.
     pub pause: Option<Pause>,
     pub after: Vec<Id>,

@@ -10,7 +10,7 @@ use super::output::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, l
 use super::transport::Call;
 use super::{Context, database, pause, status, values};
 use crate::api::{
-    self, ChangeView, ContentQuery, EventView, History, HistoryQuery, MAX_PAGE, ResourceDetail, RevisionView,
+    self, ChangeView, ContentQuery, EventView, History, HistoryQuery, MAX_PAGE, PartView, ResourceDetail, RevisionView,
     Revisions, RevisionsQuery, WhyQuery,
 };
 use crate::model::{Id, RevisionState, What};
@@ -186,10 +186,20 @@ fn listed<T: ToString>(items: &[T]) -> Option<String> {
 fn declaration(text: &mut Text, detail: &ResourceDetail) {
     let (resource, state) = (&detail.resource, detail.resource.state.as_str());
     text.push(BOLD, &resource.id).push(PLAIN, "  ").line(status::style_of(state), state);
+    let module = match &detail.instance {
+        Some(it) if it.of != resource.module => {
+            format!("{}, an instance of {} used at {}", resource.module, it.of, it.used_at)
+        }
+        Some(it) => format!("{}, used at {}", resource.module, it.used_at),
+        None => resource.module.clone(),
+    };
+    let also_declared = resource.also_declared.iter().map(|other| format!("{} ({})", other.module, other.origin));
     let waiting = if resource.waits_for.is_empty() { "" } else { "waiting " };
     text.block(2, PLAIN, &format!("{waiting}{}", status::trouble(resource))).gap().facts([
         ("Declared", Some(resource.origin.to_string())),
-        ("Module", Some(resource.module.clone())),
+        ("Module", Some(module)),
+        ("Also in", listed(&also_declared.collect::<Vec<_>>())),
+        ("Part of", resource.part_of.as_ref().map(Id::to_string)),
         ("Revision", detail.revision.map(|revision| revision.to_string())),
         ("Paused", detail.pause.as_ref().map(pause::describe)),
         ("After", listed(&detail.after)),
@@ -198,6 +208,13 @@ fn declaration(text: &mut Text, detail: &ResourceDetail) {
         ("Notified by", listed(&detail.notified_by)),
         ("Reads", listed(&detail.reads)),
     ]);
+    if !resource.parts.is_empty() {
+        let row = |part: &PartView| {
+            vec![cell(status::style_of(part.state.as_str()), part.state.as_str()), cell(PLAIN, &part.id)]
+        };
+        let rows = std::iter::once(output::heading(["State", "Part"])).chain(resource.parts.iter().map(row));
+        text.gap().table(2, &rows.collect::<Vec<_>>());
+    }
     events(text, &detail.history);
 }
 

@@ -1,5 +1,7 @@
 //! The words for a plan or an apply: the cause of a failure first, then the resources, then one line of verdict.
 
+use std::collections::HashMap;
+
 use anstyle::Style;
 
 use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, shell_word, widths};
@@ -46,11 +48,15 @@ fn resources(text: &mut Text, report: &Report, wording: &Wording) {
     let planning = matches!(wording, Wording::Plan { .. });
     let limit = if planning || matches!(wording, Wording::Apply { whole: true }) { usize::MAX } else { BRIEF };
     let groups = [Failed, Skipped, Waiting, Changed, Unchanged]
-        .map(|state| report.resources.iter().filter(|line| line.state == state).collect::<Vec<_>>());
+        .map(|state| with_parts_together(report.resources.iter().filter(|line| line.state == state)));
     let shown = groups.iter().flat_map(|group| group.iter().take(limit));
     let widths = widths(&shown.map(|line| cells(line, planning)).collect::<Vec<_>>());
     for group in &groups {
+        let mut whole = None;
         for line in group.iter().take(limit) {
+            if let Some(id) = line.part_of.as_ref().filter(|id| whole.replace(*id) != Some(id)) {
+                text.row(2, &widths, &[cells(line, planning).remove(0), cell(PLAIN, id)]);
+            }
             if shown_diff(line, wording).is_some() {
                 text.gap();
             }
@@ -61,6 +67,17 @@ fn resources(text: &mut Text, report: &Report, wording: &Wording) {
             text.line(DIM, format_args!("  and {} more", group.len() - limit));
         }
     }
+}
+
+/// Keeps the order, except that the parts of a composite resource all stand where its first part is.
+fn with_parts_together<'a>(lines: impl Iterator<Item = &'a Line>) -> Vec<&'a Line> {
+    let mut firsts = HashMap::new();
+    let place = |(index, line): (usize, &'a Line)| {
+        (line.part_of.as_ref().map_or(index, |whole| *firsts.entry(whole).or_insert(index)), line)
+    };
+    let mut placed: Vec<_> = lines.enumerate().map(place).collect();
+    placed.sort_by_key(|(place, _)| *place);
+    placed.into_iter().map(|(_, line)| line).collect()
 }
 
 fn cells(line: &Line, planning: bool) -> Vec<Cell> {
@@ -82,7 +99,12 @@ fn cells(line: &Line, planning: bool) -> Vec<Cell> {
         (None, Some(summary)) if line.reverted => format!("undone: {summary}"),
         (None, summary) => summary.clone().unwrap_or_default(),
     };
-    vec![cell(style, word), cell(PLAIN, &line.id), (if line.state == LineState::Failed { PLAIN } else { DIM }, note)]
+    let indent = if line.part_of.is_some() { "  " } else { "" };
+    vec![
+        cell(style, word),
+        (PLAIN, format!("{indent}{}", line.id)),
+        (if line.state == LineState::Failed { PLAIN } else { DIM }, note),
+    ]
 }
 
 /// Kinds say what a change did, and a plan must not sound as if it had.

@@ -116,7 +116,11 @@ fn troubled(text: &mut Text, status: &Status) {
     let row = |resource: &ResourceView| {
         let (state, since) = (resource.state.as_str(), resource.since.map(relative).unwrap_or_default());
         let trouble = cell(PLAIN, first_line(&trouble(resource)));
-        vec![cell(style_of(state), state), cell(PLAIN, &resource.id), (DIM, since), trouble]
+        let name = match &resource.part_of {
+            Some(whole) => format!("{whole} ({})", resource.id),
+            None => resource.id.to_string(),
+        };
+        vec![cell(style_of(state), state), (PLAIN, name), (DIM, since), trouble]
     };
     text.table(2, &listed.iter().map(row).collect::<Vec<_>>());
     let counts = status.counts;

@@ -47,6 +47,7 @@ fn line(id: &Id, module: &str, state: LineState, shown: Option<ShownChange>, war
         irreversible,
         reason: None,
         waits_for: Vec::new(),
+        part_of: None,
         dropped: false,
         reverted: false,
     }
@@ -97,6 +98,7 @@ impl ReportBuilder {
         self.report.summary.cached += usize::from(cached && state == LineState::Unchanged);
         if self.count(state) {
             let mut line = line(&node.id, &node.module, state, shown, &mut self.report.warnings);
+            line.part_of = node.part_of.clone();
             if let Some(trouble) = trouble {
                 line.reason = trouble.reason.clone();
                 line.waits_for = trouble.waits_for.clone();

@@ -53,6 +53,9 @@ pub struct Line {
     pub diff: Option<String>,
     pub reason: Option<String>,
     pub waits_for: Vec<String>,
+    /// The composite resource, such as a timer, that it is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<Id>,
     /// It left the site.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dropped: bool,

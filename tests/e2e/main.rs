@@ -27,6 +27,7 @@ mod kills;
 mod leftovers;
 mod lines;
 mod mirror;
+mod modules;
 mod openapi;
 mod pages;
 mod programs;

@@ -9,7 +9,7 @@ use super::chart::Chart;
 use super::verdict::{self, Problem, Verdict};
 use super::visit::{Frame, Visit};
 use super::words;
-use crate::api::{Api, EventView, HistoryQuery, ResourcesQuery, Result, Status};
+use crate::api::{Api, EventView, HistoryQuery, ResourceView, ResourcesQuery, Result, Status};
 use crate::model::State;
 
 const PROBLEMS: usize = 8;
@@ -77,7 +77,9 @@ fn modules(status: &Status, mut sizes: BTreeMap<String, usize>) -> Vec<Module> {
     let all_listed = status.troubled.len() + counts.converged + counts.suspended == counts.total;
     let module = |(name, resources): (String, usize)| {
         let external = reports.get(&name).filter(|report| report.external);
-        let worst = status.troubled.iter().find(|resource| resource.module == name).map(|it| it.state.as_str());
+        let declares =
+            |it: &&ResourceView| it.module == name || it.also_declared.iter().any(|other| other.module == name);
+        let worst = status.troubled.iter().find(declares).map(|it| it.state.as_str());
         let state = worst.or(external.map(|report| report.status.as_str())).or(all_listed.then_some("converged"));
         Module { resources, external: external.is_some(), state: state.map(str::to_owned), name }
     };

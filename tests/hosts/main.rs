@@ -14,5 +14,7 @@ mod services;
 #[path = "../e2e/support.rs"]
 mod support;
 mod sysctl;
+mod timers;
+mod two_apps;
 mod upgrade;
 mod web_server;

@@ -1,0 +1,37 @@
+params:
+  port: {type: int, doc: where it listens}
+  greeting: {type: string, default: "Welcome to {{ instance }}", doc: the text of its front page}
+
+modules: [runtime]
+
+vars:
+  root: "/srv/apps/{{ instance }}"
+
+users:
+  "app-{{ instance }}": {system: true}
+
+directories:
+  "{{ root }}": {mode: 0755}
+  "{{ root }}/uploads": {owner: "app-{{ instance }}", mode: 0750}
+
+files:
+  "{{ root }}/index.html":
+    content: "<h1>{{ greeting | escape }}</h1>\n"
+    mode: 0644
+  "/etc/systemd/system/app-{{ instance }}.service":
+    template: app.service.j2
+    mode: 0644
+
+services:
+  "app-{{ instance }}": {state: running, enabled: true}
+
+timers:
+  "tidy-{{ instance }}":
+    run: [find, "{{ root }}/uploads", -type, f, -mtime, "+30", -delete]
+    at: "30 3 * * *"
+    user: "app-{{ instance }}"
+    catch_up: true
+
+# Each instance has its own: check:shop/answers and check:blog/answers.
+checks:
+  answers: {http: "http://127.0.0.1:{{ port }}/", within: 30s}

@@ -4,14 +4,16 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use minijinja::Value;
 use minijinja::machinery::Span;
 use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKind};
 
-use super::estimate::Guess;
 use super::functions::Function;
+use super::guess::{Guess, MAX_STEPS};
+use super::{library, rewrite};
 
 #[derive(Debug, Default)]
 pub(super) struct Analysis {
@@ -25,6 +27,19 @@ pub(super) struct Analysis {
     pub helpers: BTreeMap<(&'static str, String), At>,
     /// It compares with a boolean or writes JSON, where the spelling `True` would be wrong.
     pub wants_booleans: bool,
+    /// It calls a method such as `append`.
+    pub changes_values: bool,
+    pub conditions: Vec<(Condition, At)>,
+    /// The two sides of each `==`, `!=` and `in`.
+    pub comparisons: Vec<(Rc<[Guess; 2]>, At)>,
+}
+
+/// A var, or a part of one, that is taken for true or false.
+#[derive(Debug)]
+pub(super) struct Condition {
+    pub tested: Guess,
+    /// It is compared with `true` or `false`.
+    pub is_compared: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +97,8 @@ pub(super) fn is_sole(template: &Stmt) -> bool {
 #[derive(Default)]
 struct Walker {
     found: Analysis,
+    /// Of the expression that is being walked.
+    depth: usize,
     under: Option<usize>,
 }
 
@@ -115,7 +132,7 @@ impl Walker {
             Stmt::Do(call) => drop(self.call(&call.call)),
             Stmt::ForLoop(each) => self.for_loop(each),
             Stmt::IfCond(choice) => {
-                let test = self.expression(&choice.expr);
+                let test = self.condition(&choice.expr);
                 self.branch(test.clone(), |this| this.body(&choice.true_body));
                 self.branch(test.not(), |this| this.body(&choice.false_body));
             }
@@ -160,7 +177,7 @@ impl Walker {
         self.assign(&each.target, Guess::Each(over.clone().into()));
         self.branch(over.clone(), |this| match &each.filter_expr {
             Some(filter) => {
-                let filter = this.expression(filter);
+                let filter = this.condition(filter);
                 this.branch(filter, |this| this.body(&each.body));
             }
             None => this.body(&each.body),
@@ -195,7 +212,11 @@ impl Walker {
             other => return drop(self.expression(other)),
         };
         for (index, part) in parts.iter().enumerate() {
-            self.assign(part, value.clone().get(Guess::Const(index.into())));
+            let value =
+                if self.depth < MAX_STEPS { value.clone().get(Guess::Const(index.into())) } else { Guess::unknown() };
+            self.depth += 1;
+            self.assign(part, value);
+            self.depth -= 1;
         }
     }
 
@@ -203,7 +224,42 @@ impl Walker {
         Guess::Opaque(operands.into_iter().map(|operand| self.expression(operand)).collect())
     }
 
+    /// An expression whose truth decides something.
+    fn condition(&mut self, expression: &Expr) -> Guess {
+        let guess = match expression {
+            Expr::BinOp(operation) => self.nested(|this| this.binary(operation, true)),
+            other => self.expression(other),
+        };
+        match (expression, &guess) {
+            (Expr::Filter(filter), Guess::Opaque(operands)) if matches!(filter.name, "default" | "d") => {
+                filter.expr.iter().zip(operands.first()).for_each(|(on, guess)| self.tested(on, guess, false));
+            }
+            _ => self.tested(expression, &guess, false),
+        }
+        guess
+    }
+
+    fn tested(&mut self, expression: &Expr, guess: &Guess, is_compared: bool) {
+        if matches!(expression, Expr::Var(_) | Expr::GetAttr(_) | Expr::GetItem(_)) {
+            let range = rewrite::extent(expression);
+            let at = At { range: range.start as usize..range.end as usize, under: self.under };
+            self.found.conditions.push((Condition { tested: guess.clone(), is_compared }, at));
+        }
+    }
+
+    /// No estimate goes deeper than its steps, and a guess that did could overflow the stack when it is dropped.
+    fn nested(&mut self, walk: impl FnOnce(&mut Self) -> Guess) -> Guess {
+        self.depth += 1;
+        let guess = walk(self);
+        self.depth -= 1;
+        if self.depth < MAX_STEPS { guess } else { Guess::unknown() }
+    }
+
     fn expression(&mut self, expression: &Expr) -> Guess {
+        self.nested(|this| this.guess(expression))
+    }
+
+    fn guess(&mut self, expression: &Expr) -> Guess {
         match expression {
             Expr::Const(constant) => Guess::Const(constant.value.clone()),
             Expr::Var(var) => {
@@ -217,15 +273,15 @@ impl Walker {
                 self.get(&get.expr, key, get.span())
             }
             Expr::Call(call) => self.call(call),
-            Expr::BinOp(operation) => self.binary(operation),
-            Expr::UnaryOp(unary) if matches!(unary.op, UnaryOpKind::Not) => self.expression(&unary.expr).not(),
+            Expr::BinOp(operation) => self.binary(operation, false),
+            Expr::UnaryOp(unary) if matches!(unary.op, UnaryOpKind::Not) => self.condition(&unary.expr).not(),
             Expr::UnaryOp(unary) => self.opaque([&unary.expr]),
             Expr::Compare(chain) => self.opaque(chain.ops.iter().map(|link| &link.expr).chain([&chain.expr])),
             Expr::Slice(slice) => {
                 self.opaque([&slice.start, &slice.stop, &slice.step].into_iter().flatten().chain([&slice.expr]))
             }
             Expr::IfExpr(choice) => {
-                let test = self.expression(&choice.test_expr);
+                let test = self.condition(&choice.test_expr);
                 let then = self.branch(test.clone(), |this| this.expression(&choice.true_expr));
                 let otherwise = choice.false_expr.as_ref();
                 let otherwise = self.branch(test.not(), |this| otherwise.map(|value| this.expression(value)));
@@ -249,16 +305,27 @@ impl Walker {
         self.expression(from).get(key)
     }
 
-    fn binary(&mut self, operation: &ast::BinOp) -> Guess {
-        let left = self.expression(&operation.left);
+    fn binary(&mut self, operation: &ast::Spanned<ast::BinOp>, is_condition: bool) -> Guess {
+        let is_logical = matches!(operation.op, BinOpKind::ScAnd | BinOpKind::ScOr);
+        let left = if is_logical { self.condition(&operation.left) } else { self.expression(&operation.left) };
+        let right = |this: &mut Self| match is_logical && is_condition {
+            true => this.condition(&operation.right),
+            false => this.expression(&operation.right),
+        };
         let right = match operation.op {
-            BinOpKind::ScAnd => self.branch(left.clone(), |this| this.expression(&operation.right)),
-            BinOpKind::ScOr => self.branch(left.clone().not(), |this| this.expression(&operation.right)),
-            _ => self.expression(&operation.right),
+            BinOpKind::ScAnd => self.branch(left.clone(), right),
+            BinOpKind::ScOr => self.branch(left.clone().not(), right),
+            _ => right(self),
         };
         let is_boolean = |side: &Guess| matches!(side, Guess::Const(value) if value.kind() == Value::from(true).kind());
-        let both = Box::new([left, right]);
+        let both = Rc::new([left, right]);
         self.found.wants_booleans |= both.iter().any(is_boolean);
+        if matches!(operation.op, BinOpKind::Eq | BinOpKind::Ne | BinOpKind::In) {
+            self.found.comparisons.push((both.clone(), self.at(operation.left.span())));
+            if is_boolean(&both[1]) {
+                self.tested(&operation.left, &both[0], true);
+            }
+        }
         match operation.op {
             BinOpKind::Concat => Guess::Concat(both),
             BinOpKind::Add => Guess::Add(both),
@@ -266,15 +333,31 @@ impl Walker {
             BinOpKind::ScOr => Guess::Until(true, both),
             BinOpKind::Eq => Guess::Equal(both),
             BinOpKind::Ne => Guess::Equal(both).not(),
-            _ => Guess::Opaque((both as Box<[Guess]>).into_vec()),
+            _ => Guess::Opaque(both),
         }
     }
 
     fn helper(&mut self, sort: &'static str, name: &str, on: Option<&Expr>, args: &[CallArg], span: Span) -> Guess {
+        let name = library::short_name(name);
         let at = self.at(span);
-        self.found.helpers.entry((sort, name.to_owned())).or_insert(at);
+        self.found.helpers.entry((sort, name.to_owned())).or_insert(at.clone());
+        let called = match name {
+            "map" => Some(("filter", 0)),
+            "select" | "reject" => Some(("test", 0)),
+            "selectattr" | "rejectattr" => Some(("test", 1)),
+            _ => None,
+        };
+        if let Some((sort, position)) = called
+            && let Some(CallArg::Pos(Expr::Const(called))) = args.get(position)
+            && let Some(called) = called.value.as_str()
+        {
+            self.found.helpers.entry((sort, library::short_name(called).to_owned())).or_insert(at);
+        }
         self.found.wants_booleans |= matches!(name, "tojson" | "true" | "false" | "boolean" | "sameas");
         let operands = self.opaque(on.into_iter().chain(args.iter().map(argument)));
+        if let (Some(on), Guess::Opaque(operands), "ternary" | "true" | "false") = (on, &operands, name) {
+            self.tested(on, &operands[0], name != "ternary");
+        }
         if matches!(name, "default" | "d" | "defined" | "undefined") {
             let subject = match on {
                 Some(Expr::GetAttr(get)) => Some(&get.expr),
@@ -294,7 +377,10 @@ impl Walker {
     fn call(&mut self, call: &ast::Spanned<ast::Call>) -> Guess {
         // A method takes its object whole.
         let callee = match &call.expr {
-            Expr::GetAttr(method) => self.expression(&method.expr),
+            Expr::GetAttr(method) => {
+                self.found.changes_values |= library::CHANGING_METHODS.contains(&method.name);
+                self.expression(&method.expr)
+            }
             function => self.expression(function),
         };
         let mut operands: Vec<_> = call.args.iter().map(|arg| self.expression(argument(arg))).collect();
@@ -312,7 +398,7 @@ impl Walker {
             }
         }
         operands.push(callee);
-        Guess::Opaque(operands)
+        Guess::Opaque(operands.into())
     }
 }
 

@@ -10,21 +10,52 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use super::analysis::{At, Call, Include, Name};
-use super::estimate::{Estimator, Guess, Open, Reach};
-use super::expr::{Binding, Bound, VarValue};
+use super::estimate::{Estimator, Notes, Open, Reach};
+use super::explain::VarNames;
+use super::expr::{Binding, Bound, Purpose, Var, VarValue, View};
 use super::functions::Function;
-use super::loader::Parsed;
-use super::{Expr, Given, Scope, Uses, explain, value};
+use super::guess::Guess;
+use super::loader::{Loader, Parsed};
+use super::{Delimiters, Dialect, Expr, Uses, ansible, explain, library, value, warnings};
 use crate::model::{Digest, Subject};
-use crate::source::paths::{self, PathError};
-use crate::source::{Blame, Fault, Place, did_you_mean};
+use crate::source::paths::PathError;
+use crate::source::{Blame, Fault, Place};
 
 /// Names that Jinja provides.
-const BUILT_IN: [&str; 9] = ["range", "dict", "namespace", "loop", "self", "super", "caller", "varargs", "kwargs"];
+const BUILT_IN: [&str; 9] = ["range", "dict", "namespace", "cycler", "joiner", "loop", "self", "super", "caller"];
+/// These hand a value on as it is.
+const PASSING_FILTERS: [&str; 8] = ["default", "d", "mandatory", "ternary", "combine", "first", "last", "list"];
+/// A resource that waits names up to this many of the values that it waits for.
+const MAX_NEEDS: usize = 1000;
+const MAX_WARNINGS: usize = 20;
 const FIXED_NAME: &str = "build it from text, vars, facts and `item`, joined by `~`";
 
-pub(super) struct Binder<'b, 's, 'a> {
-    scope: &'b mut Scope<'s, 'a>,
+/// What one resource adds to its module's scope.
+#[derive(Clone, Debug, Default)]
+pub struct Given {
+    pub item: Option<Value>,
+    pub delimiters: Delimiters,
+    /// A file's own, in place of the scope's.
+    pub dialect: Option<Dialect>,
+    /// It is the content of a file, and no other field.
+    pub content: bool,
+    /// Holdfast will not render it at load, so check it as far as that can be done without.
+    pub unrendered: bool,
+}
+
+/// The vars and the site around a template.
+pub(super) trait Surroundings<'a> {
+    fn loader(&self) -> &Loader<'a>;
+    fn loader_mut(&mut self) -> &mut Loader<'a>;
+    /// A var is rendered in the dialect of the template that names it.
+    fn var(&mut self, name: &str, dialect: Dialect) -> Result<Option<Arc<Var>>, Fault>;
+    fn var_names(&self) -> &[VarNames];
+    /// The vars that are being bound, outermost first.
+    fn chain(&self) -> &[&str];
+}
+
+pub(super) struct Binder<'b, 'a> {
+    scope: &'b mut dyn Surroundings<'a>,
     place: &'b Place,
     given: &'b Given,
     /// The template and all that it includes, each with whether it runs.
@@ -34,11 +65,12 @@ pub(super) struct Binder<'b, 's, 'a> {
     secrets: Vec<Digest>,
     facts: Vec<String>,
     uses: Uses,
+    notes: Notes,
 }
 
-impl<'b, 's, 'a> Binder<'b, 's, 'a> {
+impl<'b, 'a> Binder<'b, 'a> {
     pub fn bind(
-        scope: &'b mut Scope<'s, 'a>,
+        scope: &'b mut dyn Surroundings<'a>,
         parsed: Rc<Parsed>,
         place: &'b Place,
         given: &'b Given,
@@ -53,15 +85,18 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             secrets: Vec::new(),
             facts: Vec::new(),
             uses: Uses::default(),
+            notes: Notes::default(),
         };
         let mut next = 0;
         while let Some((parsed, reach)) = binder.templates.get(next).cloned() {
             parsed.analysis.names.iter().try_for_each(|(name, usage)| binder.name(&parsed, name, usage))?;
+            binder.notes.forget_reaches();
             parsed.analysis.includes.iter().try_for_each(|include| binder.include(&parsed, reach, include))?;
             next += 1;
         }
         let templates = binder.templates.clone();
         templates.iter().try_for_each(|(parsed, _)| binder.functions(parsed))?;
+        binder.notes.forget_reaches();
         for (parsed, reach) in &templates {
             parsed.analysis.calls.iter().try_for_each(|call| binder.call(parsed, *reach, call))?;
         }
@@ -69,7 +104,34 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
         if bound.uses.world || given.unrendered {
             templates.iter().try_for_each(|(parsed, reach)| binder.check(&bound, parsed, *reach))?;
         }
+        templates.iter().for_each(|(parsed, _)| binder.warn(parsed));
         Ok(Expr::Template(Arc::new(bound)))
+    }
+
+    fn dialect(&self) -> Dialect {
+        self.templates[0].0.syntax.dialect
+    }
+
+    fn purpose(&self) -> Purpose {
+        match self.scope.chain() {
+            [_, ..] => Purpose::Var,
+            [] if self.given.content => Purpose::Content,
+            [] => Purpose::Field,
+        }
+    }
+
+    fn view(&self) -> View {
+        let analyses = || self.templates.iter().map(|(parsed, _)| &parsed.analysis);
+        let filters = || analyses().flat_map(|analysis| analysis.helpers.keys()).filter(|(sort, _)| *sort == "filter");
+        let passes_on =
+            || self.templates[0].0.template.is_sole() && filters().all(|(_, name)| PASSING_FILTERS.contains(&&**name));
+        match (self.dialect(), self.purpose()) {
+            (Dialect::Default, _) if analyses().any(|analysis| analysis.wants_booleans) => View::Booleans,
+            (Dialect::Default, _) => View::AsTyped,
+            (Dialect::Ansible, Purpose::Field) => View::AnsibleBooleans,
+            (Dialect::Ansible, Purpose::Var) if passes_on() => View::AnsibleBooleans,
+            (Dialect::Ansible, _) => View::Ansible,
+        }
     }
 
     fn bound(&mut self) -> Bound {
@@ -83,7 +145,12 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             needs: std::mem::take(&mut self.needs),
             secrets: std::mem::take(&mut self.secrets),
             facts: std::mem::take(&mut self.facts),
-            wants_booleans: self.templates.iter().any(|(parsed, _)| parsed.analysis.wants_booleans),
+            view: self.view(),
+            purpose: self.purpose(),
+            changes_values: self.templates.iter().any(|(parsed, _)| parsed.analysis.changes_values),
+            stack: self.templates[1..].iter().fold(self.templates[0].0.template.stack, |stack, (included, _)| {
+                stack.including(included.template.stack)
+            }),
             uses: std::mem::take(&mut self.uses),
         }
     }
@@ -93,7 +160,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
     }
 
     fn path_fault(&self, parsed: &Parsed, at: &At, error: &PathError) -> Fault {
-        let help = Fault::path(self.place.clone(), error, self.scope.loader.tree).help.clone();
+        let help = Fault::path(self.place.clone(), error, self.scope.loader().tree).help.clone();
         self.fault(parsed, at, error.to_string()).help(help)
     }
 
@@ -111,17 +178,19 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
     }
 
     fn estimator<T>(&self, ask: impl FnOnce(&Estimator) -> T) -> T {
+        // Otherwise a branch under a var that is `no` would seem to run.
+        let view = if self.dialect() == Dialect::Ansible { self.view() } else { View::AsTyped };
         let outer = |name: &str| match self.names.get(name) {
-            Some(Binding::Given(value)) => Some(Ok(value.clone())),
+            Some(Binding::Given(value)) => Some(Ok(view.of(value))),
             Some(Binding::Var(var)) => Some(match &var.value {
-                VarValue::Fixed(value) => Ok(value.clone()),
+                VarValue::Fixed(value) => Ok(var.views[view as usize].get_or_init(|| view.of(value)).clone()),
                 VarValue::Live(_) => Err(Open::World),
                 VarValue::Broken(_) => Ok(Value::UNDEFINED),
             }),
             _ => Function::named(name).map(|_| Err(Open::World)),
         };
         let templates: Vec<_> = self.templates.iter().map(|(parsed, _)| &parsed.analysis).collect();
-        ask(&Estimator { outer: &outer, templates: &templates })
+        ask(&Estimator { notes: &self.notes, outer: &outer, templates: &templates })
     }
 
     fn reach(&self, parsed: &Parsed, outer: Reach, at: &At) -> Reach {
@@ -133,25 +202,28 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             ("item", Some(item)) => Binding::Given(item.clone()),
             ("node", _) => {
                 self.uses.node_name = true;
-                Binding::Given(self.scope.loader.node.clone())
+                Binding::Given(self.scope.loader().node.clone())
             }
             ("facts", _) => {
-                let loader = &mut *self.scope.loader;
-                let named: Vec<String> = match usage.attributes.len() == usage.reads.len() {
-                    true => usage.attributes.iter().map(|(fact, _)| fact.clone()).collect(),
-                    false => loader.all_facts.keys().cloned().collect(),
-                };
-                loader.named_facts.extend(named.iter().cloned());
-                self.facts.extend(named);
-                Binding::Given(loader.facts.clone())
+                self.facts.extend(usage.attributes.iter().map(|(fact, _)| fact.clone()));
+                if usage.attributes.len() < usage.reads.len() {
+                    self.facts.extend(self.scope.loader().listed_facts());
+                }
+                Binding::Given(self.scope.loader_mut().name_facts(&self.facts))
             }
             // A var whose template has a local of the var's own name is no loop.
-            _ if self.scope.chain.contains(&&**name) && parsed.analysis.locals.contains_key(&**name) => return Ok(()),
+            _ if self.scope.chain().contains(&&**name) && parsed.analysis.locals.contains_key(&**name) => return Ok(()),
             _ if usage.called == usage.reads.len() && Function::named(name).is_some() => return Ok(()),
             _ => {
-                let Some(var) = self.scope.var(name)? else { return Ok(()) };
+                let dialect = self.dialect();
+                let Some(var) = self.scope.var(name, dialect)? else {
+                    let provided = self.of_ansible(name, usage);
+                    self.names.extend(provided.map(|value| (name.clone(), Binding::Given(value))));
+                    return Ok(());
+                };
                 if let VarValue::Broken(fault) = &var.value
                     && fault.blame == Blame::Text
+                    && self.dialect() == Dialect::Default
                 {
                     return Err(fault.clone());
                 }
@@ -161,6 +233,55 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
         };
         self.names.insert(name.clone(), binding);
         Ok(())
+    }
+
+    /// The value that Ansible's dialect gives a name which is no var.
+    fn of_ansible(&mut self, name: &str, usage: &Name) -> Option<Value> {
+        if self.dialect() != Dialect::Ansible {
+            return None;
+        }
+        let loader = self.scope.loader_mut();
+        if let Some(value) = ansible::variable(name, &loader.node) {
+            self.uses.node_name |= name.starts_with("inventory_");
+            return Some(value);
+        }
+        let fact = name.strip_prefix(ansible::PREFIX)?;
+        if fact != "facts" {
+            return loader.ansible_fact(fact);
+        }
+        // It holds only the facts that the templates can reach, so that no other is part of the revision.
+        let mut wanted: Vec<String> = usage.attributes.iter().map(|(fact, _)| fact.clone()).collect();
+        if let Some(Binding::Given(earlier)) = self.names.get(name) {
+            wanted.extend(value::items(earlier).map(|fact| fact.to_string()));
+        }
+        if usage.attributes.len() < usage.reads.len() {
+            let interfaces = loader.ansible_fact("interfaces").unwrap_or_default();
+            wanted.extend(ansible::FACTS.map(str::to_owned));
+            wanted.extend(value::items(&interfaces).map(|interface| interface.to_string().replace('-', "_")));
+        }
+        wanted.sort_unstable();
+        wanted.dedup();
+        Some(Value::from_pairs(wanted.into_iter().filter_map(|fact| Some((fact.clone(), loader.ansible_fact(&fact)?)))))
+    }
+
+    fn warn(&mut self, parsed: &Parsed) {
+        let analysis = &parsed.analysis;
+        let mut found = Vec::new();
+        if self.dialect() == Dialect::Default {
+            let source = &parsed.template.text[parsed.template.start..];
+            found = self.estimator(|estimator| warnings::find(analysis, source, estimator));
+        }
+        for (name, usage) in analysis.names.iter().filter(|(name, _)| name.starts_with(ansible::PREFIX)) {
+            let bound = self.names.get(name);
+            found.extend(
+                warnings::about_ansible(name, usage, bound, self.dialect())
+                    .filter(|_| self.locals(name).next().is_none()),
+            );
+        }
+        for (at, warning) in found.into_iter().take(MAX_WARNINGS) {
+            let place = self.fault(parsed, at, "").place.clone();
+            self.scope.loader_mut().warnings.insert(format!("{place}: {warning}"));
+        }
     }
 
     fn include(&mut self, parsed: &Parsed, outer: Reach, include: &Include) -> Result<(), Fault> {
@@ -174,15 +295,15 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
         let names: Vec<Value> = values.iter().flat_map(choices).collect();
         let reach = if names.len() > 1 { reach.min(Reach::Unknown) } else { reach };
         for name in names.iter().filter_map(Value::as_str) {
-            let path = match self.scope.loader.locate(paths::parent(parsed.template.file()), name) {
+            let path = match self.scope.loader().locate(&parsed.template, name) {
                 Ok(path) => path,
                 Err(PathError::Missing(_)) if include.optional || reach <= Reach::Unknown => continue,
                 Err(error) => {
                     return Err(self.path_fault(parsed, &include.at, &error).blame(self.blame_for(&include.name)));
                 }
             };
-            let included = self.scope.loader.file(&path, self.place, &self.given.delimiters)?;
-            included.template.shelve();
+            let included = self.scope.loader_mut().included(&path, self.place, &self.templates[0].0.syntax)?;
+            included.template.register();
             if !self.templates.iter().any(|(known, _)| *known.template.name == path) {
                 self.templates.push((included, reach));
             }
@@ -201,7 +322,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             }
             if usage.called < usage.reads.len() && !is_local {
                 // Otherwise a missing var of this name would print as a function, and calls could not be followed.
-                if usage.optional && usage.called == 0 {
+                if usage.called == 0 && (usage.optional || self.dialect() == Dialect::Ansible) {
                     continue;
                 }
                 let message = format!("`{name}` is a function, and no var has that name");
@@ -227,7 +348,8 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
                 return Err(self.fault(parsed, &call.at, message).help(FIXED_NAME.to_owned()));
             }
             (Err(_), Function::Secret) => {
-                let all = self.scope.loader.all_secrets().map_err(|error| self.path_fault(parsed, &call.at, &error))?;
+                let all =
+                    self.scope.loader_mut().all_secrets().map_err(|error| self.path_fault(parsed, &call.at, &error))?;
                 self.secrets.push(all);
                 return Ok(());
             }
@@ -241,21 +363,24 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
                 Err(_) => continue,
                 Ok(subject) => subject,
             };
-            if let Subject::Output(id) = &subject {
+            if let Subject::Output(id) = &subject
+                && self.uses.outputs.get(id).is_none_or(Option::is_none)
+            {
                 let place = required.then(|| self.fault(parsed, &call.at, "").place.clone());
                 self.uses.add(&Uses { outputs: [(id.clone(), place)].into(), ..Uses::default() });
             }
             if call.function == Function::Secret {
                 self.secret(parsed, call, &argument, required)?;
             } else if required && reach == Reach::Always && !call.qualified && call.function != Function::KvMap {
-                self.needs.extend((!self.needs.contains(&subject)).then_some(subject));
+                let is_new = self.needs.len() < MAX_NEEDS && !self.needs.contains(&subject);
+                self.needs.extend(is_new.then_some(subject));
             }
         }
         Ok(())
     }
 
     fn secret(&mut self, parsed: &Parsed, call: &Call, name: &str, required: bool) -> Result<(), Fault> {
-        match self.scope.loader.secret(name) {
+        match self.scope.loader_mut().secret(name) {
             Ok(digest) => self.secrets.push(digest),
             Err(PathError::Missing(_)) if !required => {}
             Err(error) => {
@@ -270,7 +395,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
     fn check(&self, bound: &Bound, parsed: &Parsed, outer: Reach) -> Result<(), Fault> {
         let reached = |at: &At| self.reach(parsed, outer, at) >= Reach::Sometimes;
         let undefined = |path: &str, at: &At| {
-            let help = explain::suggest(bound, path, &self.scope.run.names);
+            let help = explain::suggest(bound, path, self.scope.var_names());
             self.fault(parsed, at, format!("`{path}` is not defined")).help(help).blame(Blame::Selection)
         };
         for (name, usage) in &parsed.analysis.names {
@@ -280,7 +405,7 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
             let Some(read) = usage.reads.iter().find(|at| reached(at)) else { continue };
             let value = match self.names.get(name) {
                 None if usage.called > 0 => {
-                    let help = did_you_mean(name, Function::ALL.map(Function::name));
+                    let help = explain::suggest_function(name);
                     return Err(self.fault(parsed, read, format!("there is no function `{name}`")).help(help));
                 }
                 None => return Err(undefined(name, read)),
@@ -297,10 +422,10 @@ impl<'b, 's, 'a> Binder<'b, 's, 'a> {
                 return Err(undefined(&format!("{name}.{attribute}"), at));
             }
         }
-        let mut state = parsed.template.dialect.env.empty_state();
         for ((sort, name), at) in &parsed.analysis.helpers {
-            if !state.perform_test(sort, &[Value::from(name)]).unwrap_or(true) {
-                return Err(self.fault(parsed, at, format!("unknown {sort}: there is no {sort} `{name}`")));
+            if !library::names(*sort == "test").any(|known| known == name) {
+                let (message, help) = explain::unknown_helper(sort, name);
+                return Err(self.fault(parsed, at, message).help(help));
             }
         }
         Ok(())

@@ -3,52 +3,21 @@
 //! This is how a load learns which command `output("command:" ~ item)` follows, which file an `include` names, and
 //! whether a branch can be reached.
 
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
 use minijinja::Value;
 
 use super::analysis::Analysis;
+use super::budget::ITEM;
+use super::guess::{Guess, MAX_STEPS};
 use super::value;
+use super::weight::Weight;
 
 /// More possible values than this count as unknown.
 const MAX_VALUES: usize = 100_000;
-/// The steps of one estimate, which also ends a name that is set from itself.
-const MAX_STEPS: usize = 200;
-
-/// An expression, reduced to the operations that can be followed.
-#[derive(Clone, Debug)]
-pub(super) enum Guess {
-    Const(Value),
-    Var(Box<str>),
-    /// A macro or an imported template.
-    Macro,
-    Get(Box<[Guess; 2]>),
-    Concat(Box<[Guess; 2]>),
-    Add(Box<[Guess; 2]>),
-    Equal(Box<[Guess; 2]>),
-    /// `or` and `and`: the first if it has this truth, else the second.
-    Until(bool, Box<[Guess; 2]>),
-    Not(Box<Guess>),
-    Defined(Box<Guess>),
-    /// Each item of a list.
-    Each(Box<Guess>),
-    List(Vec<Guess>),
-    Any(Vec<Guess>),
-    /// Some other operation on these.
-    Opaque(Vec<Guess>),
-}
-
-impl Guess {
-    pub fn unknown() -> Self {
-        Self::Opaque(Vec::new())
-    }
-
-    pub fn not(self) -> Self {
-        Self::Not(self.into())
-    }
-
-    pub fn get(self, key: Self) -> Self {
-        Self::Get([self, key].into())
-    }
-}
+/// The bytes that all estimates for one template may work through. Past it, only constants are known.
+const MAX_DATA: usize = 256 << 20;
 
 /// Why the values are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +40,36 @@ pub(super) enum Reach {
     Always,
 }
 
+/// What the estimates for one template share.
+#[derive(Default)]
+pub(super) struct Notes {
+    spent: Cell<usize>,
+    /// By the address of a template's analysis and the index of a branch in it.
+    reaches: RefCell<HashMap<(usize, usize), Reach>>,
+}
+
+impl Notes {
+    /// For when more names are known.
+    pub fn forget_reaches(&self) {
+        self.reaches.borrow_mut().clear();
+    }
+
+    fn spend(&self, bytes: usize) -> Result<(), Open> {
+        self.spent.set(self.spent.get().saturating_add(bytes));
+        if self.spent.get() < MAX_DATA { Ok(()) } else { Err(Open::Unknown) }
+    }
+
+    /// Pays for reading all of each of `values`, `times` over.
+    fn read(&self, values: &[Value], times: usize) -> Result<(), Open> {
+        let mut weight = Weight::default();
+        let weighed = values.iter().try_for_each(|value| weight.add(value));
+        self.spend(weight.bytes().saturating_mul(times.max(1)))?;
+        weighed.map_err(|_| Open::Unknown)
+    }
+}
+
 pub(super) struct Estimator<'a> {
+    pub notes: &'a Notes,
     /// The value of a name from outside the templates; `None` if there is no such name.
     pub outer: &'a dyn Fn(&str) -> Option<Result<Value, Open>>,
     pub templates: &'a [&'a Analysis],
@@ -83,28 +81,38 @@ impl Estimator<'_> {
     }
 
     pub fn reach(&self, template: &Analysis, under: Option<usize>) -> Reach {
+        let key = |index: usize| (std::ptr::from_ref(template).addr(), index);
+        let mut known = self.notes.reaches.borrow_mut();
         let branches = std::iter::successors(under, |index| template.branches[*index].under);
+        let new: Vec<usize> = branches.take_while(|index| !known.contains_key(&key(*index))).collect();
         let reach = |index: usize| match self.values(&template.branches[index].test) {
             Ok(values) if !values.iter().any(Value::is_true) => Reach::Never,
             Ok(values) if values.iter().all(Value::is_true) => Reach::Always,
             Ok(_) | Err(Open::Unknown) => Reach::Unknown,
             Err(Open::World) => Reach::Sometimes,
         };
-        branches.map(reach).min().unwrap_or(Reach::Always)
+        for index in new.into_iter().rev() {
+            let outer = template.branches[index].under.map_or(Reach::Always, |outer| known[&key(outer)]);
+            known.insert(key(index), reach(index).min(outer));
+        }
+        under.map_or(Reach::Always, |index| known[&key(index)])
     }
 
     fn estimate(&self, guess: &Guess, steps: &mut usize) -> Estimate {
         *steps = steps.checked_sub(1).ok_or(Open::Unknown)?;
         let concat = |a: &Value, b: &Value| (!a.is_undefined() && !b.is_undefined()).then(|| format!("{a}{b}").into());
         let values = match guess {
-            Guess::Const(value) => vec![value.clone()],
+            Guess::Const(value) => return Ok(vec![value.clone()]),
+            _ if self.notes.spend(ITEM).is_err() => return Err(Open::Unknown),
             Guess::Var(name) => self.name(name, steps)?,
             Guess::Macro => return Err(Open::Unknown),
-            Guess::Get(both) => self.cross(both, steps, |from, key| Some(from.get_item(key).unwrap_or_default()))?,
-            Guess::Concat(both) => self.cross(both, steps, |a, b| Some(concat(a, b).unwrap_or_default()))?,
-            Guess::Add(both) => self.cross(both, steps, |a, b| a.as_str().and(b.as_str()).and(concat(a, b)))?,
+            Guess::Get(both) => {
+                self.cross(both, false, steps, |from, key| Some(from.get_item(key).unwrap_or_default()))?
+            }
+            Guess::Concat(both) => self.cross(both, true, steps, |a, b| Some(concat(a, b).unwrap_or_default()))?,
+            Guess::Add(both) => self.cross(both, true, steps, |a, b| a.as_str().and(b.as_str()).and(concat(a, b)))?,
             Guess::Equal(both) => {
-                self.cross(both, steps, |a, b| Some((value::with_booleans(a) == value::with_booleans(b)).into()))?
+                self.cross(both, true, steps, |a, b| Some((value::with_booleans(a) == value::with_booleans(b)).into()))?
             }
             Guess::Until(truth, both) => self.until(*truth, both, steps)?,
             Guess::Not(of) => self.estimate(of, steps)?.iter().map(|value| (!value.is_true()).into()).collect(),
@@ -112,10 +120,11 @@ impl Estimator<'_> {
                 self.estimate(of, steps)?.iter().map(|value| (!value.is_undefined()).into()).collect()
             }
             Guess::Each(of) => self.estimate(of, steps)?.iter().flat_map(value::items).take(MAX_VALUES + 1).collect(),
-            Guess::List(items) => vec![Value::from(self.union(items, steps)?)],
-            Guess::Any(choices) => self.union(choices, steps)?,
-            Guess::Opaque(operands) => return Err(self.union(operands, steps).err().unwrap_or(Open::Unknown)),
+            Guess::List(items) => vec![Value::from(self.union(items.iter(), steps)?)],
+            Guess::Any(choices) => self.union(choices.iter(), steps)?,
+            Guess::Opaque(operands) => return Err(self.union(operands.iter(), steps).err().unwrap_or(Open::Unknown)),
         };
+        self.notes.spend(values.len() * ITEM)?;
         if values.len() > MAX_VALUES { Err(Open::Unknown) } else { Ok(values) }
     }
 
@@ -151,9 +160,18 @@ impl Estimator<'_> {
         open.map_or(Ok(all), Err)
     }
 
-    fn cross(&self, both: &[Guess; 2], steps: &mut usize, join: impl Fn(&Value, &Value) -> Option<Value>) -> Estimate {
+    /// `reads_left` is false if `join` does not look inside its first value.
+    fn cross(
+        &self,
+        both: &[Guess; 2],
+        reads_left: bool,
+        steps: &mut usize,
+        join: impl Fn(&Value, &Value) -> Option<Value>,
+    ) -> Estimate {
         match (self.estimate(&both[0], steps), self.estimate(&both[1], steps)) {
-            (Ok(left), Ok(right)) if left.len() * right.len() <= MAX_VALUES => {
+            (Ok(left), Ok(right)) if left.len().saturating_mul(right.len()) <= MAX_VALUES => {
+                self.notes.read(if reads_left { &left } else { &[] }, right.len())?;
+                self.notes.read(&right, left.len())?;
                 let pairs = left.iter().flat_map(|a| right.iter().map(move |b| (a, b)));
                 pairs.map(|(a, b)| join(a, b).ok_or(Open::Unknown)).collect()
             }

@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 use minijinja::Value;
 
 use super::functions::Function;
-use super::{Template, value};
+use super::nesting::Stack;
+use super::{Dialect, Template, ansible, value};
 use crate::model::{Digest, Id, Subject};
 use crate::source::{Fault, Place};
 
@@ -47,13 +48,49 @@ pub struct Bound {
     pub(super) secrets: Vec<Digest>,
     /// The facts that it names.
     pub(super) facts: Vec<String>,
-    pub(super) wants_booleans: bool,
+    pub(super) view: View,
+    pub(super) purpose: Purpose,
+    /// It calls a method such as `append`.
+    pub(super) changes_values: bool,
+    /// For itself and all that it includes.
+    pub(super) stack: Stack,
     pub(super) uses: Uses,
+}
+
+/// What the value of a template is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Content,
+    Var,
+    /// Any other field, a name or a condition.
+    Field,
+}
+
+/// How a template sees the unquoted scalars of its vars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum View {
+    AsTyped,
+    /// `True` and `FALSE` are plain booleans.
+    Booleans,
+    /// So are `yes`, `no`, `on` and `off`. A mode or a version keeps its digits.
+    AnsibleBooleans,
+    /// Besides, `0644` is 420 and `1.10` is 1.1.
+    Ansible,
+}
+
+impl View {
+    pub fn of(self, value: &Value) -> Value {
+        match self {
+            Self::AsTyped => value.clone(),
+            Self::Booleans => value::with_booleans(value),
+            Self::AnsibleBooleans | Self::Ansible => ansible::converted(value, self == Self::Ansible),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Binding {
-    /// `node`, `facts` or `item`.
+    /// `node`, `facts`, `item` or one of Ansible's names.
     Given(Value),
     Var(Arc<Var>),
     Function(Function),
@@ -64,8 +101,11 @@ pub(super) struct Var {
     pub value: VarValue,
     pub uses: Uses,
     digest: OnceLock<Digest>,
-    /// A fixed value with real booleans, made once however many resources want it so.
-    pub with_booleans: OnceLock<Value>,
+    dialect: Dialect,
+    /// How deep rendering it goes through lists, maps and other vars; 0 unless it reads the world.
+    pub depth: usize,
+    /// A fixed value in each [`View`], made once however many resources want it so.
+    pub views: [OnceLock<Value>; 4],
 }
 
 #[derive(Debug)]
@@ -108,8 +148,9 @@ pub struct Inputs {
 }
 
 impl Var {
-    pub fn new(value: VarValue, uses: Uses) -> Self {
-        Self { value, uses, digest: OnceLock::new(), with_booleans: OnceLock::new() }
+    pub fn new(value: VarValue, uses: Uses, dialect: Dialect) -> Self {
+        let depth = if let VarValue::Live(expr) = &value { expr.depth() } else { 0 };
+        Self { value, uses, digest: OnceLock::new(), dialect, depth, views: Default::default() }
     }
 
     fn digest(&self) -> &Digest {
@@ -119,6 +160,14 @@ impl Var {
                 VarValue::Fixed(value) => value::feed(&mut hasher, value),
                 VarValue::Live(expr) => expr.feed(&mut hasher),
                 VarValue::Broken(_) => {}
+            }
+            // To Ansible, `no` and `"no"` differ.
+            match (&self.value, self.dialect) {
+                (VarValue::Fixed(value), Dialect::Ansible) => value::feed(&mut hasher, &View::Ansible.of(value)),
+                (VarValue::Live(expr), Dialect::Ansible) => {
+                    value::feed(&mut hasher, &View::Ansible.of(&expr.unrendered()))
+                }
+                _ => {}
             }
             hasher.finalize().into()
         })
@@ -147,6 +196,9 @@ impl Bound {
             match binding {
                 Binding::Given(facts) if &**name == "facts" => {
                     value::feed(hasher, &Value::from_pairs(self.named_facts(facts)));
+                }
+                Binding::Given(value) if self.template.engine.dialect == Dialect::Ansible => {
+                    value::feed(hasher, &self.view.of(value))
                 }
                 Binding::Given(value) => value::feed(hasher, value),
                 Binding::Var(var) => drop(hasher.update(&var.digest().0)),
@@ -191,6 +243,17 @@ impl Expr {
                 pairs.iter().flat_map(|(key, value)| [key, value]).for_each(|part| part.each_template(visit))
             }
         }
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        let of_var = |(_, binding): &(_, Binding)| if let Binding::Var(var) = binding { var.depth } else { 0 };
+        let inner = match self {
+            Self::Value(_) => None,
+            Self::Template(bound) => bound.names.iter().map(of_var).max(),
+            Self::List(items) | Self::Computed(items, ..) => items.iter().map(Self::depth).max(),
+            Self::Map(pairs) => pairs.iter().map(|(key, value)| key.depth().max(value.depth())).max(),
+        };
+        1 + inner.unwrap_or(0)
     }
 
     pub fn uses(&self) -> Uses {

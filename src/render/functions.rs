@@ -6,9 +6,16 @@ use std::sync::Arc;
 use minijinja::value::{Kwargs, Object, ObjectRepr, from_args};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::template::Shelf;
-use super::{Reading, Reads, Run, Stop, value};
+use super::budget::{self, invalid};
+use super::engine::Secrets;
+use super::weight::weighed;
+use super::world::{Stop, World};
+use super::{Reading, Reads, mutable, value};
 use crate::model::{Id, Subject};
+
+/// What a call costs of the budget for data, besides what it gives.
+const READING: usize = 4 << 10;
+const DECRYPTION: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Function {
@@ -71,18 +78,14 @@ pub(super) fn read(reads: &dyn Reads, subject: &Subject) -> anyhow::Result<Optio
 /// A function as a template holds it.
 pub(super) struct Callable {
     pub function: Function,
-    pub run: Arc<Run>,
-    pub shelf: Arc<Shelf>,
+    pub world: Arc<World>,
+    pub secrets: Secrets,
 }
 
 impl std::fmt::Debug for Callable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.function.name())
     }
-}
-
-fn invalid(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidOperation, format!("{cause:#}"))
 }
 
 impl Object for Callable {
@@ -106,24 +109,29 @@ impl Object for Callable {
         }
         let argument = value::text(first).ok_or_else(|| invalid(format!("{self:?}() takes text")))?;
         let subject = self.function.subject(&argument).map_err(invalid)?;
-        let reads = self.run.reads.as_deref().ok_or_else(|| invalid("the world cannot be read here"))?;
+        let reads = self.world.reads.as_deref().ok_or_else(|| invalid("the world cannot be read here"))?;
+        budget::read(if self.function == Function::Secret { DECRYPTION } else { READING } + argument.len())?;
         let found = match self.function {
             Function::KvMap => kv_map(reads, &argument, second)?,
             Function::Secret => self.secret(reads, &argument)?,
-            _ => read(reads, &subject).map_err(invalid)?.map(|reading| self.run.take(reading)).or(second),
+            _ => read(reads, &subject).map_err(invalid)?.map(|reading| self.world.take(reading)).or(second),
         };
-        found.ok_or_else(|| self.run.stop(Stop::Waiting(vec![subject])))
+        let found = found.ok_or_else(|| self.world.stop(Stop::Waiting(vec![subject])))?;
+        if self.function == Function::KvMap {
+            budget::make(1, weighed(&found)?.1.bytes())?;
+        }
+        mutable::adopt(found)
     }
 }
 
 impl Callable {
     fn secret(&self, reads: &dyn Reads, name: &str) -> Result<Option<Value>, Error> {
-        let sealed = self.shelf.secrets.read().get(name).cloned();
+        let sealed = self.secrets.read().get(name).cloned();
         let sealed = sealed.ok_or_else(|| invalid(format!("the site has no secrets/{name}.age")))?;
-        let unopened = |error| self.run.cannot_open_secret(format!("secrets/{name}.age cannot be opened: {error}"));
+        let unopened = |error| self.world.cannot_open_secret(format!("secrets/{name}.age cannot be opened: {error}"));
         let Some(bytes) = reads.decrypt(&sealed).map_err(unopened)? else { return Ok(None) };
         Ok(Some(match String::from_utf8(bytes) {
-            Ok(text) => self.run.take(Reading { text, sensitive: true }),
+            Ok(text) => self.world.take(Reading { text, sensitive: true }),
             Err(binary) => Value::from_bytes(binary.into_bytes()),
         }))
     }

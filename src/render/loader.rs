@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use minijinja::value::Serde;
 use minijinja::{Value, machinery};
 
 use super::analysis::{self, Analysis};
-use super::template::{Engine, INLINE, SOLE, Shelf};
-use super::{Delimiters, Template, explain};
+use super::engine::{Engine, SOLE, Secrets};
+use super::nesting;
+use super::run::Spent;
+use super::syntax::Syntax;
+use super::template::INLINE;
+use super::{Dialect, Template, ansible, explain, rewrite};
 use crate::model::{Digest, Facts};
 use crate::source::paths::{self, PathError};
 use crate::source::{Fault, Place, Tree};
@@ -20,24 +24,48 @@ const MAX_SECRET: u64 = 16 << 20;
 const MAX_REMEMBERED: usize = 1024;
 const SECRETS: &str = "secrets";
 
-/// A template's file, its text if it is written in YAML, and its delimiters.
-type Key = (Arc<str>, Option<Arc<str>>, Delimiters);
+/// `facts` as a whole leaves these out. Its text and its digest are those of the first release, which lacked them.
+const ONLY_BY_NAME: [&str; 10] = [
+    "cpu_cores",
+    "cpu_sockets",
+    "deb_arch",
+    "default_ipv4",
+    "default_ipv6",
+    "fqdn",
+    "init",
+    "os_major",
+    "os_release",
+    "virtualization",
+];
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Source {
+    /// Written in the YAML file.
+    Inline(Arc<str>),
+    File,
+    /// A file that runs in the engine of the template that includes it.
+    Included,
+}
 
 pub(super) struct Parsed {
     pub template: Arc<Template>,
     pub analysis: Analysis,
+    /// With what its header says.
+    pub syntax: Syntax,
 }
 
 pub struct Loader<'a> {
     pub(super) tree: &'a dyn Tree,
     pub(super) node: Value,
-    pub(super) facts: Value,
-    pub(super) all_facts: &'a Facts,
-    pub(super) named_facts: BTreeSet<String>,
+    /// Without those in [`ONLY_BY_NAME`].
+    facts: Value,
+    all_facts: &'a Facts,
+    named_facts: BTreeSet<String>,
     pub(super) warnings: BTreeSet<String>,
-    pub(super) shelf: Arc<Shelf>,
-    dialects: HashMap<Delimiters, Arc<Engine>>,
-    parsed: HashMap<Key, Rc<Parsed>>,
+    pub(super) spent: Arc<Spent>,
+    sealed: Secrets,
+    engines: HashMap<Syntax, Arc<Engine>>,
+    parsed: HashMap<(Arc<str>, Source, Syntax), Rc<Parsed>>,
     inline: usize,
     secrets: HashMap<String, Digest>,
     all_secrets: Option<Digest>,
@@ -48,12 +76,13 @@ impl<'a> Loader<'a> {
         Self {
             tree,
             node: Value::from(node),
-            facts: Value::from(Serde(facts)),
+            facts: facts_with(facts, &[]),
             all_facts: facts,
             named_facts: BTreeSet::new(),
             warnings: BTreeSet::new(),
-            shelf: Arc::default(),
-            dialects: HashMap::new(),
+            spent: Arc::default(),
+            sealed: Secrets::default(),
+            engines: HashMap::new(),
             parsed: HashMap::new(),
             inline: 0,
             secrets: HashMap::new(),
@@ -71,41 +100,54 @@ impl<'a> Loader<'a> {
         self.warnings.iter().cloned().collect()
     }
 
-    pub(super) fn inline(
-        &mut self,
-        text: &Arc<str>,
-        place: &Place,
-        delimiters: &Delimiters,
-    ) -> Result<Rc<Parsed>, Fault> {
-        self.parse((place.file.clone(), Some(text.clone()), delimiters.clone()), place)
+    /// The facts that a template depends on if it uses `facts` as a whole.
+    pub(super) fn listed_facts(&self) -> impl Iterator<Item = String> {
+        self.all_facts.keys().filter(|name| !ONLY_BY_NAME.contains(&name.as_str())).cloned()
+    }
+
+    /// The value of `facts` for a template that depends on `names`.
+    pub(super) fn name_facts(&mut self, names: &[String]) -> Value {
+        self.named_facts.extend(names.iter().cloned());
+        match names.iter().any(|name| ONLY_BY_NAME.contains(&name.as_str())) {
+            true => facts_with(self.all_facts, names),
+            false => self.facts.clone(),
+        }
+    }
+
+    /// One of `ansible_facts`.
+    pub(super) fn ansible_fact(&mut self, name: &str) -> Option<Value> {
+        ansible::fact(name, &mut |own| {
+            self.named_facts.insert(own.to_owned());
+            self.all_facts.get(own).cloned()
+        })
+    }
+
+    pub(super) fn inline(&mut self, text: &Arc<str>, place: &Place, syntax: &Syntax) -> Result<Rc<Parsed>, Fault> {
+        self.remembered(place.file.clone(), Source::Inline(text.clone()), syntax, place)
     }
 
     /// `place` is where the site names the file.
-    pub(super) fn file(&mut self, path: &str, place: &Place, delimiters: &Delimiters) -> Result<Rc<Parsed>, Fault> {
-        self.parse((path.into(), None, delimiters.clone()), place)
+    pub(super) fn file(&mut self, path: &str, place: &Place, syntax: &Syntax) -> Result<Rc<Parsed>, Fault> {
+        self.remembered(path.into(), Source::File, syntax, place)
     }
 
-    fn parse(&mut self, key: Key, place: &Place) -> Result<Rc<Parsed>, Fault> {
+    /// `syntax` is that of the outermost template.
+    pub(super) fn included(&mut self, path: &str, place: &Place, syntax: &Syntax) -> Result<Rc<Parsed>, Fault> {
+        self.remembered(path.into(), Source::Included, syntax, place)
+    }
+
+    fn remembered(
+        &mut self,
+        file: Arc<str>,
+        source: Source,
+        syntax: &Syntax,
+        place: &Place,
+    ) -> Result<Rc<Parsed>, Fault> {
+        let key = (file, source, syntax.clone());
         if let Some(parsed) = self.parsed.get(&key) {
             return Ok(parsed.clone());
         }
-        let (file, inline, delimiters) = &key;
-        let read = || paths::read_text(self.tree, file, MAX_TEMPLATE).map(Arc::from);
-        let text =
-            inline.clone().map_or_else(read, Ok).map_err(|error| Fault::path(place.clone(), &error, self.tree))?;
-        let dialect = self.dialect(delimiters, place)?;
-        let tree = machinery::parse(&text, file, dialect.env.syntax().clone());
-        let name = match inline {
-            None => file.to_string(),
-            Some(_) => {
-                self.inline += 1;
-                let sole = if tree.as_ref().is_ok_and(analysis::is_sole) { SOLE } else { "" };
-                format!("{file}{INLINE}{}{sole}", self.inline)
-            }
-        };
-        let template = Arc::new(Template::new(&name, text.clone(), delimiters, dialect));
-        let analysis = analysis::analyse(&tree.map_err(|error| explain::syntax(&template, place, &error))?);
-        let parsed = Rc::new(Parsed { template, analysis });
+        let parsed = Rc::new(self.parse(&key.0, &key.1, syntax, place)?);
         if self.parsed.len() == MAX_REMEMBERED {
             self.parsed.clear();
         }
@@ -113,23 +155,66 @@ impl<'a> Loader<'a> {
         Ok(parsed)
     }
 
-    fn dialect(&mut self, delimiters: &Delimiters, place: &Place) -> Result<Arc<Engine>, Fault> {
-        if !self.dialects.contains_key(delimiters) {
-            let dialect = Engine::new(delimiters, self.shelf.clone());
-            let dialect = dialect.map_err(|error| Fault::new(place.clone(), error.to_string()))?;
-            self.dialects.insert(delimiters.clone(), Arc::new(dialect));
-        }
-        Ok(self.dialects[delimiters].clone())
+    fn parse(&mut self, file: &str, source: &Source, outer: &Syntax, place: &Place) -> Result<Parsed, Fault> {
+        let text: Arc<str> = match source {
+            Source::Inline(text) => text.clone(),
+            _ => paths::read_text(self.tree, file, MAX_TEMPLATE)
+                .map_err(|error| Fault::path(place.clone(), &error, self.tree))?
+                .into(),
+        };
+        let is_inline = matches!(source, Source::Inline(_));
+        let fault = |range, message| explain::fault_in(&text, (!is_inline).then_some(file), place, range, message);
+        let header = |cause| fault(0..text.len(), format!("the `#jinja2:` line cannot be used: {cause}"));
+        let (syntax, start) = outer.of(&text).map_err(header)?;
+        let config = syntax.config().map_err(|error| header(error.to_string()))?;
+        let body = &text[start..];
+        let in_body = |range: std::ops::Range<usize>, message| fault(range.start + start..range.end + start, message);
+        let stack = nesting::measure(body, config.clone());
+        let stack = stack.map_err(|(range, message)| in_body(range, message))?;
+        let (analysis, rewritten, is_sole) = stack.run(|| {
+            let tree =
+                machinery::parse(body, file, config).map_err(|error| explain::malformed(body, &error, in_body))?;
+            Ok((analysis::analyse(&tree), rewrite::rewrite(&tree, body, &syntax, is_inline), analysis::is_sole(&tree)))
+        })?;
+        self.inline += 1;
+        let name = match is_inline {
+            true => format!("{file}{INLINE}{}{}", self.inline, if is_sole { SOLE } else { "" }),
+            false => file.to_owned(),
+        };
+        let dialect = (syntax.dialect == Dialect::Ansible).then_some("ansible");
+        let markers = outer.delimiters.0.iter().map(String::as_str);
+        let engine = self.engines.entry(if *source == Source::Included { outer } else { &syntax }.clone());
+        let template = Template {
+            name: name.into(),
+            digest: Digest::of_parts(markers.chain(dialect).chain([&*text])),
+            text,
+            engine: engine.or_insert_with(|| Arc::new(Engine::new(syntax.dialect, self.sealed.clone()))).clone(),
+            stack,
+            start,
+            rewritten,
+            renderings: 0.into(),
+            registered: Once::new(),
+        };
+        Ok(Parsed { template: Arc::new(template), analysis, syntax })
     }
 
-    /// The path of the template that a file in `dir` includes as `name`: beside it, or else from the site's root.
-    pub(super) fn locate(&self, dir: &str, name: &str) -> Result<String, PathError> {
-        let existing = |dir| paths::join(dir, name).and_then(|path| paths::find_file(self.tree, &path).map(|_| path));
+    /// The path of the template that `includer` calls `name`: beside it, or else from the site's root. Ansible also
+    /// looks in the role and its `templates`, so in its dialect each directory on the way to the root is tried.
+    pub(super) fn locate(&self, includer: &Template, name: &str) -> Result<String, PathError> {
+        let dir = paths::parent(includer.file());
+        let existing =
+            |dir: &str| paths::join(dir, name).and_then(|path| paths::find_file(self.tree, &path).map(|_| path));
         let path = match existing(dir) {
-            Err(missing @ PathError::Missing(_)) => existing("").map_err(|_| missing)?,
+            Err(missing @ PathError::Missing(_)) => {
+                let above = std::iter::successors(Some(dir), |dir| Some(paths::parent(dir)));
+                let above = above.take_while(|dir| !dir.is_empty() && includer.engine.dialect == Dialect::Ansible);
+                let mut others =
+                    above.flat_map(|dir| [dir.to_owned(), format!("{dir}/templates")]).chain([String::new()]);
+                others.find_map(|dir| existing(&dir).ok()).ok_or(missing)?
+            }
             beside => beside?,
         };
-        self.shelf.includes.write().insert((dir.to_owned(), name.to_owned()), path.clone());
+        includer.engine.files.includes.write().insert((dir.to_owned(), name.to_owned()), path.clone());
         Ok(path)
     }
 
@@ -141,7 +226,7 @@ impl<'a> Loader<'a> {
         let path = paths::join(SECRETS, &format!("{name}.age"))?;
         let bytes = paths::read_bytes(self.tree, &path, MAX_SECRET)?;
         let digest = Digest::of(&bytes);
-        self.shelf.secrets.write().insert(name.to_owned(), bytes.into());
+        self.sealed.write().insert(name.to_owned(), bytes.into());
         self.secrets.insert(name.to_owned(), digest);
         Ok(digest)
     }
@@ -157,4 +242,9 @@ impl<'a> Loader<'a> {
         let each = each.collect::<Result<Vec<_>, PathError>>()?;
         Ok(*self.all_secrets.insert(Digest::of_parts(each.as_flattened())))
     }
+}
+
+fn facts_with(facts: &Facts, named: &[String]) -> Value {
+    let shown = facts.iter().filter(|(name, _)| !ONLY_BY_NAME.contains(&name.as_str()) || named.contains(name));
+    Value::from_pairs(shown.map(|(name, fact)| (name.as_str(), Value::from(Serde(fact)))))
 }

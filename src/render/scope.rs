@@ -5,26 +5,17 @@ use std::sync::Arc;
 
 use minijinja::Value;
 
-use super::bind::Binder;
+use super::bind::{Binder, Given, Surroundings};
 use super::explain::VarNames;
 use super::expr::{Var, VarValue};
-use super::{Delimiters, Dialect, Expr, Loader, Run, Stop, Term, Uses};
+use super::nesting::Stack;
+use super::syntax::Syntax;
+use super::{Dialect, Expr, Loader, Run, Stop, Term, Uses};
 use crate::source::{Blame, Fault, Place};
 
 const MAX_CHAIN: usize = 32;
-
-/// What one resource adds to its module's scope.
-#[derive(Clone, Debug, Default)]
-pub struct Given {
-    pub item: Option<Value>,
-    pub delimiters: Delimiters,
-    /// A file's own, in place of the scope's.
-    pub dialect: Option<Dialect>,
-    /// It is the content of a file, and no other field.
-    pub content: bool,
-    /// Holdfast will not render it at load, so check it as far as that can be done without.
-    pub unrendered: bool,
-}
+/// Of a var that reads the world, counting each list, map and var on the way. Others are values once they are bound.
+const MAX_LIVE_DEPTH: usize = 128;
 
 #[derive(Clone, Debug)]
 pub struct Definition {
@@ -50,23 +41,23 @@ impl FromIterator<(Arc<str>, Definition)> for Vars {
 }
 
 pub struct Scope<'s, 'a> {
-    pub(super) loader: &'s mut Loader<'a>,
+    loader: &'s mut Loader<'a>,
     site: &'s Vars,
     module: &'s Vars,
-    /// By name, and by whether it is the site's.
-    vars: HashMap<(&'s str, bool), Arc<Var>>,
+    /// By name, by whether it is the site's, and by the dialect of the template that named it.
+    vars: HashMap<(&'s str, bool, Dialect), Arc<Var>>,
     /// The vars that are being rendered, outermost first.
-    pub(super) chain: Vec<&'s str>,
+    chain: Vec<&'s str>,
     /// The innermost of those is one of the site's.
     in_site_var: bool,
-    pub(super) run: Arc<Run>,
-    pub(super) dialect: Dialect,
+    run: Arc<Run>,
+    dialect: Dialect,
 }
 
 impl<'s, 'a> Scope<'s, 'a> {
     /// A var in `module` replaces the one of its name in `site`.
     pub fn new(loader: &'s mut Loader<'a>, site: &'s Vars, module: &'s Vars) -> Self {
-        let run = Run::for_load(vec![site.names.clone(), module.names.clone()]);
+        let run = Run::for_load(vec![site.names.clone(), module.names.clone()], loader.spent.clone());
         Self {
             loader,
             site,
@@ -85,11 +76,19 @@ impl<'s, 'a> Scope<'s, 'a> {
         self
     }
 
+    fn syntax(&self, given: &Given) -> Syntax {
+        Syntax::new(&given.delimiters, given.dialect.unwrap_or(self.dialect))
+    }
+
     pub fn bind(&mut self, term: &Term, given: &Given) -> Result<Expr, Fault> {
+        Stack::SMALL.run(|| self.bind_parts(term, given))
+    }
+
+    fn bind_parts(&mut self, term: &Term, given: &Given) -> Result<Expr, Fault> {
         Ok(match term {
             Term::Value(value) => Expr::Value(value.clone()),
             Term::Template(text, place) => {
-                let parsed = self.loader.inline(text, place, &given.delimiters)?;
+                let parsed = self.loader.inline(text, place, &self.syntax(given))?;
                 Binder::bind(self, parsed, place, given)?
             }
             Term::Bound(bound) => bound.clone()?,
@@ -107,7 +106,7 @@ impl<'s, 'a> Scope<'s, 'a> {
 
     /// Binds the template at `path` in the site, which is named at `place`.
     pub fn bind_file(&mut self, path: &str, place: &Place, given: &Given) -> Result<Expr, Fault> {
-        let parsed = self.loader.file(path, place, &given.delimiters)?;
+        let parsed = self.loader.file(path, place, &self.syntax(given))?;
         Binder::bind(self, parsed, place, given)
     }
 
@@ -116,7 +115,8 @@ impl<'s, 'a> Scope<'s, 'a> {
         let parts: Vec<&Term> = match term {
             Term::Value(_) | Term::Bound(_) => Vec::new(),
             Term::Template(text, place) => {
-                return Ok(self.loader.inline(text, place, &Delimiters::default())?.analysis.names.contains_key(name));
+                let syntax = self.syntax(&Given::default());
+                return Ok(self.loader.inline(text, place, &syntax)?.analysis.names.contains_key(name));
             }
             Term::List(items) | Term::Computed(items, ..) => items.iter().collect(),
             Term::Map(pairs) => pairs.iter().flat_map(|(key, value)| [key, value]).collect(),
@@ -134,8 +134,16 @@ impl<'s, 'a> Scope<'s, 'a> {
 
     /// What is wrong with a var for any node, whether or not something uses it.
     pub fn check(&mut self, name: &str) -> Result<(), Fault> {
-        match self.var(name)?.as_deref() {
-            Some(Var { value: VarValue::Broken(fault), .. }) if fault.blame == Blame::Text => Err(fault.clone()),
+        let var = self.var(name, self.dialect)?;
+        match var.as_deref().map(|var| &var.value) {
+            Some(VarValue::Broken(fault)) if fault.blame == Blame::Text && self.dialect == Dialect::Ansible => {
+                // Ansible never looks at a var that nothing uses, so a role's defaults may hold anything.
+                self.loader
+                    .warnings
+                    .insert(format!("{}: nothing can use the var {name}: {}", fault.place, fault.message));
+                Ok(())
+            }
+            Some(VarValue::Broken(fault)) if fault.blame == Blame::Text => Err(fault.clone()),
             _ => Ok(()),
         }
     }
@@ -148,10 +156,28 @@ impl<'s, 'a> Scope<'s, 'a> {
             _ => of_site.map(|(name, definition)| (&**name, definition, true)),
         }
     }
+}
 
-    pub(super) fn var(&mut self, name: &str) -> Result<Option<Arc<Var>>, Fault> {
+impl<'a> Surroundings<'a> for Scope<'_, 'a> {
+    fn loader(&self) -> &Loader<'a> {
+        self.loader
+    }
+
+    fn loader_mut(&mut self) -> &mut Loader<'a> {
+        self.loader
+    }
+
+    fn var_names(&self) -> &[VarNames] {
+        &self.run.names
+    }
+
+    fn chain(&self) -> &[&str] {
+        &self.chain
+    }
+
+    fn var(&mut self, name: &str, dialect: Dialect) -> Result<Option<Arc<Var>>, Fault> {
         let Some((name, Definition { term, place, .. }, of_site)) = self.find(name) else { return Ok(None) };
-        if let Some(var) = self.vars.get(&(name, of_site)) {
+        if let Some(var) = self.vars.get(&(name, of_site, dialect)) {
             return Ok(Some(var.clone()));
         }
         if let Some(start) = self.chain.iter().position(|outer| *outer == name) {
@@ -164,16 +190,23 @@ impl<'s, 'a> Scope<'s, 'a> {
         }
         self.chain.push(name);
         let outer = std::mem::replace(&mut self.in_site_var, of_site);
-        let bound = self.bind(term, &Given::default());
+        let bound = self.bind(term, &Given { dialect: Some(dialect), ..Given::default() });
         self.in_site_var = outer;
         self.chain.pop();
         let uses = bound.as_ref().map_or_else(|_| Uses::default(), Expr::uses);
         let value = match bound {
+            Ok(expr) if uses.world && expr.depth() > MAX_LIVE_DEPTH => {
+                let message = format!("vars that read the world nest past the limit of {MAX_LIVE_DEPTH} levels");
+                Err(Fault::new(place.clone(), message))
+            }
             Ok(expr) if uses.world => Ok(VarValue::Live(expr)),
+            Ok(expr @ (Expr::List(_) | Expr::Map(_))) if dialect == Dialect::Ansible => {
+                Ok(VarValue::Fixed(self.run.evaluate_what_can_be(&expr)))
+            }
             bound => bound.and_then(|expr| self.evaluate(&expr, place)).map(VarValue::Fixed),
         };
-        let var = Arc::new(Var::new(value.unwrap_or_else(VarValue::Broken), uses));
-        self.vars.insert((name, of_site), var.clone());
+        let var = Arc::new(Var::new(value.unwrap_or_else(VarValue::Broken), uses, dialect));
+        self.vars.insert((name, of_site, dialect), var.clone());
         Ok(Some(var))
     }
 }

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::Value;
+use indexmap::IndexMap;
 use minijinja::value::{Object, ObjectRepr, ValueKind};
+use minijinja::{Error, Value};
 
-/// The most values, nested ones included, that an expression may give.
-const MAX_VALUES: usize = 5_000_000;
-const MAX_DEPTH: usize = 128;
+use super::yaml_scalar;
 
 /// `True` or `FALSE`: as true as the boolean, but printed in its own letter case.
 #[derive(Debug)]
@@ -29,6 +28,8 @@ impl Object for Spelt {
 }
 
 /// An unquoted scalar. It is a number only if that number prints the same, so `1.10` and `0644` are text.
+///
+/// Text that Ansible would read as a number, a boolean or a date is marked, as what Jinja calls safe: see [`unquoted`].
 pub fn typed(text: &str) -> Value {
     let number = || {
         let digits = text.strip_prefix('-').unwrap_or(text).starts_with(|first: char| first.is_ascii_digit());
@@ -40,7 +41,43 @@ pub fn typed(text: &str) -> Value {
         "true" | "false" => Value::from(text == "true"),
         "True" | "TRUE" => Value::from_object(Spelt(true, text.into())),
         "False" | "FALSE" => Value::from_object(Spelt(false, text.into())),
-        _ => number().unwrap_or_else(|| Value::from(text)),
+        _ if let Some(number) = number() => number,
+        _ if yaml_scalar::read(text).is_some_and(|read| !read.is_none()) => Value::from_safe_string(text.into()),
+        _ if yaml_scalar::is_time(text) => Value::from_safe_string(text.into()),
+        _ => Value::from(text),
+    }
+}
+
+/// The text of a scalar such as `no` or `0644` that was written without quotes.
+pub(super) fn unquoted(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| value.is_safe() && typed(text).is_safe())
+}
+
+/// A boolean or null as the default dialect prints it. Jinja would print `True` and `None`.
+pub(super) fn as_typed(value: Value) -> Value {
+    match value.kind() {
+        ValueKind::Bool | ValueKind::None => Value::from(text(&value).unwrap_or_default()),
+        _ => value,
+    }
+}
+
+/// A map of data, and not a namespace, a loop, a macro or an imported template.
+pub(super) fn is_plain_map(value: &Value) -> bool {
+    value.downcast_object_ref::<IndexMap<Value, Value>>().is_some()
+}
+
+/// One of the pairs that `groupby` gives, which has names for its two items.
+pub(super) fn is_group(value: &Value) -> bool {
+    value.kind() == ValueKind::Seq && value.get_attr("list").is_ok_and(|list| !list.is_undefined())
+}
+
+/// Fails for a value that stands for an error.
+pub(super) fn valid(value: &Value) -> Result<(), Error> {
+    match value.kind() {
+        ValueKind::Invalid => {
+            Value::from(vec![value.clone()]).try_iter()?.checked().try_for_each(|item| item.map(drop))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -100,23 +137,6 @@ pub fn json(value: &Value) -> serde_json::Value {
     } else {
         serde_json::to_value(with_booleans(value)).unwrap_or_default()
     }
-}
-
-/// Checks what an expression gave, so that the other functions here can walk it without limits of their own.
-pub(super) fn check(value: &Value) -> Result<(), &'static str> {
-    fn visit(value: &Value, depth: usize, left: &mut usize) -> Result<(), &'static str> {
-        *left = left.checked_sub(1).filter(|_| depth < MAX_DEPTH).ok_or("its value is too large or too deep")?;
-        if matches!(value.kind(), ValueKind::Undefined | ValueKind::Invalid) {
-            Err("a part of its value is undefined")
-        } else if let Some(mut pairs) = pairs(value) {
-            pairs.try_for_each(|(key, value)| visit(&key, depth + 1, left).and(visit(&value, depth + 1, left)))
-        } else if is_list(value) {
-            items(value).try_for_each(|item| visit(&item, depth + 1, left))
-        } else {
-            Ok(())
-        }
-    }
-    visit(value, 0, &mut { MAX_VALUES })
 }
 
 pub(super) fn feed(hasher: &mut blake3::Hasher, value: &Value) {

@@ -3,6 +3,7 @@
 mod access;
 mod adopt;
 mod agent;
+mod ansible;
 mod api;
 mod backup;
 mod browser;
@@ -38,6 +39,8 @@ mod site;
 mod state_directory;
 mod structure;
 mod support;
+mod template_limits;
+mod templates;
 mod transactions;
 mod trials;
 mod world;

@@ -17,7 +17,7 @@ use rustix::process::{Gid, PidfdFlags, Signal, Uid};
 
 use super::accounts::Login;
 use super::environment;
-use super::session::{self, OrphanKiller};
+use super::session::{self, KillOnExit};
 use crate::model::Cancel;
 
 /// How much standard output is kept.
@@ -25,7 +25,7 @@ pub const OUTPUT_LIMIT: usize = 16 << 20;
 const TAIL_BYTES: usize = 8 << 10;
 const TAIL_LINES: usize = 20;
 /// How soon a cancellation is noticed.
-const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 /// apt runs dpkg several times, with shorter pauses than this between the runs.
 const AFTER_DPKG: Duration = Duration::from_secs(1);
 const UMASK: Mode = Mode::from_raw_mode(0o022);
@@ -77,7 +77,7 @@ impl Run {
         ensure!(!cancel.is_cancelled(), "{what} was not started, because Holdfast is stopping");
         let (stdout, stdout_end) = io::pipe()?;
         let (stderr, stderr_end) = io::pipe()?;
-        let killer = OrphanKiller::start(&stdout, &stderr);
+        let killer = KillOnExit::start(&stdout, &stderr);
         let mut child = self.spawn(stdout_end, stderr_end, killer.as_ref())?;
         let mut output = Output { pipes: [Some(stdout), Some(stderr)], ..Output::default() };
         match self.follow(&mut child, &mut output, cancel) {
@@ -103,7 +103,7 @@ impl Run {
         }
     }
 
-    fn spawn(&self, stdout: PipeWriter, stderr: PipeWriter, killer: Option<&OrphanKiller>) -> Result<Child> {
+    fn spawn(&self, stdout: PipeWriter, stderr: PipeWriter, killer: Option<&KillOnExit>) -> Result<Child> {
         let (program, arguments) = self.argv.split_first().context("the command is empty")?;
         let cwd = self.cwd.as_deref().unwrap_or(Path::new("/"));
         ensure!(cwd.is_dir(), "the working directory {} does not exist", cwd.display());
@@ -141,7 +141,7 @@ impl Run {
     /// Gathers output until the program exits. An error is the end of a sentence about the program.
     fn follow(&self, child: &mut Child, output: &mut Output, cancel: &Cancel) -> Result<ExitStatus> {
         let started = Instant::now();
-        // Kernels before 5.3 have no such descriptor, and there the exit is seen at the next glance.
+        // Kernels before 5.3 have no such descriptor, and there the exit is seen at the next poll.
         let exit = rustix::process::pidfd_open(rustix::process::Pid::from_child(child), PidfdFlags::empty()).ok();
         let mut dpkg_seen: Option<Instant> = None;
         loop {
@@ -163,23 +163,23 @@ impl Run {
             }
             let sources = output.pipes.iter().flatten().map(AsFd::as_fd).chain(exit.as_ref().map(AsFd::as_fd));
             let mut waits: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            rustix::io::retry_on_intr(|| poll(&mut waits, Some(&GLANCE)))?;
+            rustix::io::retry_on_intr(|| poll(&mut waits, Some(&POLL_INTERVAL)))?;
             output.take_ready();
         }
     }
 }
 
 #[allow(unsafe_code)]
-fn detach(command: &mut Command, login: Option<Login>, killer: Option<&OrphanKiller>) {
+fn detach(command: &mut Command, login: Option<Login>, killer: Option<&KillOnExit>) {
     let ids = login.map(|login| {
         let groups: Vec<Gid> = login.groups.into_iter().map(Gid::from_raw).collect();
         (Uid::from_raw(login.uid), Gid::from_raw(login.gid), groups)
     });
-    let enrol = killer.and_then(OrphanKiller::enrolment);
+    let register = killer.and_then(KillOnExit::registration);
     let prepare = move || {
         rustix::process::setsid()?;
         rustix::process::umask(UMASK);
-        enrol.iter().try_for_each(|enrol| enrol())?;
+        register.iter().try_for_each(|register| register())?;
         if let Some((uid, gid, groups)) = &ids {
             rustix::thread::set_thread_groups(groups)?;
             rustix::thread::set_thread_gid(*gid)?;
@@ -187,7 +187,7 @@ fn detach(command: &mut Command, login: Option<Login>, killer: Option<&OrphanKil
         }
         // The killer does better: it finds descendants through their living parents, and spares dpkg. This comes last,
         // because a change of user clears it.
-        if enrol.is_none() {
+        if register.is_none() {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         }
         Ok(())

@@ -82,22 +82,22 @@ impl Process {
 
 /// A shell that kills a program and all that it started if Holdfast dies first, which it learns by the end of its input.
 /// Without it, the next start would undo or repeat a command that is still running.
-pub(super) struct OrphanKiller(Child);
+pub(super) struct KillOnExit(Child);
 
-impl OrphanKiller {
+impl KillOnExit {
     /// It starts before the program, so that no moment goes uncovered. It is given the program's output, which it reads
     /// only on behalf of a dpkg that it spares.
     pub(super) fn start(stdout: &PipeReader, stderr: &PipeReader) -> Option<Self> {
         let mut shell = Command::new("/bin/sh");
         // In a variable, the script stays out of `ps`, and a `pkill -f` for some word in it does not hit this shell.
-        shell.args(["-c", r#"eval "$SCRIPT""#]).env_clear().env("SCRIPT", include_str!("end-orphans.sh"));
+        shell.args(["-c", r#"eval "$SCRIPT""#]).env_clear().env("SCRIPT", include_str!("kill-on-exit.sh"));
         shell.stdin(Stdio::piped()).stdout(stdout.try_clone().ok()?).stderr(stderr.try_clone().ok()?);
         shell.current_dir("/").process_group(0);
         shell.spawn().ok().map(Self)
     }
 
     /// What the program calls between fork and exec, to make itself known to the killer. It allocates nothing.
-    pub(super) fn enrolment(&self) -> Option<impl Fn() -> io::Result<()> + use<>> {
+    pub(super) fn registration(&self) -> Option<impl Fn() -> io::Result<()> + use<>> {
         let input = self.0.stdin.as_ref()?.as_fd().try_clone_to_owned().ok()?;
         Some(move || {
             let mut line = io::Cursor::new([0; 16]);
@@ -107,7 +107,7 @@ impl OrphanKiller {
     }
 }
 
-impl Drop for OrphanKiller {
+impl Drop for KillOnExit {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

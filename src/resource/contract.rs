@@ -151,7 +151,7 @@ impl Bench {
     pub fn revert(&self, declared: &Declared, undo: &UndoData, purpose: Purpose) -> Result<Option<Change>> {
         let undoing = Undoing { name: &declared.name, undo, purpose, sensitive: declared.sensitive };
         declared.kind.sweep(&self.cx(), &declared.name, undo)?;
-        let change = declared.kind.plan_revert(&self.cx(), &undoing)?;
+        let change = declared.kind.plan_reverts(&self.cx(), std::slice::from_ref(&undoing)).remove(0)?;
         if change.is_some() {
             declared.kind.revert(&self.cx(), &[undoing]).remove(0)?;
         }
@@ -173,7 +173,7 @@ impl Bench {
         let found = kind.describe(&item, &*live);
         let unused = kind.capture(&cx, &item, &*live, &mut change).unwrap();
         let undoing = |undo| Undoing { name: id, undo, purpose: Purpose::Rollback, sensitive: declared.sensitive };
-        kind.plan_revert(&cx, &undoing(&unused)).unwrap();
+        kind.plan_reverts(&cx, &[undoing(&unused)]).remove(0).unwrap();
         assert_eq!(state(), before, "{id}: planning writes nothing");
         kind.revert(&cx, &[undoing(&unused)]).remove(0).unwrap();
         assert_eq!(state(), before, "{id}: reverting an apply that never ran changes nothing");

@@ -43,8 +43,6 @@ pub trait AnyKind: Send + Sync {
     fn capture(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque, change: &mut Change) -> Result<UndoData>;
     fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>>;
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>>;
-    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>>;
-    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<&UndoData>, change: &Change) -> Result<Option<UndoData>>;
     fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<Option<Change>>>;
     fn capture_drops(
         &self,
@@ -164,14 +162,6 @@ impl<K: Kind> AnyKind for Erased<K> {
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>> {
         let first = first.map(Self::decode).transpose()?;
         self.0.original(typed(spec), first, Self::decode(now)?).map(|undo| self.encode(&undo)).transpose()
-    }
-
-    fn plan_revert(&self, cx: &Cx, undoing: &Undoing<&UndoData>) -> Result<Option<Change>> {
-        self.0.plan_revert(cx, &Self::typed_undoing(undoing)?)
-    }
-
-    fn capture_drop(&self, cx: &Cx, undoing: &Undoing<&UndoData>, change: &Change) -> Result<Option<UndoData>> {
-        self.0.capture_drop(cx, &Self::typed_undoing(undoing)?, change)?.map(|undo| self.encode(&undo)).transpose()
     }
 
     fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<Option<Change>>> {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::path::undo::{self, Undo, Was};
+use super::path::undo::{self, Undo};
+use super::path::was::Was;
 use super::path::{self, Access, Found, Survey};
 use super::program::{VALIDATE, Validator};
 use super::{Applied, Cacheable, Cx, Item, Kind, Occupant, Relations, Step, Undoing};

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::path::undo::{self, Undo, Was};
+use super::path::undo::{self, Undo};
+use super::path::was::Was;
 use super::path::{self, Access, Found, Survey};
 use super::{Applied, Cacheable, Cx, Item, Kind, Relations, Step, Undoing};
 use crate::host::fs::{self, Edit, Put, Type, Walk};

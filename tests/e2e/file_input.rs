@@ -21,6 +21,20 @@ fn a_git_lfs_pointer_is_never_installed() {
 }
 
 #[test]
+fn modes_that_depend_on_the_umask_of_a_checkout_are_warned_of() {
+    let node = Node::new();
+    node.declare("directories: {@HOST/d: {source: tree}}");
+    node.site_file("tree/job", "x");
+    let warnings = |change: &str| {
+        sh(&node, change);
+        node.json(&["plan", "site"], 0)["warnings"].to_string()
+    };
+    assert!(!warnings("chmod 664 $SITE/tree/job").contains("checkout"));
+    assert!(warnings(&format!("{GIT} init -q")).contains("tree/job is copied with the mode 0664"));
+    assert!(!warnings("chmod -R u=rwX,go=rX $SITE/tree").contains("checkout"));
+}
+
+#[test]
 fn a_field_that_another_leaves_without_effect_is_warned_of() {
     let node = Node::new();
     node.site_file("tree/x", "x");

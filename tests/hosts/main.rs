@@ -5,6 +5,7 @@ mod adopt;
 mod firewall;
 mod guest;
 mod harness;
+mod homes;
 mod logins;
 mod packages;
 mod packaging;

@@ -12,13 +12,13 @@ use rustix::fs::{AtFlags, FallocateFlags, Gid, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
 use super::explain::{explain, is_lack_of_space};
-use super::temporary::{self, Version};
+use super::temporary::{self, Version, Writing};
 use super::walk::{CAUTIOUSLY, Dir, is_guarded, split};
 use super::{Attributes, Raced, Stat, Type, Walk, Xattr, seam, stop_if_cancelled};
 use crate::host::accounts::Login;
 use crate::host::cores::in_shares;
 use crate::host::unit_files;
-use crate::model::{Blobs, Body, Cancel, Mode};
+use crate::model::{Body, Cancel, Mode};
 
 /// Up to this many edits are synced one by one. Syncing a whole filesystem costs the same for any number, but waits
 /// for other programs' writes too.
@@ -26,15 +26,6 @@ const FEW: usize = 4;
 
 /// Held while a missing parent is made, so that no other thread finds it before it has its owner.
 static MAKING_A_PARENT: Mutex<()> = Mutex::new(());
-
-/// What a commit needs besides its edits.
-#[derive(Clone, Copy)]
-pub struct Writing<'a> {
-    pub blobs: &'a dyn Blobs,
-    pub cancel: &'a Cancel,
-    /// Where the disk has no room for a second copy of a file, the file is overwritten in place.
-    pub may_overwrite: bool,
-}
 
 #[derive(Debug)]
 pub struct Edit<'a> {
@@ -199,7 +190,8 @@ impl<'a> Batch<'a> {
                 temporary::afresh(path, &dir, &name, || rustix::fs::symlinkat(target, &dir, &name))?;
                 let old = seen.filter(|seen| seen.is == Type::Link);
                 let Attributes { uid, gid, .. } = old.map_or(*attributes, |old| attributes.over(&old));
-                let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
+                let uid = uid.map(Uid::from_raw);
+                let gid = gid.map(Gid::from_raw);
                 seam::change(path, || rustix::fs::chownat(&dir, &name, uid, gid, AtFlags::SYMLINK_NOFOLLOW))?;
                 self.touched(path, &dir)?;
             }
@@ -257,7 +249,8 @@ impl<'a> Batch<'a> {
 
     /// The inner error is a refusal that the caller may have another way around.
     fn rename(&mut self, path: &Path, flags: RenameFlags) -> Result<Result<(), Errno>> {
-        let (dir, from) = (self.walk.parent(path)?, temporary::beside(path));
+        let dir = self.walk.parent(path)?;
+        let from = temporary::beside(path);
         let renamed = seam::change(path, || rustix::fs::renameat_with(&dir, &from, &dir, split(path).1, flags));
         match renamed.as_ref().err().and_then(Errno::from_io_error) {
             Some(Errno::EXIST | Errno::NOENT) => bail!(Raced),
@@ -293,7 +286,8 @@ impl<'a> Batch<'a> {
 
     /// The content may be changing all the while, as a log's does, so only the object's identity is checked.
     fn adjust(&mut self, path: &Path, seen: &Stat, attributes: Attributes) -> Result<()> {
-        let (dir, file) = (self.walk.parent(path)?, self.walk.open(path, seen)?);
+        let dir = self.walk.parent(path)?;
+        let file = self.walk.open(path, seen)?;
         let now = Stat::of(&file)?;
         ensure!(
             now.is == Type::Directory || now.links == 1 || is_guarded(&Stat::of(&dir)?),

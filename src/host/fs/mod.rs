@@ -24,17 +24,12 @@ use anyhow::{Context, Result};
 
 pub use self::attributes::{Attributes, Xattr, xattrs};
 pub use self::cancellable::{Cancellable, stop_if_cancelled};
-pub use self::commit::{Edit, Landed, Put, Writing, commit};
+pub use self::commit::{Edit, Landed, Put, commit};
 pub use self::fingerprint::{Fingerprint, wait_for_tick};
-pub use self::stat::{Identity, Stat, Type};
-pub use self::temporary::{Candidate, is_temporary, sweep};
+pub use self::stat::{Identity, Raced, Stat, Type};
+pub use self::temporary::{Candidate, Writing, is_temporary};
 pub use self::walk::Walk;
 use crate::model::{Blobs, Body, Cancel, Content};
-
-/// The object changed after it was observed. The engine observes it again instead of failing it.
-#[derive(Debug, thiserror::Error)]
-#[error("it changed again while it was being repaired")]
-pub struct Raced;
 
 /// The bytes of a regular file, through links that can be trusted; `None` if nothing is there.
 pub fn read(path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
@@ -64,6 +59,17 @@ pub fn write(path: &Path, bytes: &[u8], attributes: Attributes) -> Result<Landed
 /// Removes a file, a link or an empty directory, if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     put(path, Put::Nothing).map(drop)
+}
+
+/// Removes what an interrupted write or validation of `path` left behind.
+pub fn sweep(path: &Path) -> Result<()> {
+    let mut walk = Walk::default();
+    for temporary in temporary::all_for(&mut walk, path)? {
+        if walk.stat(&temporary)?.is_some() {
+            remove(&temporary)?;
+        }
+    }
+    Ok(())
 }
 
 struct NoBlobs;

@@ -56,6 +56,11 @@ pub struct Stat {
     modified: i64,
 }
 
+/// The object changed after it was observed. The engine observes it again instead of failing it.
+#[derive(Debug, thiserror::Error)]
+#[error("it changed again while it was being repaired")]
+pub struct Raced;
+
 /// Tells an object from another that is later made at the same path.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

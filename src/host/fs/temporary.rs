@@ -1,4 +1,4 @@
-//! Files written beside their target. Their names follow from the target's, so that [`sweep`] finds what a crash left.
+//! Files written beside their target. Their names follow from the target's, so that a sweep finds what a crash left.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -11,8 +11,8 @@ use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
 
 use super::walk::{CAUTIOUSLY, Dir, split};
-use super::{Attributes, Cancellable, Raced, Stat, Type, Walk, Writing, Xattr, seam, xattrs};
-use crate::model::{Body, Digest, Mode};
+use super::{Attributes, Cancellable, Raced, Stat, Type, Walk, Xattr, seam, xattrs};
+use crate::model::{Blobs, Body, Cancel, Digest, Mode};
 
 /// The dot hides it from the globs and `run-parts` that gather configuration.
 const PREFIX: &str = ".holdfast-";
@@ -42,16 +42,9 @@ pub fn is_temporary(name: &OsStr) -> bool {
     digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
 }
 
-/// Removes what an interrupted write or validation of `path` left behind.
-pub fn sweep(path: &Path) -> Result<()> {
-    let mut walk = Walk::default();
-    let home = nearest_parent(&mut walk, path)?;
-    for leftover in [split(path).0.join(beside(path)), home.join(candidate_for(path))] {
-        if walk.stat(&leftover)?.is_some() {
-            super::remove(&leftover)?;
-        }
-    }
-    Ok(())
+/// Where a write and a validation of `path` put their files.
+pub(super) fn all_for(walk: &mut Walk, path: &Path) -> Result<[PathBuf; 2]> {
+    Ok([split(path).0.join(beside(path)), nearest_parent(walk, path)?.join(candidate_for(path))])
 }
 
 fn nearest_parent<'a>(walk: &mut Walk, path: &'a Path) -> Result<&'a Path> {
@@ -71,6 +64,15 @@ pub(super) fn afresh<T>(path: &Path, dir: &Dir, name: &OsStr, make: impl Fn() ->
         }
         made => made,
     }
+}
+
+/// What writing files needs, apart from the files themselves.
+#[derive(Clone, Copy)]
+pub struct Writing<'a> {
+    pub blobs: &'a dyn Blobs,
+    pub cancel: &'a Cancel,
+    /// Where the disk has no room for a second copy of a file, the file is overwritten in place.
+    pub may_overwrite: bool,
 }
 
 /// All that a new version of a file is to have.
@@ -124,7 +126,8 @@ impl<'a> Version<'a> {
 
     /// Writes it as `name` in `dir`, where nobody else can read it until it has its own mode.
     pub fn create(&self, path: &Path, dir: &Dir, name: &OsStr, writing: Writing) -> io::Result<File> {
-        let (flags, private) = (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, rustix::fs::Mode::from_raw_mode(0o600));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let private = rustix::fs::Mode::from_raw_mode(0o600);
         let file = afresh(path, dir, name, || rustix::fs::openat(dir, name, flags | CAUTIOUSLY, private))?.into();
         self.write(path, &file, writing)?;
         self.finish(path, &file)?;
@@ -142,7 +145,9 @@ pub struct Candidate {
 impl Candidate {
     pub fn new(path: &Path, body: &Body, attributes: Attributes, writing: Writing) -> Result<Self> {
         let mut walk = Walk::default();
-        let (home, name, seen) = (nearest_parent(&mut walk, path)?, candidate_for(path), walk.stat(path)?);
+        let home = nearest_parent(&mut walk, path)?;
+        let name = candidate_for(path);
+        let seen = walk.stat(path)?;
         let version = Version::new(&mut walk, (path, seen), body, attributes, None)?;
         let candidate = Self { path: home.join(&name), dir: walk.dir(home)?.ok_or(Raced)? };
         let created = version.create(path, &candidate.dir, &name, writing);

@@ -103,7 +103,8 @@ impl Walk {
     /// Follows links in the last component too, as far as they can be trusted, and gives where they end.
     pub fn resolve(&mut self, path: &Path) -> Result<(PathBuf, Option<Stat>)> {
         ensure!(path.is_absolute(), "{} is not an absolute path", path.display());
-        let (mut path, mut hops) = (path.to_owned(), 0);
+        let mut path = path.to_owned();
+        let mut hops = 0;
         loop {
             match self.stat(&path)? {
                 Some(stat) if stat.is == Type::Link => {
@@ -116,9 +117,11 @@ impl Walk {
 
     /// How many of the directories above `path` do not exist.
     pub fn missing_parents(&mut self, path: &Path) -> Result<usize> {
-        let (mut parent, mut missing) = (split(path).0, 0);
+        let mut parent = split(path).0;
+        let mut missing = 0;
         while self.dir(parent)?.is_none() {
-            (parent, missing) = (split(parent).0, missing + 1);
+            parent = split(parent).0;
+            missing += 1;
         }
         Ok(missing)
     }
@@ -192,7 +195,8 @@ fn follow(dir: &Dir, path: &Path, hops: &mut u32) -> Result<Option<PathBuf>> {
         Err(Errno::NOENT) => return Ok(None),
         handle => handle.with_context(|| format!("cannot look at {}", path.display()))?,
     };
-    let (link, holder) = (Stat::of(&handle)?, Stat::of(dir)?);
+    let link = Stat::of(&handle)?;
+    let holder = Stat::of(dir)?;
     if link.is != Type::Link {
         return Ok(None);
     }

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use self::purge::Stray;
-use super::path::undo::{self, Undo, Was};
+use self::purge::{Policy, Stray};
+use super::path::undo::{self, Undo};
+use super::path::was::Was;
 use super::path::{self, Access, Found, Survey};
 use super::{Applied, Cacheable, Child, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing, file, link};
 use crate::host::fs::{Edit, Put, Type, Walk};
@@ -108,7 +109,12 @@ impl Kind for Directory {
         let observe = |Item { name, spec, .. }: &Item<Spec>| {
             let found = survey.look(cx, Path::new(name), &spec.access)?;
             let strays = match found.stat.filter(|stat| stat.is == Type::Directory && (spec.purge || spec.absent)) {
-                Some(stat) => purge::strays(cx, &mut survey.walk, (Path::new(name), stat), spec)?,
+                Some(stat) => purge::strays(
+                    cx,
+                    &mut survey.walk,
+                    (Path::new(name), stat),
+                    Policy { absent: spec.absent, purge: spec.purge },
+                )?,
                 None => Vec::new(),
             };
             Ok(Live { found, strays })

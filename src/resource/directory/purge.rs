@@ -1,15 +1,14 @@
-//! Finding and keeping what is in a directory against the site's wishes.
+//! Finding and keeping what is in a directory and is not declared.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_bytes::ByteBuf;
 
-use super::{Directory, Spec};
 use crate::host::fs::{self, Stat, Type, Walk};
-use crate::model::{Change, Id};
-use crate::resource::path::undo::{Was, to_bytes};
-use crate::resource::{Cx, Kind};
+use crate::model::Change;
+use crate::resource::path::was::{Was, to_bytes};
+use crate::resource::{Cx, path};
 
 pub type Stray = (PathBuf, Stat);
 
@@ -17,8 +16,15 @@ const DEEPEST: usize = 128;
 /// How many strays a change names.
 const NAMED: usize = 100;
 
+/// What a directory's declaration says about its entries.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub absent: bool,
+    pub purge: bool,
+}
+
 /// Each directory comes before its entries. Links are not followed, and mounts are not entered.
-pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), spec: &Spec) -> Result<Vec<Stray>> {
+pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), policy: Policy) -> Result<Vec<Stray>> {
     let mut strays = Vec::new();
     let mut queue = vec![(top.0.to_owned(), top.1, false, 0)];
     while let Some((dir, dir_stat, doomed, depth)) = queue.pop() {
@@ -28,18 +34,18 @@ pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), spec: &Spec) -> Resu
             let path = dir.join(&name);
             let wanted = !doomed && cx.site.provides_at_or_under(&path);
             // Another job may be writing a declared file through that temporary just now.
-            if !doomed && !spec.absent && (fs::is_temporary(&name) || wanted && is_declared(cx, &path)) {
+            if !doomed && !policy.absent && (fs::is_temporary(&name) || wanted && is_declared(cx, &path)) {
                 continue;
             }
             let Some(stat) = walk.stat(&path)? else { continue };
-            if wanted && spec.absent && (stat.is != Type::Directory || is_declared(cx, &path)) {
+            if wanted && policy.absent && (stat.is != Type::Directory || is_declared(cx, &path)) {
                 // In a plan it may be one that is itself to be removed first.
                 ensure!(cx.planning, "the site declares {} in it, so it cannot be absent", path.display());
                 continue;
             }
-            let stray = !wanted || spec.absent;
+            let stray = !wanted || policy.absent;
             if stray {
-                ensure!(spec.purge || wanted, "it is not empty; add `purge: true` to remove what is in it too");
+                ensure!(policy.purge || wanted, "it is not empty; add `purge: true` to remove what is in it too");
                 ensure!(!stat.mounted, "{} is a mount point; unmount it, or declare it to keep it", path.display());
                 strays.push((path.clone(), stat));
             }
@@ -53,7 +59,7 @@ pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), spec: &Spec) -> Resu
 
 /// It is a directory in its own right, whose own `purge` rules what is in it.
 fn is_declared(cx: &Cx, path: &Path) -> bool {
-    path.to_str().is_some_and(|name| cx.site.declares(&Id::new(Directory::SCHEMA.kind, name)))
+    path::declares(cx, Type::Directory, path)
 }
 
 /// Adds the strays to what else is to change.

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::text::Text;
-use super::{LARGEST_FILE, MOST_LINES};
+use super::text::{LARGEST_FILE, MOST_LINES, Text};
 use crate::host::fs::{Attributes, Stat, Walk};
 use crate::model::{Body, Mode};
 

@@ -26,7 +26,7 @@ use self::document::Document;
 use self::patch::Patch;
 use self::rule::{NoAnchor, Rule};
 use self::sections::Sections;
-use self::spec::Spec;
+use self::spec::{Spec, declared_lines};
 use self::splice::{Merged, Splice};
 use self::text::{joined, lines_of};
 use self::undo::Undo;
@@ -36,9 +36,6 @@ use crate::host::fs::{Edit, Put, Walk};
 use crate::model::{Body, Capabilities, Change, Description, Digest, FieldError, Fields, KindSchema, Subject};
 
 pub struct Line;
-
-const LARGEST_FILE: u64 = 16 << 20;
-const MOST_LINES: usize = 1_000_000;
 
 #[derive(Debug)]
 pub struct Live {
@@ -56,7 +53,7 @@ impl Kind for Line {
     type Undo = Undo;
 
     const SCHEMA: &'static KindSchema = &KindSchema {
-        kind: "line",
+        kind: spec::KIND,
         section: "lines",
         about: "A line, or a block of lines, in a file whose other lines are left alone.",
         name_is: "a label",
@@ -272,12 +269,6 @@ fn observe_file(cx: &Cx, walk: &mut Walk, path: &Path, rules: &[&Rule]) -> Resul
         Ok(Live { file: file.clone(), sections: sections.clone(), patch, splice, unknown })
     };
     Ok(rules.iter().map(|rule| observe(rule)).collect())
-}
-
-/// The lines of the site that are to be present, unless they read the world.
-fn declared_lines<'a>(cx: &Cx<'a>) -> impl Iterator<Item = &'a Spec> {
-    let specs = cx.site.of_kind(Line::SCHEMA.kind).into_iter().filter_map(|(_, resource)| resource?.spec::<Spec>());
-    specs.filter(|spec| !spec.rule.absent)
 }
 
 /// Another resource of the site adds the line that this rule's `below` looks for.

@@ -5,11 +5,10 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use regex::bytes::Regex;
 
-use super::LARGEST_FILE;
 use super::patch::{Patch, Rewritten, Scope};
 use super::search::{Search, within};
 use super::splice::{Insertion, Splice};
-use super::text::{Block, Text, block_of, lines_of, with_end};
+use super::text::{Block, LARGEST_FILE, Text, block_of, lines_of, with_end};
 use crate::host::fs::stop_if_cancelled;
 use crate::model::Cancel;
 

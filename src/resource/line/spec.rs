@@ -8,9 +8,10 @@ use super::patch::{Markers, Scope};
 use super::rule::Rule;
 use super::text::block_of;
 use crate::model::{Field, FieldError, Fields, Shape};
-use crate::resource::path;
 use crate::resource::program::{VALIDATE, Validator};
+use crate::resource::{Cx, path};
 
+pub const KIND: &str = "line";
 pub const FIELDS: &[Field] = &[
     path::STATE,
     Field::new("path", Shape::Text, "The absolute path of the file."),
@@ -30,6 +31,12 @@ pub struct Spec {
     pub validator: Option<Validator>,
     /// About a declaration that works, but may not mean what its author thinks.
     pub warning: Option<&'static str>,
+}
+
+/// The lines of the site that are to be present, unless they read the world.
+pub fn declared_lines<'a>(cx: &Cx<'a>) -> impl Iterator<Item = &'a Spec> {
+    let specs = cx.site.of_kind(KIND).into_iter().filter_map(|(_, resource)| resource?.spec::<Spec>());
+    specs.filter(|spec| !spec.rule.absent)
 }
 
 pub fn declared_path(fields: &Fields) -> Result<String, FieldError> {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+pub const LARGEST_FILE: u64 = 16 << 20;
+pub const MOST_LINES: usize = 1_000_000;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// One line or several in a row, without their line ends.

@@ -9,13 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_bytes::ByteBuf;
 
-use super::undo::{Was, to_bytes, to_path};
+use super::declares;
+use super::was::{Was, to_bytes, to_path};
 use crate::host::fs::{self, Edit, Identity, Put, Type, Walk};
-use crate::model::Id;
-use crate::resource::directory::Directory;
-use crate::resource::file::File;
-use crate::resource::link::Link;
-use crate::resource::{Cx, Kind, Purpose};
+use crate::resource::{Cx, Purpose};
 
 /// A directory that exists, and that Holdfast made.
 #[derive(Clone, Debug)]
@@ -27,14 +24,6 @@ pub struct MadeDirectory {
 
 /// A leftover as it was before a drop removed or forgot it.
 pub type Captured = (ByteBuf, Was);
-
-fn declares<K: Kind>(cx: &Cx, path: &Path) -> bool {
-    path.to_str().is_some_and(|name| cx.site.declares(&Id::new(K::SCHEMA.kind, name)))
-}
-
-pub fn declares_file(cx: &Cx, path: &Path) -> bool {
-    declares::<File>(cx, path)
-}
 
 /// A file gets a new inode with each version, so it is noted by its path alone.
 pub fn is_leftover_file(cx: &Cx, path: &Path) -> Result<bool> {
@@ -53,7 +42,7 @@ pub fn leftover_directory(cx: &Cx, walk: &mut Walk, path: &Path) -> Result<Optio
 
 fn made_directory(cx: &Cx, path: &Path, purpose: Purpose) -> MadeDirectory {
     let wanted = purpose == Purpose::Drop
-        && (declares::<Directory>(cx, path) || cx.site.provides_under(path) && !declares::<Link>(cx, path));
+        && (declares(cx, Type::Directory, path) || cx.site.provides_under(path) && !declares(cx, Type::Link, path));
     MadeDirectory { path: path.to_owned(), wanted }
 }
 

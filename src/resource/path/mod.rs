@@ -4,6 +4,7 @@ pub mod made;
 #[cfg(test)]
 mod tests;
 pub mod undo;
+pub mod was;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::{Applied, Cacheable, Cx, Need, Occupant, Ownership, Purpose, Raced, Relations, Thing};
 use crate::host::accounts::{Accounts, numeric};
 use crate::host::fs::{self, Attributes, Cancellable, Edit, Landed, Stat, Type, Walk, Writing};
-use crate::model::{Change, Content, Description, Digest, Field, FieldError, Fields, Mode, Shape, Subject, Value};
+use crate::model::{Change, Content, Description, Digest, Field, FieldError, Fields, Id, Mode, Shape, Subject, Value};
 
 pub const STATE: Field = Field::presence("Whether it exists. The default is `present`.");
 pub const MODE: Field = Field::new("mode", Shape::Mode, "The permission bits, in octal.");
@@ -164,7 +165,8 @@ impl Found {
 
     /// Adds to `change` each declared attribute that differs. A new object has none to compare with.
     pub fn compare(&self, access: &Access, own: Type, mut change: Change) -> Change {
-        let (stat, wanted) = (self.stat.filter(|stat| stat.is == own), self.wanted);
+        let stat = self.stat.filter(|stat| stat.is == own);
+        let wanted = self.wanted;
         let has = stat.as_ref().map(Attributes::of).unwrap_or_default();
         let (owner, group) = stat.and(self.names.as_ref()).map(|(owner, group)| (owner, group)).unzip();
         if wanted.mode.is_some() && wanted.mode != has.mode {
@@ -224,6 +226,11 @@ pub fn ignored_when_absent(fields: &Fields, names: &[&str]) -> Option<String> {
     let ignored: Vec<String> = names.iter().filter(|name| fields.has(name)).map(|name| format!("`{name}`")).collect();
     (is_absent(fields) && !ignored.is_empty())
         .then(|| format!("it has `state: absent`, so it is removed, and nothing comes of its {}", ignored.join(", ")))
+}
+
+/// The site declares this sort of object at `path`. The kinds are named as [`Type::word`] names their objects.
+pub fn declares(cx: &Cx, is: Type, path: &Path) -> bool {
+    path.to_str().is_some_and(|name| cx.site.declares(&Id::new(is.word(), name)))
 }
 
 /// Names a change to an object that stays: "changed content, mode and owner". `None` if nothing differs.

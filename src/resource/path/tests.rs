@@ -273,6 +273,40 @@ fn a_notified_command_runs_only_when_notified_and_allowed() {
 }
 
 #[test]
+fn hashing_keeping_copying_and_purging_end_when_they_are_cancelled() {
+    let host = Host::new("mkdir d; echo old >f; echo stray >d/f");
+    let before = host.state();
+    for declared in
+        [host.declare("file:@/f", &[("content", "new")]), host.declare("directory:@/d", &[("purge", "true")])]
+    {
+        let bench = Bench::default();
+        let live = bench.observe(&declared).unwrap();
+        bench.cancel.cancel();
+        let errors = [
+            bench.observe(&declared).unwrap_err(),
+            declared.kind.capture(&bench.cx(), &declared.item(), &*live, &mut Default::default()).unwrap_err(),
+            declared.kind.apply(&bench.cx(), &[Step { item: declared.item(), live: &*live }]).remove(0).unwrap_err(),
+        ];
+        assert!(errors.iter().all(|error| format!("{error:#}").contains("cancelled")), "{errors:?}");
+        assert_eq!(host.state(), before);
+    }
+}
+
+#[test]
+fn a_rollback_keeps_a_hand_edit_and_no_copy_of_what_it_wrote_itself() {
+    for (edit, kept) in [(":", None), ("printf own >f", Some("own"))] {
+        let host = Host::new(":");
+        let bench = Bench::default();
+        let declared = host.declare("file:@/f", &[("content", "new")]);
+        let undo = bench.converge(&declared).unwrap().unwrap().undo;
+        host.sh(edit);
+        let change = bench.revert(&declared, &undo, Purpose::Rollback).unwrap().unwrap();
+        assert_eq!(change.before.map(|content| bench.text(&content)).as_deref(), kept);
+        assert_eq!(host.sh("ls -A"), "");
+    }
+}
+
+#[test]
 fn a_path_has_one_spelling() {
     for (typed, one) in [("/etc//a/./b/", "/etc/a/b"), ("//", "/"), ("/a b/..c", "/a b/..c")] {
         assert_eq!(super::canonical(typed).as_deref(), Ok(one));

@@ -1,19 +1,21 @@
-//! What was at a path, and putting it back.
+//! Taking back a change to a file, a directory or a link.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::made::{self, MadeDirectory};
-use super::{Found, clear_digest, commit_each, digest};
-use crate::host::fs::{self, Attributes, Cancellable, Edit, Put, Stat, Type, Walk, Xattr};
-use crate::model::{Body, Change, Content};
+use super::was::{Was, holds, to_path};
+use super::{Found, commit_each, digest};
+use crate::host::fs::{self, Attributes, Edit, Put, Stat, Type, Walk};
+use crate::model::{Change, Content};
 use crate::resource::{Cx, Purpose, Undoing};
+
+/// A smaller file is quicker to keep again than to read twice.
+const WORTH_A_LOOKUP: u64 = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Undo {
@@ -33,113 +35,6 @@ pub struct Undo {
     /// The original of what is declared absent. Its drop only removes the parents that Holdfast made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub absent: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Was {
-    Nothing,
-    File {
-        content: Content,
-        attributes: Attributes,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        xattrs: Vec<Xattr>,
-    },
-    Link {
-        target: ByteBuf,
-        attributes: Attributes,
-    },
-    Directory {
-        attributes: Attributes,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        xattrs: Vec<Xattr>,
-    },
-    /// The object stays, and only these attributes of it are managed.
-    Attributes(Attributes),
-}
-
-pub fn to_bytes(path: &Path) -> ByteBuf {
-    ByteBuf::from(path.as_os_str().as_bytes())
-}
-
-pub fn to_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
-fn holds(cx: &Cx, walk: &mut Walk, (path, stat): (&Path, &Stat), content: &Content) -> Result<bool> {
-    Ok(stat.size == content.len && digest(cx, walk, path, stat)? == clear_digest(cx, content)?)
-}
-
-impl Was {
-    /// All of the object, with a file's bytes kept unless they are `stored` already. A FIFO, a socket or a device
-    /// cannot be kept, and counts as nothing.
-    pub fn whole(
-        cx: &Cx,
-        walk: &mut Walk,
-        (path, stat): (&Path, &Stat),
-        stored: Option<Content>,
-        sensitive: bool,
-    ) -> Result<Self> {
-        let attributes = Attributes::of(stat);
-        Ok(match stat.is {
-            Type::File => {
-                let file = walk.open(path, stat)?;
-                let content = stored.map_or_else(|| cx.keeper.keep(&mut Cancellable(&file, cx.cancel), sensitive), Ok);
-                let content = content.with_context(|| format!("cannot keep a copy of {}", path.display()))?;
-                Self::File { content, attributes, xattrs: fs::xattrs(&file)? }
-            }
-            Type::Directory => Self::Directory { attributes, xattrs: fs::xattrs(&walk.open(path, stat)?)? },
-            Type::Link => Self::Link { target: to_bytes(&walk.target(path)?), attributes },
-            Type::Fifo | Type::Socket | Type::Device => Self::Nothing,
-        })
-    }
-
-    /// Those attributes of the object that are declared.
-    pub fn managed(stat: &Stat, wanted: Attributes) -> Self {
-        let Attributes { mode, uid, gid } = wanted;
-        // A change of a file's owner clears its set-id bits, which then have to come back with it.
-        let set_id = stat.is == Type::File && stat.mode.bits() & 0o6000 != 0 && (uid.is_some() || gid.is_some());
-        let mode = (mode.is_some() || set_id).then_some(stat.mode);
-        Self::Attributes(Attributes { mode, uid: uid.and(Some(stat.uid)), gid: gid.and(Some(stat.gid)) })
-    }
-
-    pub fn content(&self) -> Option<Content> {
-        match self {
-            Self::File { content, .. } => Some(*content),
-            _ => None,
-        }
-    }
-
-    /// What makes the path so again, if anything is needed. `own` is what the resource itself puts there.
-    fn put(&self, cx: &Cx, walk: &mut Walk, path: &Path, now: Option<Stat>, own: Type) -> Result<Option<Put>> {
-        let now_a = |is| now.filter(|now| now.is == is);
-        Ok(match self {
-            // It goes with the parents that were made for it, if it is empty.
-            Self::Nothing if own == Type::Directory => None,
-            Self::Nothing => now_a(own).map(|_| Put::Nothing),
-            Self::File { content, attributes, xattrs } => match now_a(Type::File) {
-                Some(now) if holds(cx, walk, (path, &now), content)? => {
-                    (!attributes.hold_for(&now)).then_some(Put::Attributes(*attributes))
-                }
-                _ => Some(Put::File {
-                    body: Body::blob(*content),
-                    attributes: *attributes,
-                    xattrs: Some(xattrs.clone()),
-                }),
-            },
-            Self::Link { target, attributes } => match now_a(Type::Link) {
-                Some(now) if attributes.hold_for(&now) && to_bytes(&walk.target(path)?) == *target => None,
-                _ => Some(Put::Link { target: to_path(target).into(), attributes: *attributes }),
-            },
-            Self::Directory { attributes, xattrs } => match now_a(Type::Directory) {
-                Some(now) if attributes.hold_for(&now) => None,
-                _ => Some(Put::Directory { attributes: *attributes, xattrs: Some(xattrs.clone()) }),
-            },
-            Self::Attributes(attributes) => {
-                now_a(own).filter(|now| !attributes.hold_for(now)).map(|_| Put::Attributes(*attributes))
-            }
-        })
-    }
 }
 
 impl Undo {
@@ -271,10 +166,22 @@ fn describe(cx: &Cx, walk: &mut Walk, undoing: &Undoing<Undo>, Edit { path, seen
             Some(written) if holds(cx, walk, (path, seen), &written)? => {
                 (written.sealed == undoing.sensitive && cx.blobs.open(&written).is_ok()).then_some(written)
             }
-            _ => Was::whole(cx, walk, (path, seen), None, undoing.sensitive)?.content(),
+            _ => {
+                let stored = if undoing.sensitive { None } else { stored_copy(cx, walk, path, seen)? };
+                Was::whole(cx, walk, (path, seen), stored, undoing.sensitive)?.content()
+            }
         };
     }
     Ok(change)
+}
+
+/// The blob that has a large file's bytes already, as when the file is a copy of one in the site.
+fn stored_copy(cx: &Cx, walk: &mut Walk, path: &Path, stat: &Stat) -> Result<Option<Content>> {
+    if stat.size < WORTH_A_LOOKUP {
+        return Ok(None);
+    }
+    let content = Content { digest: digest(cx, walk, path, stat)?, len: stat.size, sealed: false };
+    Ok(cx.blobs.open(&content).is_ok().then_some(content))
 }
 
 pub fn capture_drop(cx: &Cx, undoing: &Undoing<Undo>, change: &Change, own: Type) -> Result<Option<Undo>> {

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::record::{Edited, Undo};
-use crate::host::fs::{Attributes, Identity, Walk, Xattr};
+use crate::host::fs::{Attributes, Identity, Type, Walk, Xattr};
 use crate::model::Digest;
-use crate::resource::line::declared_lines;
 use crate::resource::line::document::Document;
 use crate::resource::line::patch::{Patch, Scope};
 use crate::resource::line::reversal::{Reversed, reverse};
+use crate::resource::line::spec::declared_lines;
 use crate::resource::line::splice::{Merged, Splice};
 use crate::resource::line::text::{Block, Text, lines_of};
+use crate::resource::path::declares;
 use crate::resource::path::made::{self, MadeDirectory};
 use crate::resource::{Cx, Purpose, Undoing};
 
@@ -168,7 +169,7 @@ impl Outcome {
         let path = self.file.path.clone();
         if edits.iter().any(|edited| edited.version.is_none()) || made::is_leftover_file(cx, &path)? {
             let names = || edits.iter().map(|edited| &*edited.path).chain([&*path]);
-            let wanted = names().any(|name| remaining.files.contains(name) || made::declares_file(cx, name));
+            let wanted = names().any(|name| remaining.files.contains(name) || declares(cx, Type::File, name));
             self.removes_file = self.is_empty_file() && !wanted;
             let in_use = !self.removes_file && names().any(|name| cx.site.provides_at_or_under(name));
             self.notes.push((path, in_use.then(Identity::default)));

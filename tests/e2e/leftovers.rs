@@ -29,6 +29,7 @@ const RUNS: &[&[&str]] = &[
     &["directories: {@HOST/p: {}}\nfiles: {@HOST/p/q/a: {content: a}}", A],
     &["links: {@HOST/p/q/l: {target: x}}", "links: {@HOST/p/q/l: {target: x}}\nfiles: {@HOST/p/q/a: {}}"],
     &[L, "lines: {l: {path: @HOST/p/f, line: l}, m: {path: @HOST/p/f, line: m}}", M],
+    &[L, "lines: {l: {path: @HOST/p/f, line: l, state: absent}}"],
     &[L, M, "files: {@HOST/p/f: {content: f}}"],
     &[L, "lines: {renamed: {path: @HOST/p/f, line: l}}"],
     &[L, "lines: {l: {path: @HOST/p/f, line: l}}\nfiles: {@HOST/p/f: {mode: 600}}", "files: {@HOST/p/f: {mode: 600}}"],

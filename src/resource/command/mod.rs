@@ -230,7 +230,7 @@ impl Kind for Command {
     fn warnings(&self, item: &Item<Spec>, live: &Live) -> Vec<String> {
         let Setting { unless, only_if, .. } = &item.spec.setting;
         let never =
-            (unless.is_some() && unless == only_if).then(|| "`unless` and `only_if` are the same, so it never runs");
+            (unless.is_some() && unless == only_if).then_some("`unless` and `only_if` are the same, so it never runs");
         live.warnings.iter().cloned().chain(never.map(str::to_owned)).collect()
     }
 

@@ -172,7 +172,7 @@ impl Kind for Line {
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        (!spec.rule.absent).then(|| Undo::original(first, now))
+        if spec.rule.absent { first?.only_made_files() } else { Some(Undo::original(first, now)) }
     }
 
     /// The file and the part of it, and whatever else tells this rule's lines from others.

@@ -19,6 +19,8 @@ use crate::model::Cancel;
 pub struct Reversed {
     /// The splices of one round were made for one text, which the round before had left.
     pub round: usize,
+    /// [`Merged::fits`] tells the text before this round from the text after it.
+    pub distinct: bool,
     pub splice: Splice,
     /// Describes `splice`.
     pub patch: Patch,
@@ -33,8 +35,10 @@ pub fn reverse(mut text: Text, mut patches: &[&Patch], cancel: &Cancel) -> Resul
         let splices = splices_for(&text, together, cancel)?;
         let changes = !splices.iter().all(Splice::is_empty);
         let unended = |lines| changes && together.iter().any(|patch| patch.unended == Some(lines));
-        let after = Merged::new(&splices).apply(&text, unended);
-        let describe = |splice| Reversed { round, patch: Patch::of_splice(&text, &splice), splice };
+        let merged = Merged::new(&splices);
+        let after = merged.apply(&text, unended);
+        let distinct = !merged.fits(&after);
+        let describe = |splice| Reversed { round, distinct, patch: Patch::of_splice(&text, &splice), splice };
         reversed.extend(splices.into_iter().map(describe));
         text = after;
         patches = later;

@@ -263,6 +263,17 @@ fn the_line_that_was_there_first_returns_after_several_declarations() {
 }
 
 #[test]
+fn a_drop_among_repeated_lines_is_rolled_back_only_once() {
+    let mut scene = scene("S\nz1\nb1\na1\na1\nc2", [(2, 0), (3, 0), (3, 0)]);
+    scene.converge().unwrap();
+    let applied = scene.read();
+    scene.originals[1] = None;
+    scene.journal = vec![scene.drop_all()];
+    scene.roll_back();
+    assert_eq!(scene.read(), applied);
+}
+
+#[test]
 fn a_search_ends_when_it_is_cancelled() {
     let mut scene = Scene::new("k=1\n", &[K2]);
     scene.bench.cancel.cancel();

@@ -73,7 +73,7 @@ pub fn capture_drops(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Undo>> {
     gather(cx, undoings, |outcome, member, undo: &mut Undo| {
         let file = &outcome.file;
         let Some(reversed) = &outcome.members[member].reversed else { return Ok(()) };
-        let mut undrop = Undrop { round: reversed.round, ..Undrop::default() };
+        let mut undrop = Undrop { round: reversed.round, distinct: reversed.distinct, ..Undrop::default() };
         if member == outcome.speaker {
             undrop.made = made::capture(cx, &mut walk, &outcome.directories)?;
             let forgotten = outcome.notes.iter().filter(|(_, identity)| identity.is_none());

@@ -138,7 +138,9 @@ impl Outcome {
         let splices: Option<Vec<&Splice>> = edits.iter().map(|edited| edited.splice.as_ref()).collect();
         let Some(splices) = splices else { return false };
         let merged = Merged::new(splices.iter().rev().copied());
-        if let Some(before) = merged.take_back(&self.text) {
+        // Where lines repeat, a text that has been rolled back already can look like one that is still to be.
+        let done = edits[0].undrop.as_ref().is_some_and(|undrop| undrop.distinct) && merged.fits(&self.text);
+        if let Some(before) = merged.take_back(&self.text).filter(|_| !done) {
             self.text = before;
             for (splice, left_out) in splices.iter().zip(merged.left_out.iter().rev()) {
                 let member = || Member { going: splice.coming(), coming: splice.going(), reversed: None };

@@ -38,6 +38,8 @@ pub struct Edited {
 pub struct Undrop {
     /// Tells apart the steps in which one version of the file was edited.
     pub round: usize,
+    /// A text that has the removed lines in their places cannot be the one that the drop left.
+    pub distinct: bool,
     /// Of the file, if the drop removed it.
     pub file: Option<(Attributes, Vec<Xattr>)>,
     pub made: Vec<made::Captured>,
@@ -74,6 +76,15 @@ impl Undo {
             }
         }
         Self { files }
+    }
+
+    /// For a line that is declared absent, a drop only removes a file that was made for it and is empty.
+    pub fn only_made_files(mut self) -> Option<Self> {
+        self.files.retain(|edited| edited.version.is_none());
+        for edited in &mut self.files {
+            edited.patch = Patch { scope: edited.patch.scope.clone(), ..Patch::default() };
+        }
+        (!self.files.is_empty()).then_some(self)
     }
 
     pub fn sweep(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use super::yaml::{Data, Key, Yaml};
 use super::{Diagnostics, Faults, keys};
 use crate::model::{DEFAULT_SILENT_AFTER, Fields, KindSchema, Rollout, Value};
 use crate::source::paths::{self, PathError};
-use crate::source::{Blame, Fault, Place, Tree};
+use crate::source::{Blame, Fault, Place, Tree, did_you_mean};
 
 pub(super) struct Root {
     pub main: Document,
@@ -82,8 +82,8 @@ impl Root {
             match root.read_node_files(tree, &dir, &place, node, faults) {
                 Ok(()) => {}
                 // git keeps no empty directory, so this is how a site with no node's file yet looks.
-                Err(missing @ PathError::Missing(_)) => {
-                    root.warnings.push(format!("{place}: {missing}, so no node has a file"))
+                Err(PathError::Missing(path)) if !is_misspelt(tree, &path) => {
+                    root.warnings.push(format!("{place}: the site has no {path}, so no node has a file"));
                 }
                 Err(error) => faults.push(Fault::path(place, &error, tree)),
             }
@@ -116,6 +116,14 @@ impl Root {
         }
         Ok(())
     }
+}
+
+/// Whether a directory with nearly that name is where the one at `path` is missing.
+fn is_misspelt(tree: &dyn Tree, path: &str) -> bool {
+    let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let mut siblings = paths::names(tree, parent).unwrap_or_default();
+    siblings.retain(|sibling| did_you_mean(name, [sibling.as_str()]).is_some());
+    siblings.iter().any(|sibling| paths::find_directory(tree, &format!("{parent}/{sibling}")).is_ok())
 }
 
 fn is_glob(pattern: &str) -> bool {

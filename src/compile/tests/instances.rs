@@ -219,6 +219,7 @@ fn a_nodes_file_applies_after_the_entries_and_never_refuses_another_node() {
     assert!(with("nodes: {other: }").compile("stranger").is_err());
     assert_eq!(validate(with("").tree(), &facts()).unwrap_err().0[0].file, "nodes/broken.yaml");
     assert!(site("node_files: ndoes").graph().warnings[0].contains("no ndoes"));
+    site("node_files: ndoes").with("nodes/a.yaml", "").fails("holdfast.yaml:1:13", &["`nodes`"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ params:
   port: {type: int, doc: where it listens}
   greeting: {type: string, default: "Welcome to {{ instance }}", doc: the text of its front page}
 
-modules: [runtime]
+modules: [nginx]
 
 vars:
   root: "/srv/apps/{{ instance }}"
@@ -18,12 +18,10 @@ files:
   "{{ root }}/index.html":
     content: "<h1>{{ greeting | escape }}</h1>\n"
     mode: 0644
-  "/etc/systemd/system/app-{{ instance }}.service":
-    template: app.service.j2
+  "/etc/nginx/conf.d/{{ instance }}.conf":
+    template: server.conf.j2
     mode: 0644
-
-services:
-  "app-{{ instance }}": {state: running, enabled: true}
+    notify: [service:nginx]
 
 timers:
   "tidy-{{ instance }}":

@@ -113,7 +113,10 @@ impl<'a> Run<'a> {
             for change in self.changes {
                 modules.entry(&change.after.module).or_default().push(change);
             }
-            steps.extend(modules.values().filter_map(|changes| step(changes, batch.revision)));
+            // Each commit writes a tree that lists every module, so one for each of very many would cost their square.
+            let groups: Vec<_> = modules.into_values().collect();
+            let groups = if groups.len() > MOST_SINGLE { vec![groups.concat()] } else { groups };
+            steps.extend(groups.iter().filter_map(|changes| step(changes, batch.revision)));
         } else {
             steps.extend(self.changes.chunks(1).filter_map(|change| step(change, batch.revision)));
         }
@@ -121,31 +124,35 @@ impl<'a> Run<'a> {
     }
 }
 
-/// The commit for some changes of one module.
+/// The commit for some changes, which are sorted by module.
 fn step<'a>(changes: &[&'a Mirrored], revision: Option<RevisionNo>) -> Option<Step<'a>> {
     let (first, last) = (changes.first()?, changes.last()?);
-    let module = one_line(&first.after.module);
+    let module = (first.after.module == last.after.module).then(|| one_line(&first.after.module));
     let mut message = String::new();
     if changes.len() == 1 {
         let _ = writeln!(message, "{}\n\nChange: {}", subject(first), first.seq);
     } else {
-        let _ = writeln!(message, "Module {module}: {} changes\n", changes.len());
+        let scope = module.as_ref().map_or("Many modules".to_owned(), |module| format!("Module {module}"));
+        let _ = writeln!(message, "{scope}: {} changes\n", changes.len());
         for change in changes.iter().take(MOST_SINGLE) {
             let _ = writeln!(message, "{}", subject(change));
         }
         if changes.len() > MOST_SINGLE {
             let _ = writeln!(message, "and {} more", changes.len() - MOST_SINGLE);
         }
-        let _ = writeln!(message, "\nChanges: {} to {}", first.seq, last.seq);
+        let numbers = || changes.iter().map(|change| change.seq);
+        let _ = writeln!(message, "\nChanges: {} to {}", numbers().min()?, numbers().max()?);
     }
-    let _ = writeln!(message, "Module: {module}");
+    if let Some(module) = module {
+        let _ = writeln!(message, "Module: {module}");
+    }
     if let Some(revision) = revision {
         let _ = writeln!(message, "Revision: {revision}");
     }
     Some(Step {
         observations: changes.iter().map(|change| &change.after).collect(),
         message,
-        at: last.at,
+        at: changes.iter().map(|change| change.at).max()?,
         always: true,
     })
 }

@@ -143,6 +143,17 @@ fn no_difference_makes_no_commit() {
 }
 
 #[test]
+fn changes_to_more_than_a_hundred_modules_are_one_commit() {
+    let mut rig = Rig::new();
+    rig.ledger = Ledger::new(rig.store.clone(), rig.dir.path(), "edge-1", Caps::DEFAULT);
+    let changes = (0..101).map(|index| change(seen(&format!("m{index}"), &format!("/{index}"), Some("new")))).collect();
+    let batch = Batch { pass: 1, ends_pass: true, revision: None, found: Vec::new(), changes };
+    rig.store.write_lazily(|writer| enqueue(writer, &batch)).unwrap();
+    rig.drain();
+    assert_eq!(rig.subjects(), ["Many modules: 101 changes"]);
+}
+
+#[test]
 fn a_pass_of_more_than_a_hundred_changes_commits_per_module_however_it_is_batched() {
     for (count, commits) in [(100, 101), (101, 3)] {
         let mut rig = Rig::new();

@@ -27,7 +27,7 @@ const DAYS_IN_MONTH: [u32; 12] = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31
 const FORMS: &str =
     "write systemd's calendar form, such as `Mon..Fri 02:30`, or cron's five fields, such as `30 2 * * 1-5`";
 
-/// The job runs at each of the events. systemd's own form is passed on, and systemd judges it before the timer starts.
+/// The job runs at each of the events. systemd's own form is passed on, and systemd judges it before it is written.
 pub fn parse(text: &str) -> Result<Vec<String>, String> {
     let words: Vec<&str> = text.split_whitespace().collect();
     let is_plain =

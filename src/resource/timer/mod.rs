@@ -16,6 +16,9 @@ pub struct Timer;
 const PREFIX: &str = "holdfast-job-";
 const UNITS: &str = "/etc/systemd/system";
 const HEADER: &str = "# Holdfast manages this file, and repairs changes to it.\n";
+/// A running timer that reads a schedule which it cannot parse stays active and never fires again, even once its file
+/// is put back. So such a file must not be written at all.
+const CHECK_SCHEDULE: &str = r"sed -n 's/^OnCalendar=//p' %s | xargs -d '\n' systemd-analyze calendar --";
 
 const SCHEMA: KindSchema = KindSchema {
     kind: "timer",
@@ -58,12 +61,13 @@ impl Composite for Timer {
         parts.add(File::SCHEMA, format!("{UNITS}/{unit}.service"), [("content", text)]);
         let text = derived(fields, &["at", "catch_up", "jitter"], || content(&job.timer_unit()));
         let mode = Value::Mode(Mode::new(0o644));
-        parts.add(File::SCHEMA, format!("{UNITS}/{unit}.timer"), [("content", text), ("mode", mode)]);
-        // systemd says only "bad unit file setting" of a schedule that it cannot read.
-        let check = ["systemd-analyze", "calendar", "--"].map(String::from);
-        let validate = derived(fields, &["at"], || Value::List([&check[..], &job.schedule].concat()));
-        let switches =
-            [("state", Value::Text("running".into())), ("enabled", Value::Bool(true)), ("validate", validate)];
+        let validate = Value::Text(CHECK_SCHEDULE.to_owned());
+        parts.add(
+            File::SCHEMA,
+            format!("{UNITS}/{unit}.timer"),
+            [("content", text), ("mode", mode), ("validate", validate)],
+        );
+        let switches = [("state", Value::Text("running".into())), ("enabled", Value::Bool(true))];
         let timer = parts.add(Service::SCHEMA, format!("{unit}.timer"), switches);
         // A notification makes systemd read the files again.
         parts.edges.extend((0..timer).map(|file| PartEdge { first: file, then: timer, notifies: true }));

@@ -16,6 +16,9 @@
 #poll: 60s
 #resync: 30m
 
+# How long a command or a check may run while a newer revision waits.
+#cancel_after: 5m
+
 # The status page and the API; "none" turns them off. Use TLS on an address that other machines reach.
 #listen: 127.0.0.1:7470
 #tls_cert: /etc/holdfast/cert.pem

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::Config;
+use super::types::Config;
 use crate::host::facts::hostname;
 use crate::store::{Store, Table, View};
 

@@ -1,17 +1,21 @@
 //! The node loop. One-shot commands run the same passes, with no watching and no loop around them.
 //!
-//! Whatever changes which revision is in force holds the lane, so there is one such thing at a time. Repairs, plans
-//! and everything that only reads go on beside it.
+//! Turns of the loop and requests that change the host run one at a time. Repairs, plans and everything that only reads
+//! go on beside them.
 
+mod admission;
 mod follow;
+mod hangs;
 mod identity;
 mod load;
+mod node;
 mod reboot;
 mod requests;
 mod resident;
 #[cfg(test)]
 mod tests;
 mod types;
+mod wakeup;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -21,14 +25,15 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use self::follow::Following;
-pub use self::requests::NEEDS_REPLACE;
-use self::resident::{Bell, Ring};
+pub use self::admission::NEEDS_REPLACE;
+use self::hangs::Wanted;
+use self::node::Node;
 pub use self::types::*;
+use self::wakeup::Cause;
 use crate::compile::Graph;
 use crate::engine::{self, Engine};
 use crate::mirror::Mirror;
-use crate::model::{Board, Event, Id, News, Pause, Report, Revision, RevisionNo};
+use crate::model::{Board, Event, Id, News, Pause, Report, Revision, RevisionNo, Subject};
 use crate::store::Store;
 use crate::world::{self, World};
 
@@ -36,13 +41,6 @@ use crate::world::{self, World};
 pub struct Agent {
     node: Arc<Node>,
     thread: Mutex<Option<JoinHandle<()>>>,
-}
-
-struct Node {
-    engine: Arc<Engine>,
-    config: Config,
-    lane: Mutex<Following>,
-    bell: Arc<Bell>,
 }
 
 impl Agent {
@@ -53,9 +51,9 @@ impl Agent {
         let mirror = Mirror::start(store.clone(), &config.state_dir, &name, config.push.as_deref(), config.git.clone());
         let engine = Engine::new(name, store, world, mirror, config.retention, config.resident.is_some())?;
         engine::load_pauses(&engine)?;
-        let node = Arc::new(Node { engine, config, lane: Mutex::default(), bell: Arc::default() });
+        let node = Arc::new(Node::new(engine, config));
         node.note_reboot_required();
-        let thread = node.config.resident.clone().map(|resident| node.reside(resident)).transpose()?;
+        let thread = node.config.resident.clone().map(|resident| node.start_loop(resident)).transpose()?;
         Ok(Self { node, thread: Mutex::new(thread) })
     }
 
@@ -84,11 +82,12 @@ impl Agent {
     }
 
     pub fn apply(&self, request: Request, progress: OnProgress) -> Result<Report, Error> {
-        self.node.on_request(|lane| self.node.apply(lane, &request, progress))
+        let wanted = request.site.as_deref().map_or(Wanted::Stored, Wanted::Site);
+        self.node.on_request(wanted, |following| self.node.apply(following, &request, progress))
     }
 
     pub fn rollback(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
-        self.node.on_request(|_| self.node.roll_back(to, progress))
+        self.node.on_request(Wanted::Rollback, |_| self.node.roll_back(to, progress))
     }
 
     pub fn pause(&self, id: Option<Id>, duration: Duration) -> Result<Pause, Error> {
@@ -110,13 +109,13 @@ impl Agent {
 
     /// Looks at the source now instead of at the next poll.
     pub fn fetch(&self) {
-        self.node.bell.ring(Ring::Look);
+        self.node.wakeup.wake(Cause::Asked);
     }
 
     /// To be called after a report from outside was stored, so that subscribers and the mirror hear of it.
     pub fn delivery_changed(&self) {
         engine::publish(&self.node.engine);
-        let _ = self.node.engine.status.news.send(News::Status);
+        self.node.engine.status.announce();
     }
 
     pub fn board<T>(&self, read: impl FnOnce(&Board) -> T) -> Result<T> {
@@ -125,19 +124,17 @@ impl Agent {
 
     /// The graph in force, for what the board does not hold.
     pub fn graph(&self) -> Result<Option<Arc<Graph>>> {
-        Ok(self
-            .node
-            .engine
-            .scheduler
-            .installed()
-            .map_or_else(|| self.node.engine.load_in_force(), |it| Ok(Some(it)))?
-            .map(|it| it.graph.clone()))
+        let engine = &self.node.engine;
+        let loaded = engine.scheduler.installed().map_or_else(|| engine.load_in_force(), |loaded| Ok(Some(loaded)))?;
+        Ok(loaded.map(|loaded| loaded.graph.clone()))
     }
 
     pub fn edges(&self, id: &Id) -> Result<Option<Edges>> {
         let Some(graph) = self.graph()? else { return Ok(None) };
         let Some(ix) = graph.find(id) else { return Ok(None) };
-        let (node, id_of) = (&graph.nodes[ix], |other: &usize| graph.nodes[*other].id.clone());
+        let node = &graph.nodes[ix];
+        let id_of = |other: &usize| graph.nodes[*other].id.clone();
+        let shown = |read: &Subject| self.store().vault().redact(&read.to_string());
         Ok(Some(Edges {
             after: node.after.iter().map(id_of).collect(),
             before: node.before.iter().map(id_of).collect(),
@@ -148,14 +145,7 @@ impl Agent {
                 .filter(|sender| graph.nodes[**sender].notifies.contains(&ix))
                 .map(id_of)
                 .collect(),
-            reads: self
-                .node
-                .engine
-                .scheduler
-                .reads_of(id)
-                .iter()
-                .map(|read| self.store().vault().redact(&read.to_string()))
-                .collect(),
+            reads: self.node.engine.scheduler.reads_of(id).iter().map(shown).collect(),
         }))
     }
 
@@ -181,12 +171,12 @@ impl Agent {
 
     /// Cancels what is running, and returns when everything is recorded.
     pub fn stop(&self) {
-        self.node.engine.cancel.cancel();
-        self.node.bell.ring(Ring::Look);
         self.node.engine.stop();
+        self.fetch();
         let thread = self.thread.lock().take();
         drop(thread.map(JoinHandle::join));
-        drop(self.node.lane.lock());
+        drop(self.node.following.lock());
+        self.node.engine.crashes.stop_cleanly();
         self.mirror().stop();
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::Node;
+use super::node::Node;
 use crate::host::boot;
 use crate::model::{Event, RevisionState, Settings, Topic, What};
 use crate::store::{Table, View};
@@ -79,11 +79,7 @@ impl Node {
     /// Gives what to tell an operator, if a reboot is asked for.
     pub(super) fn reboot_if_due(&self) -> Result<Option<String>> {
         let engine = &self.engine;
-        let Some(revision) = engine
-            .revisions
-            .in_force()?
-            .filter(|_| engine.scheduler.pauses().last_end(std::time::Instant::now(), |_| false).is_none())
-        else {
+        let Some(revision) = engine.revisions.in_force()?.filter(|_| !self.is_paused()) else {
             return Ok(None);
         };
         let Some(after) = self.unused(&revision.settings)? else { return Ok(None) };

@@ -1,18 +1,23 @@
-//! The loop of a resident agent: recover, follow the site, enforce, and sleep until there is a reason to wake.
+//! The loop of a resident agent: recover, read the source, enforce, and sleep until there is a reason to wake.
+//!
+//! The way to a fix is always open. Each turn reads the source before it runs any program of a stored revision, and
+//! takes every step even if an earlier one has failed or panicked.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use parking_lot::{Condvar, Mutex};
 
-use super::follow::Following;
-use super::{Node, Resident, identity};
-use crate::engine::{self, Candidate, Interrupted, PassOptions, back_off};
+use super::identity;
+use super::node::{Following, Node};
+use super::types::Resident;
+use super::wakeup::Cause;
+use crate::engine::{self, Candidate, PassOptions, Unloadable, back_off};
 use crate::host::boot::REBOOT_REQUIRED;
 use crate::host::own_unit;
 use crate::model::{Subject, Topic};
+use crate::source::Location;
 use crate::watch::{Signal, Watcher};
 
 /// An editor's save is several events; the site is read once they have stopped for this long.
@@ -20,58 +25,48 @@ const SETTLE: Duration = Duration::from_millis(50);
 const LONGEST_SETTLE: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ring {
-    /// Look at the source now.
-    Look,
-    /// A file of the site was touched.
-    Edited,
-}
-
-#[derive(Default)]
-pub struct Bell {
-    rung: Mutex<Option<Ring>>,
-    heard: Condvar,
-}
-
-impl Bell {
-    pub fn ring(&self, ring: Ring) {
-        let mut rung = self.rung.lock();
-        *rung = (*rung).max(Some(ring));
-        self.heard.notify_all();
-    }
-
-    fn wait(&self, until: Instant) -> Option<Ring> {
-        let mut rung = self.rung.lock();
-        self.heard.wait_while_until(&mut rung, |rung| rung.is_none(), until);
-        rung.take()
-    }
+fn later(wait: Duration) -> Instant {
+    Instant::now() + wait.min(Duration::from_secs(365 * 24 * 3600))
 }
 
 impl Node {
-    pub(super) fn reside(self: &Arc<Self>, resident: Resident) -> Result<JoinHandle<()>> {
-        identity::remember(&self.engine.store, &self.engine.node)
-            .unwrap_or_else(|error| self.engine.status.store_failed(&error));
-        engine::start_repairs(&self.engine)?;
-        *self.lane.lock() =
-            Following::new(resident.site.clone().or(self.engine.revisions.head()?.site).as_deref(), resident.replace);
-        let (node, watcher) = (self.clone(), self.watch_own_files()?);
-        Ok(thread::Builder::new().name("node".into()).spawn(move || node.run(&resident, &watcher))?)
+    pub(super) fn start_loop(self: &Arc<Self>, resident: Resident) -> Result<JoinHandle<()>> {
+        let engine = &self.engine;
+        identity::remember(&engine.store, &engine.node).unwrap_or_else(|error| engine.status.store_failed(&error));
+        engine::start_repairs(engine)?;
+        // A first revision that was cut has left no site in the head.
+        let last_tried = engine.revisions.list(None, 1)?.pop().map(|revision| revision.site);
+        let site = resident.site.clone().or(engine.revisions.head()?.site).or(last_tried);
+        *self.site.lock() = site.as_deref().map(Location::parse);
+        self.following.lock().replace = resident.replace;
+        let watcher = self.watch_own_files()?;
+        let node = self.clone();
+        let run = move || {
+            thread::scope(|scope| {
+                let hangs = thread::Builder::new().name("hangs".into());
+                if let Err(error) = hangs.spawn_scoped(scope, || node.watch_for_hangs(&resident)) {
+                    tracing::warn!("a newer revision cannot cancel work that hangs: {error}");
+                }
+                node.run(&resident, &watcher);
+            });
+        };
+        Ok(thread::Builder::new().name("node".into()).spawn(run)?)
     }
 
     /// Watches the site, the node's key and the system's request for a reboot.
     fn watch_own_files(self: &Arc<Self>) -> Result<Watcher> {
-        let (node, [key, reboot]) = (Arc::downgrade(self), self.own_files());
+        let node = Arc::downgrade(self);
+        let [key, reboot] = self.own_files();
         let watcher = Watcher::start(Arc::new(move |signal| {
             let Some(node) = node.upgrade() else { return };
-            let Signal::Changed(subjects) = signal else { return node.bell.ring(Ring::Edited) };
+            let Signal::Changed(subjects) = signal else { return node.wakeup.wake(Cause::Edited) };
             for subject in subjects {
                 if subject == key {
                     node.engine.scheduler.touch(&[Subject::NodeKey]);
                 } else if subject == reboot {
                     node.note_reboot_required();
                 } else {
-                    node.bell.ring(Ring::Edited);
+                    node.wakeup.wake(Cause::Edited);
                 }
             }
         }))?;
@@ -85,70 +80,98 @@ impl Node {
     }
 
     fn run(&self, resident: &Resident, watcher: &Watcher) {
-        let later = |wait: Duration| Instant::now() + wait.min(Duration::from_secs(365 * 24 * 3600));
-        let (mut next_look, mut next_resync, mut failures) = (Instant::now(), later(resident.resync), 0);
+        let mut next_resync = later(resident.resync);
+        let mut failures = 0;
         self.engine.recorder.mirror.kick();
         while !self.engine.cancel.is_cancelled() {
-            let (look, resync) = (Instant::now() >= next_look, Instant::now() >= next_resync);
-            match self.turn(resident, watcher, look, resync) {
-                Ok(wait) => (next_look, failures) = (wait.map_or(next_look, later), 0),
-                Err(error) if error.is::<Interrupted>() => return,
-                Err(error) => {
-                    self.engine.status.store_failed(&error);
-                    failures += 1;
-                    next_look = later(back_off(failures, LONGEST_RETRY));
-                }
-            }
+            let resync = Instant::now() >= next_resync;
+            let (wait, failed) = self.turn(resident, watcher, resync);
+            failures = if failed { failures + 1 } else { 0 };
+            let next_look = later(if failed { wait.min(back_off(failures, LONGEST_RETRY)) } else { wait });
             if resync {
                 next_resync = later(resident.resync);
             }
             crate::host::memory::release();
-            let Some(mut ring) = self.bell.wait(next_look.min(next_resync)) else { continue };
-            let patience = later(LONGEST_SETTLE);
-            while ring == Ring::Edited && Instant::now() < patience {
-                ring = self.bell.wait(later(SETTLE)).unwrap_or(Ring::Look);
+            let mut cause = self.wakeup.wait(next_look.min(next_resync));
+            let deadline = later(LONGEST_SETTLE);
+            while cause == Some(Cause::Edited) && Instant::now() < deadline {
+                cause = self.wakeup.wait(later(SETTLE));
             }
-            next_look = Instant::now();
         }
     }
 
-    /// After a look at the source, gives the time until the next.
-    fn turn(&self, resident: &Resident, watcher: &Watcher, look: bool, resync: bool) -> Result<Option<Duration>> {
-        let (mut lane, ask) = (self.lane.lock(), PassOptions::default());
+    /// Gives the time until the next turn, and whether any step failed.
+    fn turn(&self, resident: &Resident, watcher: &Watcher, resync: bool) -> (Duration, bool) {
+        let engine = &self.engine;
+        let following = &mut *self.following.lock();
+        let mut wait = LONGEST_RETRY;
+        let mut failure = None;
+        let mut step = |step: &mut dyn FnMut() -> Result<()>| {
+            if !engine.cancel.is_cancelled()
+                && let Err(error) = engine::contain(step)
+            {
+                failure.get_or_insert(error);
+            }
+        };
+        step(&mut || self.prepare(following));
+        step(&mut || self.follow(following, watcher, resident.poll).map(|next| wait = next));
+        step(&mut || self.finish_rollback_by_hand());
+        step(&mut || self.enforce(resync));
+        step(&mut || {
+            engine::publish(engine);
+            engine.store.renew_reserve();
+            wait = self.until_reboot()?.map_or(wait, |until| wait.min(until));
+            self.reboot_if_due()?;
+            own_unit::restart_if_owed().unwrap_or_else(|error| tracing::warn!("cannot restart the agent: {error:#}"));
+            Ok(())
+        });
+        if let Some(error) = failure.as_ref().filter(|_| !engine.cancel.is_cancelled()) {
+            engine.status.store_failed(error);
+        }
+        (wait, failure.is_some())
+    }
+
+    /// Undoes what was cut. Whether that is tried again is up to the source.
+    fn prepare(&self, following: &mut Following) -> Result<()> {
         engine::recover(&self.engine)?;
-        if let Some(cut) = self
-            .engine
-            .revisions
-            .head()?
-            .interrupted
-            .filter(|_| self.engine.scheduler.pauses().last_end(std::time::Instant::now(), |_| false).is_none())
-        {
-            let again = self.engine.revisions.load(cut.revision, None)?;
-            engine::apply(&self.engine, &Candidate { by_hand: cut.by_hand, ..again }, &ask)?;
+        if self.engine.revisions.head()?.interrupted.is_some() {
+            following.settled = None;
         }
-        // A remote may take long to answer or to time out, and the host is not left unguarded meanwhile.
-        if lane.is_remote() && !engine::is_enforcing(&self.engine) {
-            self.enforce(false)?;
+        // A remote may take long to answer or to time out, and files are not left unguarded meanwhile.
+        if matches!(*self.site.lock(), Some(Location::Git(_))) {
+            engine::start_quick_repairs(&self.engine).or_else(|error| self.show_unloadable(error))?;
         }
-        let wait = look.then(|| self.follow(&mut lane, watcher, resident.poll)).transpose()?;
-        if resync || !engine::is_enforcing(&self.engine) {
-            self.enforce(resync)?;
-            self.engine.recorder.mirror.kick();
+        Ok(())
+    }
+
+    /// No source asks for a rollback by hand, so one that was cut goes on unless a newer revision has replaced it.
+    fn finish_rollback_by_hand(&self) -> Result<()> {
+        let cut = self.engine.revisions.head()?.interrupted.filter(|cut| cut.by_hand && !self.is_paused());
+        let Some(cut) = cut else { return Ok(()) };
+        match self.engine.revisions.load(cut.revision, None) {
+            Ok(again) => {
+                engine::apply(&self.engine, &Candidate { by_hand: true, ..again }, &PassOptions::default()).map(drop)
+            }
+            Err(error) => self.show_unloadable(error),
         }
-        engine::publish(&self.engine);
-        let wait = wait.map(|wait| self.until_reboot().map(|until| wait.min(until.unwrap_or(wait)))).transpose()?;
-        self.reboot_if_due()?;
-        own_unit::restart_if_owed().unwrap_or_else(|error| tracing::warn!("cannot restart the agent: {error:#}"));
-        Ok(wait)
     }
 
     fn enforce(&self, resync: bool) -> Result<()> {
-        match engine::enforce_stored(&self.engine, &PassOptions::default(), resync) {
-            Err(error) if error.is::<crate::engine::Unloadable>() => {
-                self.engine.status.notice(Topic::Failed, format!("{error:#}"), Some("apply a site that loads".into()));
-                Ok(())
+        if resync || !engine::is_enforcing(&self.engine) {
+            let enforced = engine::enforce_stored(&self.engine, &PassOptions::default(), resync);
+            self.engine.recorder.mirror.kick();
+            if let Err(error) = enforced {
+                return self.show_unloadable(error);
             }
-            enforced => enforced.map(|_| self.engine.status.clear(Topic::Failed)),
         }
+        self.engine.status.clear(Topic::Failed);
+        Ok(())
+    }
+
+    /// A stored revision that does not load is reported, and any other error is passed on.
+    fn show_unloadable(&self, error: anyhow::Error) -> Result<()> {
+        let error: Unloadable = error.downcast()?;
+        self.engine.status.notice(Topic::Failed, error.to_string(), Some("apply a site that loads".into()));
+        Ok(())
     }
 }

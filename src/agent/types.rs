@@ -29,6 +29,8 @@ pub struct Resident {
     pub replace: bool,
     pub poll: Duration,
     pub resync: Duration,
+    /// How long a command or a check may run while a newer revision waits.
+    pub cancel_after: Duration,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -47,6 +47,9 @@ pub struct Config {
     /// How often to look at every resource afresh
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = interval, help_heading = AGENT)]
     pub resync: Duration,
+    /// How long a command or a check may run while a newer revision waits
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = interval, help_heading = AGENT)]
+    pub cancel_after: Duration,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", help_heading = AGENT)]
     pub tls_cert: Option<PathBuf>,

@@ -41,7 +41,13 @@ pub struct Run {
 pub fn run(cx: &Context, args: Run) -> Result {
     let config = &cx.config;
     let site = args.site.as_deref().or(config.site.as_deref()).map(values::location).transpose()?;
-    let resident = Resident { site, replace: args.replace, poll: config.poll, resync: config.resync };
+    let resident = Resident {
+        site,
+        replace: args.replace,
+        poll: config.poll,
+        resync: config.resync,
+        cancel_after: config.cancel_after,
+    };
     let node = agent::Config { resident: Some(resident), ..config.agent()? };
     let options = server_options(config, &node.state_dir)?;
 

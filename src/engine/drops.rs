@@ -10,9 +10,9 @@ use super::kept::KeptBlobs;
 use super::loaded::{Loaded, object_of};
 use super::parts::Engine;
 use super::recorder::mirror_batch;
-use super::records::{Declared, JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, key};
+use super::records::{Declared, JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, key, owe};
 use super::report::{ReportBuilder, ShownChange};
-use super::revert::{Planned, Reverted, Reverter};
+use super::revert::{Planned, Reverted, Reverter, is_process};
 use crate::compile::{Graph, Ix};
 use crate::mirror::Observation;
 use crate::model::{Id, LineState};
@@ -89,7 +89,10 @@ pub fn carry_out(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded) -> 
         }
     }
     for old in drops.gone.iter().filter(|old| drops.notified.contains(&old.id)) {
-        original_of(engine, old, loaded)?.inspect(|entry| reverter.notify_undeclared(entry));
+        let Some(entry) = original_of(engine, old, loaded)?.filter(is_process) else { continue };
+        // A commit forgets this notification. After a rollback, it makes the service load what was put back.
+        engine.store.write(|writer| owe(writer, &old.id, fastrand::u64(..), false))?;
+        reverter.notify_undeclared(&entry);
     }
     drops.left.retain(|old| loaded.find(&old.id).is_none());
     let moved: Vec<_> = drops.gone.extract_if(.., |old| loaded.find(&old.id).is_some()).collect();

@@ -13,7 +13,7 @@ use super::pass::Pass;
 use super::publish::publish;
 use super::records::{HEAD, Head, INPUTS, ONLY, OUTLINE};
 use super::revert::Reverter;
-use super::revisions::{Candidate, revision_key};
+use super::revisions::{Candidate, revision_key, withdraw_cut};
 use super::undo::recover;
 use crate::inventory;
 use crate::model::Report;
@@ -27,6 +27,17 @@ pub fn enforce_stored(engine: &Arc<Engine>, options: &PassOptions, resync: bool)
     report
 }
 
+/// Installs the revision in force if nothing is installed, so that repairs guard what needs no program and no value.
+pub fn start_quick_repairs(engine: &Engine) -> Result<()> {
+    if engine.scheduler.installed().is_none()
+        && let Some(loaded) = engine.load_in_force()?
+    {
+        engine.install(&loaded, None)?;
+        engine.scheduler.look_at_quick_resources();
+    }
+    Ok(())
+}
+
 /// Whether the revision in force is installed, and all of it has been looked at.
 pub fn is_enforcing(engine: &Engine) -> bool {
     engine.scheduler.enforced().map(|loaded| loaded.revision) == engine.status.snapshot().revision
@@ -37,18 +48,20 @@ pub fn refresh(engine: &Engine, candidate: &Candidate) -> Result<bool> {
     let same = engine.scheduler.enforced().filter(|it| it.digest == candidate.graph.digest && is_enforcing(engine));
     let Some(same) = same else { return Ok(false) };
     let loaded = Loaded::new(same.revision, candidate.graph.clone());
-    renew(engine, candidate, &loaded)?;
+    renew(engine, candidate, &loaded, false)?;
     engine.install(&loaded, None)?;
     Ok(true)
 }
 
 /// The site declares what is in force, but may have moved, or gained a commit or a comment, or been mended.
-pub fn renew(engine: &Engine, candidate: &Candidate, loaded: &Loaded) -> Result<()> {
+pub fn renew(engine: &Engine, candidate: &Candidate, loaded: &Loaded, explicit: bool) -> Result<()> {
     if candidate.stored.is_some() {
         return Ok(());
     }
     let head = engine.revisions.head()?;
-    let renewed = Head { site: Some(candidate.site.clone()), rejected: None, interrupted: None, ..head.clone() };
+    // A rollback by hand that was cut goes on, unless an operator now asks for the site.
+    let interrupted = head.interrupted.filter(|cut| cut.by_hand && !explicit);
+    let renewed = Head { site: Some(candidate.site.clone()), rejected: None, interrupted, ..head.clone() };
     let inputs = engine.store.read(|view| view.get(&INPUTS, &revision_key(loaded.revision)))?;
     let silent_after = loaded.settings.silent_after();
     let sent = engine.store.read(|view| inventory::delivery(view, &engine.node, Timestamp::now(), silent_after))?;
@@ -60,6 +73,7 @@ pub fn renew(engine: &Engine, candidate: &Candidate, loaded: &Loaded) -> Result<
         if resend {
             inventory::send(writer, &engine.node, revision, Timestamp::now())?;
         }
+        withdraw_cut(writer)?;
         writer.put(&OUTLINE, ONLY, &loaded.outline())?;
         writer.put(&HEAD, ONLY, &renewed)
     })?;

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::records::{JOURNAL, JournalBatch, ONLY, OWED, OpenTransaction, Owed, TRANSACTION, select};
 use crate::store::{Store, View, Writer};
@@ -15,20 +16,20 @@ pub struct Journal {
     next_key: AtomicU64,
     /// The journal may hold work that was cut short.
     needs_recovery: AtomicBool,
-    /// This process left the open transaction on purpose, and may not have been able to store that.
-    excused: AtomicBool,
+    /// The open transaction as this process left it, which a full disk may have kept from being stored.
+    left: Mutex<Option<OpenTransaction>>,
 }
 
 impl Journal {
     pub fn open(store: Arc<Store>) -> Result<Self> {
         let next_key = newest(&store, |_| true)?.map_or(0, |(key, _)| key + 1);
-        Ok(Self { store, next_key: next_key.into(), needs_recovery: true.into(), excused: false.into() })
+        Ok(Self { store, next_key: next_key.into(), needs_recovery: true.into(), left: Mutex::default() })
     }
 
     /// Adds a batch unless it is empty, and gives its key.
     pub fn append(&self, writer: &mut Writer, batch: &JournalBatch) -> Result<u64> {
         let key = self.next_key.fetch_add(1, Relaxed);
-        if !batch.entries.is_empty() || !batch.owned.is_empty() {
+        if !batch.is_empty() {
             writer.put(&JOURNAL, &key.to_be_bytes(), batch)?;
         }
         Ok(key)
@@ -45,21 +46,35 @@ impl Journal {
 
     pub fn transaction(&self) -> Result<Option<OpenTransaction>> {
         let open = self.store.read(|view| view.get(&TRANSACTION, ONLY))?;
-        Ok(open.map(|open| OpenTransaction { excused: open.excused || self.excused.load(Relaxed), ..open }))
+        Ok(open.map(|open| self.left.lock().clone().unwrap_or(open)))
     }
 
     pub fn put_transaction(&self, writer: &mut Writer, transaction: &OpenTransaction) -> Result<()> {
         writer.put(&TRANSACTION, ONLY, transaction)
     }
 
-    /// Leaves the open transaction to the next recovery, without counting that against its revision.
-    pub fn excuse_transaction(&self) {
-        self.needs_recovery.store(true, Relaxed);
-        self.excused.store(true, Relaxed);
-        if let Ok(Some(open)) = self.transaction() {
-            // On a full disk this fails too, and then only this process knows.
-            let _ = self.store.write(|writer| self.put_transaction(writer, &open));
-        }
+    /// Says how the open transaction is to be undone, in case that is left to a recovery. Undoing never waits for room,
+    /// so where this cannot be stored, only this process knows it.
+    pub fn abandon_transaction(&self, transaction: &OpenTransaction) {
+        self.mark_for_recovery();
+        *self.left.lock() = Some(transaction.clone());
+        let _ = self.store.write(|writer| self.put_transaction(writer, transaction));
+    }
+
+    /// The keys of the open transaction's batches, oldest first.
+    pub fn transaction_keys(&self) -> Result<Vec<u64>> {
+        let mut keys = Vec::new();
+        self.store.read(|view| {
+            view.each(&JOURNAL, |key, batch| {
+                keys.extend(batch.transaction.then_some(u64::from_be_bytes(key.try_into()?)));
+                Ok(())
+            })
+        })?;
+        Ok(keys)
+    }
+
+    pub fn get(&self, key: u64) -> Result<JournalBatch> {
+        Ok(self.store.read(|view| view.get(&JOURNAL, &key.to_be_bytes()))?.unwrap_or_default())
     }
 
     /// Ends the open transaction. The notifications that it alone sent are kept or cancelled with it.
@@ -86,7 +101,7 @@ impl Journal {
 
     pub fn mark_recovered(&self) {
         self.needs_recovery.store(false, Relaxed);
-        self.excused.store(false, Relaxed);
+        *self.left.lock() = None;
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeping a copy of the bytes that a change is about to destroy.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::diff::LARGEST_DIFFED;
 use crate::model::{Blobs, Content, Digest};
 use crate::resource::{Identity, Keeper};
 use crate::source::Tree;
-use crate::store::{Store, Table, View, Writer};
+use crate::store::{Store, Table, Vault, View, Writer};
 
 /// By path: what Holdfast made for a dropped resource, and is to remove once nothing is in it.
 const LEFTOVERS: Table<Identity> = Table::new("machine.leftovers");
@@ -33,12 +33,24 @@ pub struct KeptBlobs<'a> {
     store: &'a Store,
     /// The site that is being planned. Its files are not stored, and nothing that is kept will be.
     planned: Option<&'a dyn Tree>,
+    /// Bytes are given the name that they would be kept under, and then discarded.
+    only_names: bool,
     held: Mutex<Held>,
 }
 
 impl<'a> KeptBlobs<'a> {
     pub fn new(store: &'a Store, planned: Option<&'a dyn Tree>) -> Self {
-        Self { store, planned, held: Mutex::default() }
+        Self { store, planned, only_names: false, held: Mutex::default() }
+    }
+
+    /// Finds out what a change would destroy without taking any room for it.
+    pub fn only_names(store: &'a Store) -> Self {
+        Self { only_names: true, ..Self::new(store, None) }
+    }
+
+    /// Lets go of copies that are not wanted after all.
+    pub fn discard(&self, unwanted: &HashSet<Content>) {
+        self.held.lock().blobs.retain(|content, _| !unwanted.contains(content));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,8 +63,25 @@ impl<'a> KeptBlobs<'a> {
     }
 }
 
+fn digest_of(bytes: &mut dyn Read) -> Result<Content> {
+    let mut hasher = blake3::Hasher::new();
+    let len = io::copy(bytes, &mut hasher)?;
+    Ok(Content { digest: Digest::from(hasher.finalize()), len, sealed: false })
+}
+
+/// The name under which these bytes are kept. A sensitive content is never named by its plain digest.
+pub fn name(vault: &Vault, content: Content, sensitive: bool) -> Result<Content> {
+    if sensitive && !content.sealed {
+        return Ok(Content { digest: vault.keyed(&content.digest)?, sealed: true, ..content });
+    }
+    Ok(content)
+}
+
 impl Keeper for KeptBlobs<'_> {
     fn keep(&self, bytes: &mut dyn Read, sensitive: bool) -> Result<Content> {
+        if self.only_names {
+            return name(self.store.vault(), digest_of(bytes)?, sensitive);
+        }
         let mut start = Vec::new();
         bytes.take(LARGEST_DIFFED + 1).read_to_end(&mut start)?;
         let room = if self.planned.is_some() { MOST_HELD_FOR_A_PLAN } else { MOST_HELD };
@@ -61,9 +90,7 @@ impl Keeper for KeptBlobs<'_> {
             if self.planned.is_none() {
                 return self.store.import(&mut whole, sensitive);
             }
-            let mut hasher = blake3::Hasher::new();
-            let len = io::copy(&mut whole, &mut hasher)?;
-            return Ok(Content { digest: Digest::from(hasher.finalize()), len, sealed: false });
+            return digest_of(&mut whole);
         }
         let sealed = sensitive && self.planned.is_none();
         let content = if sealed { self.store.vault().content(&start)? } else { Content::of(&start) };

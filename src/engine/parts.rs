@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::crashes::Crashes;
 use super::journal::Journal;
 use super::kept::KeptBlobs;
 use super::loaded::Loaded;
+use super::panics::contain;
 use super::recorder::Recorder;
 use super::records::{OWED, TROUBLES, by_id};
-use super::revisions::Revisions;
+use super::revisions::{Revisions, Unloadable};
+use super::running::Running;
 use super::schedule::Schedule;
 use super::scheduler::Scheduler;
 use super::status::Status;
 use crate::mirror::Mirror;
-use crate::model::{Board, Cancel};
+use crate::model::{Board, Cancel, Digest};
 use crate::resource::{Cx, Declarations, KINDS, TransactionStage};
 use crate::store::Store;
 use crate::store::history::Retention;
@@ -30,11 +33,13 @@ pub struct Engine {
     pub status: Status,
     pub recorder: Recorder,
     pub scheduler: Scheduler,
+    pub running: Running,
+    pub crashes: Crashes,
     pub(super) journal: Journal,
 }
 
 impl Engine {
-    /// Reads the store and writes nothing.
+    /// Writes nothing to the database.
     pub fn new(
         node: String,
         store: Arc<Store>,
@@ -43,14 +48,18 @@ impl Engine {
         retention: Retention,
         resident: bool,
     ) -> Result<Arc<Self>> {
-        let schedule = Schedule::new(world.is_shared(), by_id(&store, &TROUBLES)?);
+        let cancel = Cancel::default();
+        let crashes = Crashes::open(store.clone(), resident);
+        let schedule = Schedule::new(world.is_shared(), by_id(&store, &TROUBLES)?, crashes.suspects());
         let status = Status::new(resident);
         let engine = Self {
             revisions: Revisions::new(store.clone(), node.clone(), retention),
             recorder: Recorder::new(store.clone(), mirror, status.news.clone(), resident),
             journal: Journal::open(store.clone())?,
             scheduler: Scheduler::new(schedule),
-            cancel: Cancel::default(),
+            running: Running::new(cancel.clone()),
+            cancel,
+            crashes,
             status,
             node,
             store,
@@ -62,8 +71,8 @@ impl Engine {
 
     /// Cancels what is running, and returns when no repair is.
     pub fn stop(&self) {
-        self.cancel.cancel();
-        self.scheduler.drained(|| ());
+        self.running.shut_down();
+        self.scheduler.wait_until_idle();
     }
 
     /// A snapshot of how the node stands. While no graph is installed, its rows come from the stored outline.
@@ -76,10 +85,12 @@ impl Engine {
     /// The revision in force. It is loaded from the store unless it is the one that is installed.
     pub fn load_in_force(&self) -> Result<Option<Arc<Loaded>>> {
         let Some(number) = self.revisions.head()?.revision else { return Ok(None) };
-        match self.scheduler.installed().filter(|loaded| loaded.revision == number) {
-            Some(loaded) => Ok(Some(loaded)),
-            None => Ok(Some(Loaded::new(number, self.revisions.load(number, None)?.graph))),
+        if let Some(loaded) = self.scheduler.installed().filter(|loaded| loaded.revision == number) {
+            return Ok(Some(loaded));
         }
+        let noted = self.crashes.attempt("the stored revision", || Digest::of(&number.0.to_be_bytes()));
+        let _noted = noted.map_err(|set_aside| Unloadable(number, set_aside.to_string()))?;
+        Ok(Some(Loaded::new(number, self.revisions.load(number, None)?.graph)))
     }
 
     pub(super) fn show_head(&self) -> Result<()> {
@@ -101,13 +112,13 @@ impl Engine {
     pub(super) fn tell_kinds(&self, site: &dyn Declarations, stage: TransactionStage) {
         let kept = KeptBlobs::new(&self.store, None);
         for kind in KINDS {
-            if let Err(error) = kind.on_transaction(&self.cx(&kept, site, false), stage) {
+            if let Err(error) = contain(|| kind.on_transaction(&self.cx(&kept, site, &self.cancel), stage)) {
                 tracing::warn!("cannot tidy up what was kept for a rollback: {error:#}");
             }
         }
     }
 
-    pub(super) fn cx<'a>(&'a self, kept: &'a KeptBlobs<'a>, site: &'a dyn Declarations, planning: bool) -> Cx<'a> {
+    pub(super) fn cx<'a>(&'a self, kept: &'a KeptBlobs<'a>, site: &'a dyn Declarations, cancel: &'a Cancel) -> Cx<'a> {
         Cx {
             node: &self.node,
             state_dir: self.store.state_dir(),
@@ -115,8 +126,8 @@ impl Engine {
             keeper: kept,
             world: &*self.world,
             site,
-            cancel: &self.cancel,
-            planning,
+            cancel,
+            planning: false,
         }
     }
 }

@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use serde::Serialize;
 
 use super::loaded::Loaded;
 use super::parts::Engine;
 use super::records::{OUTPUTS, OWNED, Readings, key};
 use crate::compile::Ix;
 use crate::host;
-use crate::model::{Id, Subject};
+use crate::model::{Digest, Id, Subject};
 use crate::render::{Reading, Reads};
 use crate::store::{NoKey, View};
 use crate::world::{Key, WorldError};
@@ -48,6 +49,8 @@ pub struct Tracked {
     /// The resource to wake when what it read changes. A plan wakes nothing.
     pub reader: Option<Ix>,
     pub frozen: Option<Frozen>,
+    /// If the reader is suspected of killing the agent, a digest of its inputs so far.
+    pub suspect_inputs: Option<Mutex<Digest>>,
     pub log: Mutex<(BTreeSet<Subject>, Readings)>,
     /// A key of a shared world that the node has not heard from yet. Not even a default may stand in for it.
     pub unreachable_key: OnceLock<Subject>,
@@ -62,7 +65,7 @@ impl Tracked {
         self.log.lock().0.insert(subject);
     }
 
-    fn read<K: Ord + Clone, V: Clone>(
+    fn read<K: Ord + Clone, V: Clone + Serialize>(
         &self,
         subject: Subject,
         part: fn(&mut Readings) -> &mut BTreeMap<K, V>,
@@ -79,8 +82,20 @@ impl Tracked {
                 let _ = self.unreachable_key.set(subject);
             }
         })?;
+        self.allow(&value)?;
         part(&mut self.log.lock().1).insert(key, value.clone());
         Ok(value)
+    }
+
+    /// Rendering is repeatable, so a suspect is stopped at the read after which it has killed the agent before.
+    fn allow(&self, value: &impl Serialize) -> Result<()> {
+        let (Some(inputs), Some(ix)) = (&self.suspect_inputs, self.reader) else { return Ok(()) };
+        let vault = self.engine.store.vault();
+        let mut inputs = inputs.lock();
+        *inputs = Digest::of_parts([&inputs.0[..], &rmp_serde::to_vec(value)?]);
+        // The value may be a secret on a node that has a key.
+        let noted = if vault.bound_key().is_some() { vault.keyed(&inputs)? } else { *inputs };
+        Ok(self.engine.crashes.allow(self.loaded.nodes[ix].id.as_str(), noted)?)
     }
 
     /// Whether some resource holds this path as a sensitive one, now or when it last wrote it.

@@ -83,6 +83,9 @@ pub struct Rejected {
     pub digest: Digest,
     /// `None` when an operator rolled it back.
     pub reason: Option<String>,
+    /// It failed on a full disk, and gets another try once this many bytes are free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_with_free_space: Option<u64>,
 }
 
 /// A revision whose transaction was cut and undone, and is to be tried again.
@@ -123,10 +126,13 @@ pub struct OpenTransaction {
     /// Earlier attempts that were cut.
     pub interruptions: u32,
     pub by_hand: bool,
-    /// It was left on purpose, at a shutdown or on a full disk, which does not count against the revision.
+    /// It was left at a shutdown, which does not count against the revision.
     pub excused: bool,
     /// Set before a rollback starts, so that one that is cut goes on as a rollback.
     pub failure: Option<String>,
+    /// The database's disk was full when it failed.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub disk_was_full: bool,
 }
 
 /// What one batch is about to do. A repair's goes when the repair is recorded; a transaction's, when that ends.
@@ -136,11 +142,18 @@ pub struct JournalBatch {
     pub entries: Vec<JournalEntry>,
     /// Ownership as it was before this batch.
     pub owned: Vec<(Id, ModuleName, Option<Owned>)>,
-    /// The outputs that its commands replace.
+    /// The outputs that it replaced.
     pub outputs: Vec<(Id, Sealable)>,
+    /// The resources that had no output until it gave them one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_outputs: Vec<Id>,
 }
 
 impl JournalBatch {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.owned.is_empty() && self.outputs.is_empty() && self.first_outputs.is_empty()
+    }
+
     pub fn of_transaction() -> Self {
         Self { transaction: true, ..Self::default() }
     }
@@ -158,6 +171,9 @@ pub struct JournalEntry {
     /// What the change destroys, so that history can name it even if the change is never recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<Content>,
+    /// What a transaction's change writes, so that undoing it keeps no copy of that. The blob may not be stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Content>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<(String, Content)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -166,8 +182,8 @@ pub struct JournalEntry {
 
 impl JournalEntry {
     pub fn new(id: &Id, module: &ModuleName, undo: UndoData, sensitive: bool) -> Self {
-        let (notifies, before, removed, found) = Default::default();
-        Self { id: id.clone(), module: module.clone(), undo, sensitive, notifies, before, removed, found }
+        let (notifies, before, after, removed, found) = Default::default();
+        Self { id: id.clone(), module: module.clone(), undo, sensitive, notifies, before, after, removed, found }
     }
 }
 

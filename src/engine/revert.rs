@@ -1,20 +1,24 @@
 //! The one revert, which dropping, rollback and crash recovery all use.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, ensure};
 
 use super::cache::SEEN;
+use super::crashes::Noted;
 use super::kept::KeptBlobs;
 use super::loaded::Loaded;
 use super::options::{Interrupted, PassOptions};
+use super::panics::{contain, contain_all, inject};
 use super::parts::Engine;
 use super::recorder::{append, describe_change, headline, mirror_batch};
 use super::records::{JournalBatch, JournalEntry, key, owe, seal, unseal};
 use super::report::ShownChange;
 use super::verdict::explain;
 use crate::mirror::{Mirrored, Observation};
-use crate::model::{Change, Event, RevisionNo, UndoData, What};
-use crate::resource::{AnyKind, Cx, Declarations, Purpose, Undoing, kind_named};
-use crate::store::Writer;
+use crate::model::{Change, Content, Digest, Event, RevisionNo, UndoData, What};
+use crate::resource::{AnyKind, Cx, Declarations, Purpose, Role, Undoing, kind_named};
+use crate::store::{View, Writer};
 
 /// What is the same for a run of reverts.
 pub struct Reverter<'a> {
@@ -42,22 +46,29 @@ pub fn kind_of(entry: &JournalEntry) -> Result<&'static dyn AnyKind> {
     kind_named(entry.id.kind()).with_context(|| format!("{} is of a kind that this version does not know", entry.id))
 }
 
+pub fn is_process(entry: &JournalEntry) -> bool {
+    kind_of(entry).is_ok_and(|kind| kind.role() == Role::Process)
+}
+
+/// The bytes that a planned revert destroys.
+fn destroyed(plan: &Result<Planned>) -> impl Iterator<Item = Content> {
+    let change = plan.as_ref().ok().and_then(|plan| plan.change.as_ref());
+    change.into_iter().flat_map(|change| change.before.into_iter().chain(change.removed.iter().map(|(_, it)| *it)))
+}
+
 impl<'a> Reverter<'a> {
     pub fn for_drops(engine: &'a Engine, loaded: &'a Loaded, pass: u64, options: &'a PassOptions) -> Self {
         let site = &*loaded.graph;
         Self { engine, purpose: Purpose::Drop, revision: loaded.revision, pass, site, in_transaction: false, options }
     }
 
-    fn cx<'k>(&'k self, kept: &'k KeptBlobs<'k>) -> Cx<'k> {
-        self.engine.cx(kept, self.site, false)
-    }
-
     /// Calls the entries' kind once for all whose plan has not failed, and gives each of those with its result.
     fn call<'p, T>(
         &self,
+        kept: &KeptBlobs,
         entries: &[JournalEntry],
         plans: &'p mut [Result<Planned>],
-        call: impl FnOnce(&dyn AnyKind, &[Undoing<&UndoData>], &[Option<&Change>]) -> Vec<Result<T>>,
+        call: impl FnOnce(&dyn AnyKind, &Cx, &[Undoing<&UndoData>], &[Option<&Change>]) -> Vec<Result<T>>,
     ) -> impl Iterator<Item = (usize, &'p mut Result<Planned>, Result<T>)> {
         let planned = entries.iter().zip(&*plans).filter_map(|(entry, plan)| Some((entry, plan.as_ref().ok()?)));
         let (undoings, changes): (Vec<_>, Vec<_>) = planned
@@ -69,7 +80,15 @@ impl<'a> Reverter<'a> {
             })
             .unzip();
         let kind = entries.first().and_then(|entry| kind_of(entry).ok()).filter(|_| !undoings.is_empty());
-        let results = kind.map(|kind| call(kind, &undoings, &changes)).unwrap_or_default();
+        let call = |kind: &dyn AnyKind| {
+            // A newer revision may cancel an `undo` command, but not the putting back of anything else.
+            let revision = kind.alone().then(|| self.engine.revisions.get(self.revision).ok().flatten()).flatten();
+            let ticket = self.engine.running.start(revision.map(|revision| revision.digest));
+            let cx = self.engine.cx(kept, self.site, &ticket.cancel);
+            let results = contain_all(undoings.len(), || call(kind, &cx, &undoings, &changes));
+            results.into_iter().map(|result| result.map_err(|error| ticket.explain(error))).collect::<Vec<_>>()
+        };
+        let results = kind.map(call).unwrap_or_default();
         let planned = plans.iter_mut().enumerate().filter(|(_, plan)| plan.is_ok());
         planned.zip(results).map(|((at, plan), result)| (at, plan, result))
     }
@@ -81,7 +100,7 @@ impl<'a> Reverter<'a> {
         let mut plans: Vec<_> =
             entries.iter().map(|entry| open(entry).map(|undo| Planned { undo, change: None })).collect();
         for (_, plan, change) in
-            self.call(entries, &mut plans, |kind, undoings, _| kind.plan_reverts(&self.cx(kept), undoings))
+            self.call(kept, entries, &mut plans, |kind, cx, undoings, _| kind.plan_reverts(cx, undoings))
         {
             match (plan.as_mut(), change) {
                 (Ok(planned), Ok(change)) => planned.change = change,
@@ -105,15 +124,18 @@ impl<'a> Reverter<'a> {
         entries: &[JournalEntry],
         finish: impl FnOnce(&mut Writer, &[Reverted]) -> Result<()>,
     ) -> Result<Vec<Reverted>> {
-        let kept = KeptBlobs::new(&self.engine.store, None);
-        let mut plans = self.plan(&kept, entries);
-        let journalled = self.journal(&kept, entries, &mut plans)?;
-        for (_, plan, result) in
-            self.call(entries, &mut plans, |kind, undoings, _| kind.revert(&self.cx(&kept), undoings))
-        {
-            result.unwrap_or_else(|error| *plan = Err(error));
+        // A rollback that destroys only what the transaction wrote keeps nothing, and so needs no room to start.
+        let own: HashSet<Content> = entries.iter().filter_map(|entry| entry.after).collect();
+        let mut kept = KeptBlobs::only_names(&self.engine.store);
+        let mut plans = if own.is_empty() { Vec::new() } else { self.plan(&kept, entries) };
+        let mut journalled = None;
+        if own.is_empty() || plans.iter().flat_map(destroyed).any(|content| !own.contains(&content)) {
+            kept = KeptBlobs::new(&self.engine.store, None);
+            plans = self.plan(&kept, entries);
+            kept.discard(&own);
+            journalled = self.journal(&kept, entries, &mut plans)?;
         }
-        ensure!(!self.engine.cancel.is_cancelled(), Interrupted);
+        self.carry_out(&kept, entries, &mut plans)?;
         let reverted: Vec<_> = entries.iter().zip(&plans).map(|(entry, plan)| self.show(&kept, entry, plan)).collect();
         let newest = self.engine.store.write(|writer| {
             journalled.map_or(Ok(()), |number| self.engine.journal.remove(writer, number))?;
@@ -122,6 +144,44 @@ impl<'a> Reverter<'a> {
         })?;
         self.engine.recorder.committed(newest, false);
         Ok(reverted)
+    }
+
+    /// Reverts those entries that destroy only what they wrote, and stores nothing. They are reverted again, with
+    /// nothing left to do, when there is room to record that.
+    pub fn revert_unrecorded(&self, entries: &[JournalEntry]) -> Result<()> {
+        let kept = KeptBlobs::only_names(&self.engine.store);
+        let mut plans = self.plan(&kept, entries);
+        for (entry, plan) in entries.iter().zip(&mut plans) {
+            if destroyed(plan).any(|content| Some(content) != entry.after) {
+                *plan = Err(anyhow::anyhow!("what it would destroy cannot be kept"));
+            }
+        }
+        self.carry_out(&kept, entries, &mut plans)
+    }
+
+    fn carry_out(&self, kept: &KeptBlobs, entries: &[JournalEntry], plans: &mut [Result<Planned>]) -> Result<()> {
+        let _noted = self.note_programs(entries, plans);
+        let revert = |kind: &dyn AnyKind, cx: &Cx, undoings: &[Undoing<&UndoData>], _: &[Option<&Change>]| {
+            inject("revert", undoings.iter().map(|undoing| undoing.name));
+            kind.revert(cx, undoings)
+        };
+        for (_, plan, result) in self.call(kept, entries, plans, revert) {
+            result.unwrap_or_else(|error| *plan = Err(error));
+        }
+        ensure!(!self.engine.cancel.is_cancelled(), Interrupted);
+        Ok(())
+    }
+
+    /// Notes the reverts that run a site's own program, in case one kills the agent, and fails those that have.
+    fn note_programs(&self, entries: &[JournalEntry], plans: &mut [Result<Planned>]) -> Vec<Noted<'a>> {
+        let mut noted = Vec::new();
+        for (entry, plan) in entries.iter().zip(plans).filter(|(entry, _)| kind_of(entry).is_ok_and(AnyKind::alone)) {
+            match self.engine.crashes.attempt(&format!("undoing {}", entry.id), || Digest::of(&entry.undo.bytes)) {
+                Ok(note) => noted.push(note),
+                Err(set_aside) => *plan = Err(set_aside.into()),
+            }
+        }
+        noted
     }
 
     /// Has a service load what was put back. It is in no revision, so nothing can be owed to it, and it gets one try.
@@ -139,9 +199,10 @@ impl<'a> Reverter<'a> {
     /// Calls the kind with an entry's undo data. A failure is only logged.
     fn attempt(&self, entry: &JournalEntry, what: &str, call: impl FnOnce(&dyn AnyKind, &Cx, &UndoData) -> Result<()>) {
         let kept = KeptBlobs::new(&self.engine.store, None);
+        let cx = self.engine.cx(&kept, self.site, &self.engine.cancel);
         let vault = self.engine.store.vault();
         if let Err(error) =
-            unseal(vault, entry.undo.clone()).and_then(|undo| call(kind_of(entry)?, &self.cx(&kept), &undo))
+            unseal(vault, entry.undo.clone()).and_then(|undo| contain(|| call(kind_of(entry)?, &cx, &undo)))
         {
             tracing::warn!(id = entry.id.as_str(), "{what}: {}", explain(vault, &error, entry.sensitive));
         }
@@ -158,6 +219,7 @@ impl<'a> Reverter<'a> {
         for (entry, plan) in entries.iter().zip(&*plans) {
             let Ok(Planned { change: Some(change), .. }) = plan else { continue };
             reverts.entries.push(JournalEntry {
+                after: None,
                 before: change.before,
                 removed: change.removed.clone(),
                 ..entry.clone()
@@ -166,11 +228,11 @@ impl<'a> Reverter<'a> {
         let mut undrops = JournalBatch::of_transaction();
         if self.in_transaction {
             let captured = self
-                .call(entries, plans, |kind, undoings, changes| kind.capture_drops(&self.cx(kept), undoings, changes));
+                .call(kept, entries, plans, |kind, cx, undoings, changes| kind.capture_drops(cx, undoings, changes));
             // Where a drop cannot be captured, a rollback still enforces the previous revision.
             for (entry, back) in captured.filter_map(|(at, _, back)| Some((&entries[at], back.ok()??))) {
                 let undo = seal(self.engine.store.vault(), back, entry.sensitive)?;
-                undrops.entries.push(JournalEntry { undo, ..entry.clone() });
+                undrops.entries.push(JournalEntry { undo, after: None, ..entry.clone() });
             }
         }
         let write = |writer: &mut Writer| {
@@ -200,6 +262,9 @@ impl<'a> Reverter<'a> {
                 Ok(Some(change)) => {
                     let mut event = Event { detail: change.irreversible.clone(), ..about(what, &change.summary) };
                     describe_change(&mut event, change, entry.sensitive, vault);
+                    if !event.before.map_or(Ok(true), |before| writer.has_blob(&before))? {
+                        (event.before, event.after) = Default::default();
+                    }
                     newest = append(writer, [&mut event])?;
                     told.changes.push(Mirrored { after, what, summary: event.summary, seq: event.seq, at: event.at });
                     entry.notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), self.in_transaction))?;

@@ -5,11 +5,12 @@ use std::io::Read;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::records::{Declared, Head, INPUTS, ONLY, OUTLINE, REVISIONS, WEIGHTS};
+use super::panics::contain;
+use super::records::{Declared, HEAD, Head, INPUTS, ONLY, OUTLINE, REVISIONS, WEIGHTS};
 use crate::compile::Graph;
 use crate::model::{Content, Facts, Inputs, Revision, RevisionNo, RevisionState};
 use crate::source::{StoredTree, Tree};
@@ -38,7 +39,7 @@ pub struct Candidate {
 /// A stored revision that this version of Holdfast refuses, as when `requires` no longer holds.
 #[derive(Debug, thiserror::Error)]
 #[error("revision {0} no longer loads:\n{1}")]
-pub struct Unloadable(RevisionNo, String);
+pub struct Unloadable(pub(super) RevisionNo, pub(super) String);
 
 pub fn revision_key(number: RevisionNo) -> [u8; 8] {
     number.0.to_be_bytes()
@@ -55,6 +56,17 @@ pub fn set_state(
     let revision = Revision { state, reason: reason.map(str::to_owned), ..revision };
     writer.put(&REVISIONS, &revision_key(number), &revision)?;
     Ok(revision)
+}
+
+/// Gives up the revision that was cut, if there is one.
+pub fn withdraw_cut(writer: &mut Writer) -> Result<()> {
+    let mut head = Head::read(writer)?;
+    let Some(cut) = head.interrupted.take() else { return Ok(()) };
+    if writer.get(&REVISIONS, &revision_key(cut.revision))?.is_some_and(|it| it.state == RevisionState::Applying) {
+        let reason = "it was interrupted, and the site no longer asks for it";
+        set_state(writer, cut.revision, RevisionState::RolledBack, Some(reason))?;
+    }
+    writer.put(&HEAD, ONLY, &head)
 }
 
 /// Where `rollback` goes from a revision: to the last one before it that was in force and did not fail.
@@ -117,8 +129,9 @@ impl Revisions {
         let mut inputs = self.store.read(|view| view.get(&INPUTS, &revision_key(number)))?.with_context(missing)?;
         let tree: Arc<dyn Tree> = Arc::new(StoredTree::new(inputs.manifest.clone(), self.store.clone()));
         let node = if facts.is_some() { &self.node } else { &inputs.node };
-        let graph = Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads)
-            .map_err(|errors| Unloadable(number, errors.to_string()))?;
+        let compile = || Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads);
+        let graph = contain(|| compile().map_err(|errors| anyhow!("{errors}")));
+        let graph = graph.map_err(|error| Unloadable(number, error.to_string()))?;
         ensure!(graph.missing.is_empty(), "revision {number} needs a download that it was not stored with");
         inputs.node = node.clone();
         inputs.facts = graph.facts.clone();
@@ -173,12 +186,17 @@ impl Revisions {
         })
     }
 
-    /// Copies in the site's files that the store does not have, and gives their size.
-    fn import(&self, candidate: &Candidate) -> Result<u64> {
-        let missing: HashSet<Content> = self.store.read(|view| {
+    /// The site's files that the store does not have.
+    pub(super) fn unstored(&self, candidate: &Candidate) -> Result<HashSet<Content>> {
+        self.store.read(|view| {
             let lacking = |content: &Content| view.has_blob(content).map(|has| (!has).then_some(*content)).transpose();
             candidate.inputs.blobs().filter_map(lacking).collect()
-        })?;
+        })
+    }
+
+    /// Copies those files in, and gives their size.
+    fn import(&self, candidate: &Candidate) -> Result<u64> {
+        let missing = self.unstored(candidate)?;
         let changed = "a file of the site changed while it was being read; try again";
         let (mut small, large): (Vec<&Content>, Vec<&Content>) =
             missing.iter().partition(|it| it.len <= LARGEST_GROUPED);

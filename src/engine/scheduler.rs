@@ -57,10 +57,15 @@ impl Scheduler {
         schedule.loaded.clone().filter(|_| schedule.is_settled())
     }
 
+    pub(super) fn wait_until_idle(&self) {
+        self.update(|_| ());
+        self.changed.wait_while(&mut self.schedule.lock(), |schedule| !schedule.is_idle());
+    }
+
     /// Runs `work` at a moment when no repair is running, and starts none until it is done.
     pub(super) fn drained<T>(&self, work: impl FnOnce() -> T) -> T {
         self.update(|schedule| schedule.draining = true);
-        self.changed.wait_while(&mut self.schedule.lock(), |schedule| !schedule.is_idle());
+        self.wait_until_idle();
         let result = work();
         self.update(|schedule| schedule.draining = false);
         result
@@ -90,6 +95,10 @@ impl Scheduler {
 
     pub(super) fn owe(&self, owed: &HashMap<Id, Owed>) {
         self.update(|schedule| schedule.owe(owed));
+    }
+
+    pub(super) fn look_at_quick_resources(&self) {
+        self.update(Schedule::look_at_quick_resources);
     }
 
     pub(super) fn start_pass(&self, explicit: bool) {

@@ -85,7 +85,8 @@ impl Status {
         self.amend(|board| {
             board.revision = head.revision;
             board.site = head.site.clone();
-            board.applying = open.or(head.interrupted.map(|cut| cut.revision));
+            // An agent takes a revision that was cut only if its source still asks for it.
+            board.applying = open.or(head.interrupted.filter(|_| !self.resident).map(|cut| cut.revision));
             board.changes_allowed = in_force.as_ref().is_none_or(|revision| revision.settings.changes_allowed);
             board.commit = in_force.and_then(|revision| revision.commit);
         });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use foldhash::HashSet;
 use jiff::Timestamp;
 
@@ -11,13 +11,15 @@ use super::drops::{self, Drops, dropped};
 use super::enforce::{enforce, finish_pass, renew};
 use super::loaded::Loaded;
 use super::options::{Interrupted, PassOptions};
+use super::panics::contain;
 use super::parts::Engine;
 use super::pass::Pass;
 use super::recorder::about_revision;
 use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction, Rejected};
 use super::report;
 use super::revert::Reverter;
-use super::revisions::{Candidate, set_state};
+use super::revisions::{Candidate, set_state, withdraw_cut};
+use super::room::give_space_back;
 use super::scope::Scope;
 use super::undo::{recover, undo};
 use super::verdict::explain;
@@ -26,7 +28,7 @@ use crate::host::process::Run;
 use crate::inventory;
 use crate::model::{Event, Id, LineState, OnFailure, Outcome, Report, Revision, RevisionState, State, What};
 use crate::resource::TransactionStage;
-use crate::store::Writer;
+use crate::store::{Writer, is_full};
 
 const BEFORE_TIMEOUT: Duration = Duration::from_secs(600);
 const BEFORE_FAILED: &str = "the site's `before` command failed";
@@ -37,7 +39,7 @@ pub fn apply(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions)
     let head = engine.revisions.head()?;
     let loaded = &Loaded::new(engine.revisions.number_for(candidate)?, candidate.graph.clone());
     let report = if head.revision == Some(loaded.revision) {
-        renew(engine, candidate, loaded).and_then(|()| enforce(engine, loaded, options, false))
+        renew(engine, candidate, loaded, options.explicit).and_then(|()| enforce(engine, loaded, options, false))
     } else {
         let cut = head.interrupted.filter(|cut| cut.revision == loaded.revision && !options.explicit);
         let record = OpenTransaction {
@@ -46,8 +48,14 @@ pub fn apply(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions)
             by_hand: candidate.by_hand,
             excused: false,
             failure: None,
+            disk_was_full: false,
         };
-        Transaction { engine, candidate, loaded, options, head, previous: engine.revisions.in_force()?, record }.run()
+        if engine.store.free_space() < engine.store.reserved() {
+            engine.store.release_reserve();
+        }
+        Transaction { engine, candidate, loaded, options, head, previous: engine.revisions.in_force()?, record }
+            .run()
+            .inspect(|_| engine.store.renew_reserve())
     };
     finish_pass(engine);
     report
@@ -72,22 +80,45 @@ impl Transaction<'_> {
         self.options.show_progress(0, loaded.nodes.len(), "storing the revision");
         let save = || {
             engine.revisions.save(self.candidate, loaded.revision, |writer, revision| {
+                if self.head.interrupted.is_some_and(|cut| cut.revision != loaded.revision) {
+                    withdraw_cut(writer)?;
+                }
                 inventory::send(writer, &engine.node, revision, Timestamp::now())?;
                 if before.is_some() { Ok(()) } else { engine.journal.put_transaction(writer, &self.record) }
             })
         };
         let (saved, outline) = beside(save, || engine.revisions.outline());
-        saved?;
+        saved.inspect_err(|error| give_space_back(engine, error))?;
+        engine.store.renew_reserve();
         if let Some(before) = before {
             self.options.show_progress(0, loaded.nodes.len(), "running `before`");
-            if let Err(error) = Run::new(before, BEFORE_TIMEOUT).succeed(&engine.cancel).context(BEFORE_FAILED) {
-                return self.give_up(explain(engine.store.vault(), &error, false));
+            let ticket = engine.running.start(Some(loaded.digest));
+            if let Err(error) = Run::new(before, BEFORE_TIMEOUT).succeed(&ticket.cancel) {
+                return self.give_up(explain(
+                    engine.store.vault(),
+                    &ticket.explain(error).context(BEFORE_FAILED),
+                    false,
+                ));
             }
             engine.store.write(|writer| engine.journal.put_transaction(writer, &self.record))?;
         }
         engine.status.amend(|board| board.applying = Some(loaded.revision));
         engine.status.announce();
-        outline.and_then(|outline| self.carry_out(outline)).inspect_err(|_| engine.journal.excuse_transaction())
+        let error = match contain(|| self.carry_out(outline?)) {
+            Ok(report) => return Ok(report),
+            Err(error) => error,
+        };
+        // A transaction that has committed, or begun to roll back, needs nothing more from here.
+        if engine.journal.transaction().is_ok_and(|open| open.is_none_or(|open| open.failure.is_some())) {
+            return Err(error);
+        }
+        if is_full(&error) {
+            return self.roll_back(&format!("{error:#}"), None, report::empty(loaded.revision, Outcome::Failed));
+        }
+        engine
+            .journal
+            .abandon_transaction(&OpenTransaction { excused: error.is::<Interrupted>(), ..self.record.clone() });
+        Err(error)
     }
 
     /// Ends a revision that has touched nothing.
@@ -160,8 +191,18 @@ impl Transaction<'_> {
         let Self { engine, loaded, .. } = *self;
         let by_hand = self.record.by_hand;
         // What the site last held stays rejected through any number of rollbacks by hand.
-        let left = self.previous.as_ref().map(|it| Rejected { revision: it.number, digest: it.digest, reason: None });
-        let rejected = self.head.rejected.clone().map(|rejected| Rejected { reason: None, ..rejected }).or(left);
+        let left = self.previous.as_ref().map(|it| Rejected {
+            revision: it.number,
+            digest: it.digest,
+            reason: None,
+            retry_with_free_space: None,
+        });
+        let rejected = self
+            .head
+            .rejected
+            .clone()
+            .map(|rejected| Rejected { reason: None, retry_with_free_space: None, ..rejected })
+            .or(left);
         let head = Head {
             revision: Some(loaded.revision),
             site: self.head.site.clone().filter(|_| by_hand).or_else(|| Some(self.candidate.site.clone())),
@@ -188,10 +229,20 @@ impl Transaction<'_> {
     /// `previous` is the revision to go back to, if it is loaded already.
     fn roll_back(&self, reason: &str, previous: Option<Arc<Loaded>>, mut report: Report) -> Result<Report> {
         let engine = self.engine;
-        let record = OpenTransaction { failure: Some(reason.to_owned()), ..self.record.clone() };
-        engine.store.write(|writer| engine.journal.put_transaction(writer, &record))?;
+        let disk_was_full = engine.store.is_nearly_full();
+        let record = OpenTransaction { failure: Some(reason.to_owned()), disk_was_full, ..self.record.clone() };
+        engine.store.release_reserve();
+        engine.journal.abandon_transaction(&record);
         let mut undone = undo(engine, &record, self.options)?;
-        let previous = previous.map_or_else(|| engine.load_in_force(), |previous| Ok(Some(previous)))?;
+        let previous = previous.map_or_else(|| engine.load_in_force(), |previous| Ok(Some(previous)));
+        let previous = previous.unwrap_or_else(|error| {
+            report.warnings.push(format!("{error:#}"));
+            None
+        });
+        if previous.is_none() {
+            engine.scheduler.drained(|| engine.scheduler.uninstall());
+        }
+        recover(engine)?;
         if let Some(previous) = &previous {
             // What the failed revision's checks said of any value does not hold for the previous one.
             let options =
@@ -211,6 +262,6 @@ impl Transaction<'_> {
         }
         report.outcome = if undone.failure.is_some() { Outcome::Failed } else { Outcome::RolledBack };
         report.warnings.extend(undone.failure);
-        Ok(Report { reason: record.failure, rolled_back_to: previous.map(|previous| previous.revision), ..report })
+        Ok(Report { reason: record.failure, rolled_back_to: self.head.revision, ..report })
     }
 }

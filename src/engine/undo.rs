@@ -9,6 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::cache::{self, SEEN};
+use super::crashes::End;
 use super::options::PassOptions;
 use super::parts::Engine;
 use super::recorder::{about_revision, append, mirror_batch};
@@ -16,14 +17,15 @@ use super::records::{
     Cut, Declared, HEAD, Head, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, OpenTransaction, Rejected, key,
     owe,
 };
-use super::revert::{Reverted, Reverter, kind_of};
+use super::revert::{Reverted, Reverter, is_process};
 use super::revisions::set_state;
 use crate::inventory;
 use crate::mirror::Observation;
 use crate::model::{Event, Id, Revision, RevisionNo, RevisionState, What};
-use crate::resource::{Declarations, Purpose, Resource, Role, TransactionStage};
-use crate::store::Writer;
+use crate::resource::{Declarations, Purpose, Resource, TransactionStage};
+use crate::store::{Writer, is_full};
 
+const ROOM_FOR_A_RETRY: u64 = 16 << 20;
 const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power, which it may itself have caused";
 
 /// How an undo went.
@@ -39,6 +41,12 @@ pub struct Undone {
 /// The revision that an undo goes back to, known by its outline alone, so that undoing needs no site to load.
 #[derive(Default)]
 struct Remaining(HashSet<Id>);
+
+impl Remaining {
+    fn of(engine: &Engine) -> Result<Self> {
+        Ok(Self(engine.revisions.outline()?.into_iter().map(|declared| declared.id).collect()))
+    }
+}
 
 impl Declarations for Remaining {
     fn declares(&self, id: &Id) -> bool {
@@ -71,29 +79,30 @@ fn reverter<'a>(
     }
 }
 
-fn is_process(entry: &JournalEntry) -> bool {
-    kind_of(entry).is_ok_and(|kind| kind.role() == Role::Process)
-}
-
 /// Leaves no half-done work on the host. An interrupted revision is undone, and noted in the head.
 pub fn recover(engine: &Engine) -> Result<()> {
     if !engine.journal.needs_recovery() {
         return Ok(());
     }
-    cache::keep_within_boot(&engine.store)?;
+    let open = engine.journal.transaction()?;
+    if open.is_some() {
+        engine.store.release_reserve();
+    }
     engine.scheduler.drained(|| {
-        close_cut_repairs(engine)?;
-        if let Some(mut transaction) = engine.journal.transaction()? {
-            engine.scheduler.uninstall();
-            transaction.interruptions += u32::from(!transaction.excused);
-            if transaction.interruptions > 1 {
-                transaction.failure.get_or_insert_with(|| CUT_TWICE.to_owned());
-            }
-            undo(engine, &transaction, &PassOptions::default())?;
+        let mut tidy_up = || cache::keep_within_boot(&engine.store).and_then(|()| close_cut_repairs(engine));
+        let Some(mut transaction) = open else { return tidy_up() };
+        engine.scheduler.uninstall();
+        // A death that other work is known to have caused does not count against the revision.
+        let is_excused = transaction.excused || engine.crashes.take_last_end() == End::KilledBySuspect;
+        transaction.interruptions += u32::from(!is_excused);
+        if transaction.interruptions > 1 {
+            transaction.failure.get_or_insert_with(|| CUT_TWICE.to_owned());
         }
-        engine.journal.mark_recovered();
-        engine.reload_owed()
-    })
+        making_room(engine, &transaction, &mut tidy_up)?;
+        undo(engine, &transaction, &PassOptions::default()).map(drop)
+    })?;
+    engine.journal.mark_recovered();
+    engine.reload_owed()
 }
 
 /// Nobody knows whether a repair or a revert that was cut has landed. So its notifications are owed, and the history
@@ -120,9 +129,27 @@ fn close_cut_repairs(engine: &Engine) -> Result<()> {
     Ok(())
 }
 
+/// Runs a step of an undo. If the disk is too full to record it, the files that the transaction wrote are put back
+/// ahead of their turn, with no record, and the step runs again.
+fn making_room<T>(engine: &Engine, transaction: &OpenTransaction, step: &mut dyn FnMut() -> Result<T>) -> Result<T> {
+    match step() {
+        Err(error) if is_full(&error) => {}
+        other => return other,
+    }
+    let site = Remaining::of(engine)?;
+    let options = PassOptions::default();
+    for key in engine.journal.transaction_keys()?.into_iter().rev() {
+        let mut entries = engine.journal.get(key)?.entries;
+        entries.retain(|entry| entry.after.is_some());
+        entries.reverse();
+        reverter(engine, transaction.revision, &site, &options).revert_unrecorded(&entries)?;
+    }
+    step()
+}
+
 /// Reverts the open transaction's changes, newest first, and closes it.
 pub fn undo(engine: &Engine, transaction: &OpenTransaction, options: &PassOptions) -> Result<Undone> {
-    let site = Remaining(engine.revisions.outline()?.into_iter().map(|declared| declared.id).collect());
+    let site = Remaining::of(engine)?;
     let reverter = reverter(engine, transaction.revision, &site, options);
     let mut undone = Undone::default();
     let mut undeclared = Vec::new();
@@ -134,9 +161,11 @@ pub fn undo(engine: &Engine, transaction: &OpenTransaction, options: &PassOption
             entry.notifies.clear();
             reverter.sweep(entry);
         }
-        let reverted = reverter.revert(&batch.entries, |writer, reverted| {
-            restore_records(&reverter, writer, &batch, reverted)?;
-            engine.journal.remove(writer, number)
+        let reverted = making_room(engine, transaction, &mut || {
+            reverter.revert(&batch.entries, |writer, reverted| {
+                restore_records(&reverter, writer, &batch, reverted)?;
+                engine.journal.remove(writer, number)
+            })
         })?;
         batch.entries.iter().zip(reverted).for_each(|(entry, reverted)| undone.add(&entry.id, reverted));
         undeclared.extend(batch.entries.into_iter().filter(|entry| !site.declares(&entry.id) && is_process(entry)));
@@ -186,6 +215,7 @@ fn restore_records(
         writer.put(&HEAD, ONLY, &head)?;
     }
     batch.outputs.iter().try_for_each(|(id, output)| writer.put(&OUTPUTS, key(id), output))?;
+    batch.first_outputs.iter().try_for_each(|id| writer.delete(&OUTPUTS, key(id)))?;
     let mut told = mirror_batch(Some(reverter.pass), Some(reverter.revision));
     for (id, module, owned) in batch.owned.iter().filter(|(id, ..)| !stuck.contains(id)) {
         writer.delete(&SEEN, key(id))?;
@@ -209,7 +239,7 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
     engine.journal.close_transaction(writer, false)?;
     let Some(reason) = &transaction.failure else {
         writer.put(&HEAD, ONLY, &Head { interrupted: Some(Cut { revision, times, by_hand }), ..head })?;
-        return Ok(about_revision(What::Reverted, revision, "was interrupted, and is undone to be tried again", None));
+        return Ok(about_revision(What::Reverted, revision, "was interrupted, and is undone", None));
     };
     let (state, what, how, reason) = match &undone.failure {
         None => (RevisionState::RolledBack, What::RolledBack, "was rolled back", reason.clone()),
@@ -222,7 +252,11 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
     head.interrupted = None;
     // The failure of another site must not make the agent forget what it is to leave alone in its own.
     if !by_hand && (head.rejected.is_none() || head.site == Some(site)) {
-        head.rejected = Some(Rejected { revision, digest, reason: Some(reason.clone()) });
+        // Something else may have filled the disk. Each retry needs twice the room, so there are few of them.
+        let may_retry = transaction.disk_was_full && undone.left.is_empty();
+        let retry_with_free_space =
+            may_retry.then(|| engine.store.free_space().saturating_mul(2).max(ROOM_FOR_A_RETRY));
+        head.rejected = Some(Rejected { revision, digest, reason: Some(reason.clone()), retry_with_free_space });
     }
     writer.put(&HEAD, ONLY, &head)?;
     Ok(about_revision(what, revision, how, Some(&reason)))

@@ -19,6 +19,7 @@ pub mod process;
 pub mod runtime_dirs;
 mod session;
 pub mod shadow;
+pub mod space;
 pub mod sshd;
 pub mod sysctl;
 pub mod systemd;

@@ -80,7 +80,7 @@ impl Vault {
         Self { state_dir: None, state: Mutex::default(), secrets: RwLock::default() }
     }
 
-    pub(super) fn bound_key(&self) -> Option<Arc<str>> {
+    pub fn bound_key(&self) -> Option<Arc<str>> {
         self.state.lock().bound.clone()
     }
 

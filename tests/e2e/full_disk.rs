@@ -1,14 +1,16 @@
 //! A full disk under the state directory, and under a revision's files.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::supervised::Supervised;
 use crate::support::{Node, Ran, wait_for, wait_until};
-use crate::transactions::notice;
+use crate::transactions::{events, notice};
 
 /// A small tmpfs, unmounted when dropped.
-struct Disk(PathBuf);
+pub struct Disk(PathBuf);
 
 impl Disk {
     fn at(path: &Path, size: &str) -> Self {
@@ -16,6 +18,18 @@ impl Disk {
         Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", &format!("size={size},mode=700"), "tmpfs"]).arg(path))
             .exits(0);
         Self(path.to_owned())
+    }
+
+    /// One disk for the node's state directory and its managed folder.
+    pub fn shared(node: &Node, size: &str) -> [Self; 3] {
+        let disk = Self::at(&node.dir.path().join("disk"), size);
+        let [state, host] = [node.state(), node.host("")].map(|place| {
+            let part = disk.0.join(place.file_name().unwrap());
+            [&part, &place].iter().for_each(|path| fs::create_dir_all(path).unwrap());
+            Ran::of(Command::new("mount").arg("--bind").arg(part).arg(&place)).exits(0);
+            Self(place)
+        });
+        [state, host, disk]
     }
 
     fn fill(&self) {
@@ -63,28 +77,95 @@ fn a_revision_that_does_not_fit_in_the_database_is_taken_once_it_does() {
     let node = Node::new();
     let disk = Disk::at(&node.state(), "48m");
     node.declare("files:\n  @HOST/a: {content: old}\n");
-    let _agent = node.agent(&["site"]);
+    let _agent = node.agent(&["site", "--poll", "100ms"]);
     node.wait_ready();
     wait_until("the mirror", || node.status()["mirror"]["pending"] == 0);
     disk.fill();
     node.site_file("large", &"x".repeat(5 << 20));
     node.declare("files:\n  @HOST/a: {content: new}\n  @HOST/b: {source: large}\n");
-    wait_for("the notice", || notice(&node, "store"));
+    assert!(wait_for("the notice", || notice(&node, "site")).contains("no space for the revision"));
     assert_eq!(node.read("a").as_deref(), Some("old"));
     disk.free();
     node.wait_for_file("a", "new");
     node.wait_ready();
 }
 
+/// Files whose size cannot be known beforehand, since they read a key.
+fn growing(count: usize) -> String {
+    format!(
+        "  '@HOST/f{{{{ item }}}}': {{for_each: '{{{{ range({count}) | list }}}}', \
+         content: '{{{{ item }}}}{{{{ kv(\"k\", default=\"x\") * 100000 }}}}'}}\n"
+    )
+}
+
+fn files(node: &Node) -> usize {
+    fs::read_dir(node.host("")).unwrap().count()
+}
+
 #[test]
-fn a_revision_that_fills_the_target_is_rolled_back() {
+fn a_revision_that_cannot_fit_is_refused_and_one_that_fills_the_target_is_rolled_back() {
     let node = Node::new();
     let _disk = Disk::at(&node.host(""), "1m");
     node.declare("files:\n  @HOST/a: {content: old}\n");
     node.apply(0);
     node.site_file("large", &"x".repeat(2 << 20));
     node.declare("files:\n  @HOST/a: {content: new}\n  @HOST/b: {source: large}\n");
+    node.run(&["plan", "site"]).exits(0).says("no space for the revision: it needs 2.00 MiB");
+    node.run(&["apply", "site"]).exits(1).says("no space for the revision");
+    assert_eq!(events(&node, "changed").len(), 1);
+
+    node.declare(&format!("files:\n  @HOST/a: {{content: new}}\n{}", growing(20)));
     let report = node.apply(1);
     assert!(report["outcome"] == "rolled-back" && report["reason"].as_str().unwrap().contains("no space"), "{report}");
-    assert_eq!((node.read("a").as_deref(), fs::read_dir(node.host("")).unwrap().count()), (Some("old"), 1));
+    assert_eq!((node.read("a").as_deref(), files(&node)), (Some("old"), 1));
+}
+
+#[test]
+fn a_revision_that_fills_the_disk_of_the_database_undoes_itself_and_gives_the_space_back() {
+    let fills = "commands: {fill: {run: 'cat /dev/zero > @HOST/filler', creates: @HOST/never}}\n";
+    // The command has no `undo`, so the original has to come back in the room that was set aside.
+    for (more, left) in [(growing(400), 1), (fills.to_owned(), 2)] {
+        let node = Node::new();
+        let _disk = Disk::shared(&node, "32m");
+        let original = "an original\n".repeat(400_000);
+        node.write("a", &original);
+        node.declare("kv: {first: yes}\n");
+        node.apply(0);
+        node.declare(&format!("kv: {{first: yes}}\nfiles:\n  @HOST/a: {{content: new}}\n{more}"));
+        assert_eq!(node.apply(1)["outcome"], "rolled-back");
+        assert_eq!((node.read("a") == Some(original), files(&node)), (true, left));
+        let database = fs::metadata(node.state().join("holdfast.redb")).unwrap().blocks() * 512;
+        assert!(database < 8 << 20, "the database has grown to {database} bytes");
+        node.declare("kv: {first: yes}\nfiles:\n  @HOST/fix: {content: new}\n");
+        node.apply(0);
+    }
+}
+
+#[test]
+fn a_fix_gets_in_on_a_disk_that_something_else_has_filled() {
+    let node = Node::new();
+    let [.., disk] = &Disk::shared(&node, "32m");
+    let mut agent = Supervised::new(&node);
+    let first = agent.push("files:\n  @HOST/a: {content: old}\n");
+    agent.wait_for_commit(&first);
+    agent.wait_for_status("the mirror", |status| status["mirror"]["pending"] == 0);
+    disk.fill();
+    let fix = agent.push("files:\n  @HOST/a: {content: new}\n");
+    agent.wait_for_commit(&fix);
+    assert_eq!(node.read("a").as_deref(), Some("new"));
+}
+
+#[test]
+fn a_revision_that_failed_on_a_full_disk_is_tried_again_when_there_is_room() {
+    let node = Node::new();
+    let [.., disk] = &Disk::shared(&node, "48m");
+    node.declare("files:\n  @HOST/a: {content: old}\n");
+    let _agent = node.agent(&["site", "--poll", "100ms"]);
+    node.wait_ready();
+    disk.fill();
+    node.declare(&format!("files:\n  @HOST/a: {{content: new}}\n{}", growing(60)));
+    wait_for("the rollback", || notice(&node, "rolled-back"));
+    disk.free();
+    wait_until("the revision", || node.status()["revision"] == 2);
+    assert_eq!(files(&node), 61);
 }

@@ -90,6 +90,6 @@ impl Scratch {
     fn apply(&self, agent: &Agent, site: bool) -> Result<Report, Error> {
         let site = site.then(|| self.path("site.yaml").display().to_string());
         let request = Request { site, replace: true, ..Request::default() };
-        agent.node.apply(&mut agent.node.lane.lock(), &request, Arc::new(|_| ()))
+        agent.node.apply(&mut agent.node.following.lock(), &request, Arc::new(|_| ()))
     }
 }

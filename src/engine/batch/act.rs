@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::work::Batch;
+use crate::engine::panics::{contain_all, inject};
 use crate::engine::records::{OWNED, Owned, key, seal, unseal};
 use crate::engine::schedule::{Effect, Value};
 use crate::engine::verdict::Verdict;
@@ -86,7 +87,11 @@ impl Batch<'_> {
     pub(super) fn apply(&mut self) {
         let open = self.open();
         let steps: Vec<_> = open.iter().map(|at| Step { item: self.item(*at), live: self.live(*at) }).collect();
-        let results = self.kind.apply(&self.cx(), &steps);
+        let results = contain_all(steps.len(), || {
+            let results = self.kind.apply(&self.cx(), &steps);
+            inject("apply", steps.iter().map(|step| step.item.name));
+            results
+        });
         for (at, applied) in open.into_iter().zip(results) {
             self.works[at].effect = Effect::Attempted;
             self.works[at].observed.live = None;

@@ -12,9 +12,13 @@ use crate::engine::recorder::{append, describe_change, headline, mirror_batch};
 use crate::engine::records::{JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, Owned, Sealable, key, owe};
 use crate::engine::schedule::{Effect, Value};
 use crate::engine::verdict::Verdict;
+use crate::engine::{kept, room};
 use crate::mirror::{Mirrored, Observation};
 use crate::model::{Event, What};
 use crate::store::{View, Writer, history};
+
+/// Up to this many bytes of what a batch has written are stored however little room there is.
+const SMALL_COPIES: u64 = 64 << 10;
 
 /// What there is to write about one resource.
 struct Record {
@@ -35,13 +39,20 @@ impl Batch<'_> {
             let node = &self.loaded.nodes[work.task.ix];
             let (Some(undo), Some(change)) = (work.to_store.undo.take(), &work.change) else { continue };
             let batch = if work.task.in_transaction { &mut transaction } else { &mut repairs };
+            let written = change.after.as_ref().filter(|_| work.task.in_transaction);
             batch.entries.push(JournalEntry {
+                after: written
+                    .map(|body| kept::name(self.engine.store.vault(), body.content, work.is_sensitive()))
+                    .transpose()?,
                 notifies: self.loaded.ids(&node.notifies),
                 before: change.before,
                 removed: change.removed.clone(),
                 found: work.observed.before.clone().filter(|_| work.task.in_transaction).unwrap_or_default(),
                 ..JournalEntry::new(&node.id, &node.module, undo, work.is_sensitive())
             });
+        }
+        if !transaction.entries.is_empty() {
+            room::reserve_for_undo(&self.engine.store, &transaction.entries);
         }
         self.journalled = Some(self.engine.store.write(|writer| {
             self.take_charge(writer, transaction)?;
@@ -57,9 +68,6 @@ impl Batch<'_> {
             let Node { id, module, .. } = &self.loaded.nodes[work.task.ix];
             if let Some(owned) = &work.to_store.owned {
                 writer.put(&OWNED, key(id), owned)?;
-            }
-            if work.task.in_transaction && work.verdict.is_none() && self.kind.alone() {
-                transaction.outputs.extend(writer.get(&OUTPUTS, key(id))?.map(|output| (id.clone(), output)));
             }
             let changes_hands = work.to_store.owned.is_some() || work.stored.owned.is_none();
             if work.task.in_transaction && work.effect != Effect::Cached && changes_hands {
@@ -107,9 +115,10 @@ impl Batch<'_> {
         let newest = append(writer, records.iter_mut().flat_map(|record| &mut record.events))?;
         let mut told = mirror_batch(self.options.pass, Some(loaded.revision));
         let mut placed = Vec::new();
+        let mut outputs = JournalBatch::of_transaction();
         let mut seen = BTreeMap::new();
         for (at, record) in records.into_iter().enumerate() {
-            self.write_results(writer, at, record.delivered)?;
+            self.write_results(writer, at, record.delivered, &mut outputs)?;
             let work = &mut self.works[at];
             let node = &loaded.nodes[work.task.ix];
             let observation = |state| Observation { id: node.id.clone(), module: node.module.clone(), state };
@@ -122,6 +131,12 @@ impl Batch<'_> {
             if let Some(state) = work.observed.after.take() {
                 told.changes.push(Mirrored { after: observation(Some(state)), what, summary, seq, at });
             }
+        }
+        self.engine.journal.append(writer, &outputs)?;
+        // A copy of what was written serves only to show the change later, so it is not worth much of a tight disk.
+        let bytes: u64 = placed.iter().map(|(content, _)| content.len).sum();
+        if bytes > SMALL_COPIES && bytes > self.engine.store.free_space() / 8 {
+            placed.clear();
         }
         placed.sort_unstable_by_key(|(content, _)| content.digest);
         placed.iter().try_for_each(|(content, bytes)| writer.put_blob(content, bytes))?;
@@ -136,7 +151,14 @@ impl Batch<'_> {
     }
 
     /// Stores what one resource leaves for later work: its last good rendering, its output and its notifications.
-    fn write_results(&mut self, writer: &mut Writer, at: usize, delivered: bool) -> Result<()> {
+    /// An output that a transaction replaces goes into `outputs`.
+    fn write_results(
+        &mut self,
+        writer: &mut Writer,
+        at: usize,
+        delivered: bool,
+        outputs: &mut JournalBatch,
+    ) -> Result<()> {
         let node = self.node(at);
         let key = key(&node.id);
         let vault = self.engine.store.vault();
@@ -152,6 +174,11 @@ impl Batch<'_> {
             history::fold(writer, seq, 1)?;
         }
         if let Some(output) = work.to_store.applied.output.take() {
+            match writer.get(&OUTPUTS, key)? {
+                _ if !work.task.in_transaction => {}
+                Some(earlier) => outputs.outputs.push((node.id.clone(), earlier)),
+                None => outputs.first_outputs.push(node.id.clone()),
+            }
             let is_secret = work.is_sensitive() || str::from_utf8(&output).is_ok_and(|text| vault.redact(text) != text);
             writer.put(&OUTPUTS, key, &Sealable::new(vault, output, is_secret)?)?;
         }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::work::{Batch, by_key};
 use crate::compile::{Rendered, Rendering};
 use crate::engine::cache::{self, SEEN};
+use crate::engine::panics::{contain_each, inject};
 use crate::engine::reads::{Frozen, Tracked};
 use crate::engine::records::{LAST_GOOD, LastGood, OWNED, Readings, key};
 use crate::engine::schedule::{Effect, Value};
@@ -33,6 +34,9 @@ impl Batch<'_> {
     }
 
     fn render(&mut self, at: usize) -> Result<()> {
+        if let Some(inputs) = self.suspect_inputs(at) {
+            self.engine.crashes.allow(self.node(at).id.as_str(), inputs)?;
+        }
         let rendering = match &self.node(at).fixed {
             Some(fixed) => Rendering::Ready(self.keyed(fixed.clone())?),
             None => self.render_or_fall_back(at)?,
@@ -109,8 +113,10 @@ impl Batch<'_> {
     }
 
     fn render_with(&mut self, at: usize, frozen: Option<Frozen>) -> Result<(Rendering, Readings)> {
+        let suspect_inputs = self.suspect_inputs(at).map(Mutex::new);
         let work = &mut self.works[at];
         let tracked = Arc::new(Tracked {
+            suspect_inputs,
             engine: self.engine.clone(),
             loaded: self.loaded.clone(),
             reader: Some(work.task.ix).filter(|_| !self.options.planning),
@@ -183,11 +189,11 @@ impl Batch<'_> {
         // What is wanted of the object, such as a default mode, follows what is declared now and not what it held.
         let item = |at: &usize| Item { sensitive: self.works[*at].is_declared_sensitive(), ..self.item(*at) };
         let items: Vec<_> = open.iter().map(item).collect();
-        if items.is_empty() {
-            Vec::new()
-        } else {
-            open.into_iter().zip(self.kind.observe(&self.cx(), &items)).collect()
-        }
+        let observe = |items: &[Item<Opaque>]| {
+            inject("observe", items.iter().map(|item| item.name));
+            if items.is_empty() { Vec::new() } else { self.kind.observe(&self.cx(), items) }
+        };
+        open.into_iter().zip(contain_each(&items, observe)).collect()
     }
 
     fn compare(&mut self, at: usize, live: Box<Opaque>) -> Result<()> {

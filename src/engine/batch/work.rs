@@ -10,10 +10,12 @@ use crate::compile::{Node, Rendered};
 use crate::engine::cache::Seen;
 use crate::engine::kept::KeptBlobs;
 use crate::engine::loaded::Loaded;
+use crate::engine::panics::contain;
 use crate::engine::parts::Engine;
 use crate::engine::reads::Frozen;
 use crate::engine::records::{LastGood, Owned};
 use crate::engine::report::ShownChange;
+use crate::engine::running::Ticket;
 use crate::engine::schedule::{Effect, Task, Value};
 use crate::engine::verdict::Verdict;
 use crate::host::fs::Fingerprint;
@@ -115,6 +117,7 @@ pub struct Batch<'a> {
     pub(super) kind: &'static dyn AnyKind,
     pub(super) options: &'a BatchOptions,
     pub(super) kept: &'a KeptBlobs<'a>,
+    ticket: Ticket<'a>,
     /// The key of its journal record, once it has one.
     pub(super) journalled: Option<u64>,
     /// The token of the notifications that it sends.
@@ -132,7 +135,17 @@ impl<'a> Batch<'a> {
     ) -> Self {
         let kind = loaded.nodes[tasks[0].ix].kind;
         let works = tasks.into_iter().map(|mut task| Work { verdict: task.blocked.take(), task, ..Work::default() });
-        Self { works: works.collect(), engine, loaded, kind, options, kept, journalled: None, token: fastrand::u64(..) }
+        Self {
+            works: works.collect(),
+            engine,
+            loaded,
+            kind,
+            options,
+            kept,
+            ticket: engine.running.start(Some(loaded.digest).filter(|_| !options.planning)),
+            journalled: None,
+            token: fastrand::u64(..),
+        }
     }
 
     /// The change of one of its resources, as a report shows it.
@@ -150,9 +163,10 @@ impl<'a> Batch<'a> {
         (0..self.works.len()).filter(|at| self.works[*at].verdict.is_none()).collect()
     }
 
-    /// Takes one step for one resource. An error is that resource's verdict.
+    /// Takes one step for one resource. An error or a panic is that resource's verdict.
     pub(super) fn step(&mut self, at: usize, step: impl FnOnce(&mut Self) -> Result<()>) {
-        if let Err(error) = step(self) {
+        if let Err(error) = contain(|| step(self)) {
+            let error = self.ticket.explain(error);
             let work = &mut self.works[at];
             work.verdict = Some(Verdict::of_error(self.engine.store.vault(), &error, work.is_sensitive()));
         }
@@ -162,8 +176,8 @@ impl<'a> Batch<'a> {
         &self.loaded.nodes[self.works[at].task.ix]
     }
 
-    pub(super) fn cx(&self) -> Cx<'a> {
-        self.engine.cx(self.kept, &*self.loaded.graph, self.options.planning)
+    pub(super) fn cx(&self) -> Cx<'_> {
+        Cx { planning: self.options.planning, ..self.engine.cx(self.kept, &*self.loaded.graph, &self.ticket.cancel) }
     }
 
     pub(super) fn item(&self, at: usize) -> Item<'_, Opaque> {
@@ -176,6 +190,13 @@ impl<'a> Batch<'a> {
             timeout: self.node(at).options.timeout,
             judging: self.options.judging || work.task.judges_a_value,
         }
+    }
+
+    /// For a resource that is suspected of killing the agent, a digest of all but the values that it reads.
+    pub(super) fn suspect_inputs(&self, at: usize) -> Option<Digest> {
+        let task = &self.works[at].task;
+        let parts = [&self.loaded.digest.0[..], &task.owed.unwrap_or_default().to_be_bytes()];
+        task.is_suspect.then(|| Digest::of_parts(parts))
     }
 
     pub(super) fn live(&self, at: usize) -> &Opaque {

@@ -27,13 +27,14 @@ impl Schedule {
         let mut batch = Vec::new();
         let mut passed_over = 0;
         for ix in todo.iter().copied().take_while(|ix| same_kind(&loaded, *ix, first)) {
-            if self.is_free(&loaded, ix) && !loaded.nodes[ix].after.iter().any(|before| todo.contains(before)) {
+            let fits = ix == first || !self.is_suspect(&loaded, ix);
+            if fits && self.is_free(&loaded, ix) && !loaded.nodes[ix].after.iter().any(|before| todo.contains(before)) {
                 batch.push(ix);
             } else {
                 passed_over += 1;
             }
             // Looking past a long chain of edges for every link in it would take quadratic time.
-            if loaded.nodes[first].kind.alone() || batch.len() == LARGEST_BATCH || passed_over > 64 + 8 * batch.len() {
+            if self.runs_alone(&loaded, first) || batch.len() == LARGEST_BATCH || passed_over > 64 + 8 * batch.len() {
                 break;
             }
         }
@@ -57,7 +58,9 @@ impl Schedule {
         for ix in self.dirty.iter().copied() {
             let lane = self.slots[ix].lane;
             let fits = match batch.first() {
-                Some(first) => same_kind(&loaded, ix, *first) && lane == self.slots[*first].lane,
+                Some(first) => {
+                    same_kind(&loaded, ix, *first) && lane == self.slots[*first].lane && !self.is_suspect(&loaded, ix)
+                }
                 None => self.jobs[lane as usize] < MOST_JOBS[lane as usize] && (lane != Lane::Quick || !in_burst),
             };
             if !fits || (lane != Lane::Quick && is_pending(ix)) || !self.is_free(&loaded, ix) {
@@ -68,7 +71,7 @@ impl Schedule {
             let waits = after.iter().any(|before| self.dirty.contains(before) || is_pending(*before));
             if !waits && !self.awaits_others(&loaded, ix) {
                 batch.push(ix);
-                if loaded.nodes[ix].kind.alone() || batch.len() == LARGEST_BATCH {
+                if self.runs_alone(&loaded, ix) || batch.len() == LARGEST_BATCH {
                     break;
                 }
             }
@@ -83,9 +86,14 @@ impl Schedule {
         if pending_prerequisites.is_empty() { None } else { self.claim_repairs(now) }
     }
 
+    fn runs_alone(&self, loaded: &Loaded, ix: Ix) -> bool {
+        loaded.nodes[ix].kind.alone() || self.is_suspect(loaded, ix)
+    }
+
     fn is_free(&self, loaded: &Loaded, ix: Ix) -> bool {
         let node = &loaded.nodes[ix];
         !self.is_running(ix)
+            && !(self.is_suspect_running && self.is_suspect(loaded, ix))
             && !node.after.iter().any(|before| self.is_running(*before))
             && !node.locks.iter().any(|lock| self.locks.contains(lock))
     }
@@ -115,6 +123,9 @@ impl Schedule {
         self.set_activity(ix, Activity::Running);
         self.locks.extend(loaded.nodes[ix].locks.iter().cloned());
         let blocked = self.feedback_loop(loaded, ix).or_else(|| self.blocked(loaded, ix));
+        let is_suspect = self.is_suspect(loaded, ix);
+        self.is_suspect_running |= is_suspect;
+        self.note_running_receivers(loaded, ix, now);
         let failing = self.states.last_trouble(ix).filter(|trouble| trouble.state == State::Failed);
         let slot = &mut self.slots[ix];
         let mut task = Task {
@@ -123,6 +134,8 @@ impl Schedule {
             held: self.pauses.holds(loaded, ix, slot.in_transaction),
             failing: failing.map(|trouble| trouble.reason.clone().unwrap_or_default()),
             in_transaction: slot.in_transaction,
+            is_suspect,
+            is_poll: slot.wake == Wake::OnTimer && slot.noticed.is_none() && slot.owed.is_none(),
             owed: slot.owed,
             depth: std::mem::take(&mut slot.depth),
             noticed: slot.noticed.take(),

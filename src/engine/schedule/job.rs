@@ -40,6 +40,10 @@ pub struct Task {
     /// Why it had failed.
     pub failing: Option<String>,
     pub in_transaction: bool,
+    /// It was running when the agent last died, and is alone in its job.
+    pub is_suspect: bool,
+    /// Only its timer asked for this look.
+    pub is_poll: bool,
     /// The token of the notification that it is owed.
     pub owed: Option<u64>,
     /// It is a check that runs because a new value is on trial.

@@ -6,6 +6,10 @@ use std::time::{Duration, Instant};
 /// More repairs than this within [`WINDOW`] make a resource contested.
 const MOST_REPAIRS: usize = 20;
 const WINDOW: Duration = Duration::from_secs(10);
+/// So do more repairs in a row than this, each while one of its receivers ran or within [`ECHO`] after. A file that
+/// its own notified command overwrites is caught in this way, however slow the command is.
+const MOST_ECHOES: u32 = 4;
+const ECHO: Duration = Duration::from_secs(3);
 const LONGEST_CONTEST_DELAY: Duration = Duration::from_secs(30);
 
 /// One second, doubled for each earlier attempt, up to `longest`.
@@ -20,6 +24,9 @@ pub struct Pace {
     contested: u32,
     /// The event that repeats are folded into.
     pub fold: Option<u64>,
+    /// When a receiver of its notifications was last seen running.
+    pub receiver_ran: Option<Instant>,
+    echoes: u32,
     /// Failures in a row.
     failures: u32,
     /// How often in a row the object changed under a job.
@@ -34,13 +41,15 @@ impl Pace {
         self.failures
     }
 
-    /// Counts a repair. For a contested resource, gives the time to leave it alone for.
+    /// Counts a repair, with its event if that says that the resource is contested.
+    /// For a contested resource, gives the time to leave it alone for.
     pub fn repaired(&mut self, fold: Option<u64>, now: Instant) -> Option<Duration> {
         (self.failures, self.races) = Default::default();
         self.fold = fold.or(self.fold);
         self.repairs.retain(|at| now.duration_since(*at) <= WINDOW);
         self.repairs.push_back(now);
-        if self.contested == 0 && self.repairs.len() <= MOST_REPAIRS {
+        self.echoes = if self.is_echo(now) { self.echoes + 1 } else { 0 };
+        if self.contested == 0 && fold.is_none() && self.repairs.len() <= MOST_REPAIRS {
             return None;
         }
         self.contested += 1;
@@ -50,7 +59,7 @@ impl Pace {
     /// The resource was found in order. If it is still contested, gives the time at which that ends.
     pub fn found_in_order(&mut self, now: Instant) -> Option<Instant> {
         (self.failures, self.races) = Default::default();
-        let ends = *self.repairs.back().filter(|_| self.contested > 0)? + WINDOW;
+        let ends = self.repairs.back().copied().max(self.receiver_ran).filter(|_| self.contested > 0)? + WINDOW;
         if now < ends {
             return Some(ends);
         }
@@ -61,7 +70,11 @@ impl Pace {
     /// Whether the next repair is the one that makes it contested.
     pub fn is_nearly_contested(&self, now: Instant) -> bool {
         let recent = self.repairs.iter().filter(|at| now.duration_since(**at) <= WINDOW).count();
-        self.contested == 0 && recent >= MOST_REPAIRS
+        self.contested == 0 && (recent >= MOST_REPAIRS || (self.echoes >= MOST_ECHOES && self.is_echo(now)))
+    }
+
+    fn is_echo(&self, now: Instant) -> bool {
+        self.receiver_ran.is_some_and(|at| now.duration_since(at) <= ECHO)
     }
 }
 

@@ -25,7 +25,7 @@ impl Schedule {
         self.jobs_delaying_drain -= usize::from(job.delays_drain);
         let mut woken = Vec::new();
         for outcome in outcomes {
-            self.release(&job.loaded, outcome);
+            self.release(&job.loaded, outcome, now);
             self.count(outcome, now);
             self.pass_on(&job.loaded, outcome, &mut woken);
             self.trials.settle(&job.loaded, outcome, &mut woken);
@@ -36,10 +36,19 @@ impl Schedule {
         woken
     }
 
-    fn release(&mut self, loaded: &Loaded, outcome: &Outcome) {
+    fn release(&mut self, loaded: &Loaded, outcome: &Outcome, now: Instant) {
         let ix = outcome.task.ix;
         for lock in &loaded.nodes[ix].locks {
             self.locks.remove(lock);
+        }
+        if outcome.task.is_suspect {
+            self.is_suspect_running = false;
+            if outcome.verdict == Verdict::Converged && outcome.value.fell_back().is_none() {
+                self.suspects.remove(loaded.nodes[ix].id.as_str());
+            }
+        }
+        for sender in loaded.nodes[ix].after.iter().filter(|_| outcome.task.owed.is_some()) {
+            self.note_running_receivers(loaded, *sender, now);
         }
         self.set_activity(ix, if self.slots[ix].activity.is_stale() { Activity::Stale } else { Activity::Idle });
         if outcome.rendered.is_some() {
@@ -134,6 +143,7 @@ impl Schedule {
     /// Sets the resource's timer, and tells whether it is contested.
     fn set_next_look(&mut self, loaded: &Loaded, outcome: &Outcome, now: Instant) -> bool {
         let ix = outcome.task.ix;
+        self.note_running_receivers(loaded, ix, now);
         let slot = &mut self.slots[ix];
         let spec = outcome.rendered.as_ref().map(|rendered| rendered.resource.opaque());
         let poll = spec.and_then(|spec| loaded.nodes[ix].kind.poll(spec)).and_then(|every| now.checked_add(every));

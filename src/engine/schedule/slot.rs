@@ -51,6 +51,8 @@ pub enum Wake {
     #[default]
     OnEvents,
     OnEventsOrAt(Instant),
+    /// Its timer has fired, and the look is yet to start.
+    OnTimer,
     /// It is backing off, so events about its own object do not wake it.
     OnlyAt(Instant),
     /// It is part of a feedback loop, and only a full pass takes it up again.
@@ -61,7 +63,7 @@ impl Wake {
     pub fn due(self) -> Option<Instant> {
         match self {
             Self::OnEventsOrAt(due) | Self::OnlyAt(due) => Some(due),
-            Self::OnEvents | Self::Never => None,
+            Self::OnEvents | Self::OnTimer | Self::Never => None,
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Schedule {
     /// Writing a key waits on the network.
     shared_world: bool,
     in_transaction: bool,
+    /// The ids of the resources that were running when the agent last died.
+    pub(super) suspects: HashSet<String>,
     pub(super) slots: Vec<Slot>,
     /// The resources that are stale, and neither running nor part of a transaction.
     pub(super) dirty: BTreeSet<Ix>,
@@ -35,6 +37,8 @@ pub struct Schedule {
     pub(super) trials: Trials,
     /// The locks that running jobs hold.
     pub(super) locks: HashSet<String>,
+    /// One suspect runs at a time, so that a death is not blamed on the wrong one.
+    pub(super) is_suspect_running: bool,
     /// How many jobs are running in each [`Lane`].
     pub(super) jobs: [usize; 3],
     /// How many of those have `delays_drain`.
@@ -52,8 +56,8 @@ pub struct Summary {
 }
 
 impl Schedule {
-    pub fn new(shared_world: bool, stored_troubles: HashMap<Id, Trouble>) -> Self {
-        Self { shared_world, states: States::new(stored_troubles), ..Self::default() }
+    pub fn new(shared_world: bool, stored_troubles: HashMap<Id, Trouble>, suspects: HashSet<String>) -> Self {
+        Self { shared_world, suspects, states: States::new(stored_troubles), ..Self::default() }
     }
 
     /// Makes `loaded` the graph that is enforced. What is known of unchanged resources carries over, and the rest are
@@ -84,9 +88,10 @@ impl Schedule {
 
     /// Goes back to enforcing nothing. No job may be running.
     pub fn uninstall(&mut self) {
-        let Self { mut states, pauses, counters, draining, .. } = std::mem::take(self);
-        states.clear();
-        *self = Self { states, pauses, counters, draining, ..Self::default() };
+        self.loaded = None;
+        self.in_transaction = false;
+        self.states.clear();
+        (self.slots, self.dirty, self.timers, self.readers, self.trials) = Default::default();
     }
 
     pub fn end_transaction(&mut self) {
@@ -130,6 +135,21 @@ impl Schedule {
 
     pub(super) fn is_running(&self, ix: Ix) -> bool {
         self.slots[ix].activity.is_running()
+    }
+
+    /// A transaction counts its own deaths, so its resources are no suspects.
+    pub(super) fn is_suspect(&self, loaded: &Loaded, ix: Ix) -> bool {
+        !self.suspects.is_empty()
+            && !self.slots[ix].in_transaction
+            && self.suspects.contains(loaded.nodes[ix].id.as_str())
+    }
+
+    /// Notes, for a resource that has been repaired, that one of its receivers is running now.
+    pub(super) fn note_running_receivers(&mut self, loaded: &Loaded, ix: Ix, now: Instant) {
+        let any_running = loaded.nodes[ix].notifies.iter().any(|receiver| self.is_running(*receiver));
+        if let Some(pace) = self.slots[ix].pace.as_mut().filter(|_| any_running) {
+            pace.receiver_ran = Some(now);
+        }
     }
 
     /// `None` until the schedule [is settled](Self::is_settled).
@@ -209,7 +229,7 @@ impl Schedule {
         let Some(loaded) = self.loaded.clone() else { return };
         let were_dirty = self.dirty.len();
         for ix in loaded.watchers(subject).iter().copied() {
-            if matches!(self.slots[ix].wake, Wake::OnEvents | Wake::OnEventsOrAt(_)) {
+            if matches!(self.slots[ix].wake, Wake::OnEvents | Wake::OnTimer | Wake::OnEventsOrAt(_)) {
                 self.slots[ix].noticed.get_or_insert(now);
                 self.mark_stale(ix);
             }
@@ -228,6 +248,15 @@ impl Schedule {
         for (ix, node) in loaded.nodes.iter().enumerate() {
             if node.watches.iter().chain(&self.slots[ix].reads).any(&lost) {
                 self.wake(ix);
+            }
+        }
+    }
+
+    /// Has repairs take up the resources that run no program and read no value, ahead of the first pass.
+    pub fn look_at_quick_resources(&mut self) {
+        for ix in 0..self.slots.len() {
+            if self.slots[ix].lane == Lane::Quick && self.states.of(ix) == State::Pending {
+                self.mark_stale(ix);
             }
         }
     }
@@ -274,7 +303,7 @@ impl Schedule {
     pub fn fire_timers(&mut self, now: Instant) -> Option<Instant> {
         while let Some((_, ix)) = self.timers.first().copied().filter(|(due, _)| *due <= now) {
             if self.trials.timer_fired(ix) {
-                self.set_wake(ix, Wake::OnEvents);
+                self.set_wake(ix, Wake::OnTimer);
                 self.mark_stale(ix);
             } else {
                 self.set_wake(ix, Wake::OnEventsOrAt(now + Duration::from_secs(1)));

@@ -70,7 +70,7 @@ impl Trials {
         if !matches!(self.values.get(&ix), Some(Trial::AwaitsRetry)) {
             return true;
         }
-        let is_alone = self.running().next().is_none();
+        let is_alone = !self.values.values().any(|trial| matches!(trial, Trial::Running(_) | Trial::RetryDue));
         self.values.extend(is_alone.then_some((ix, Trial::RetryDue)));
         is_alone
     }

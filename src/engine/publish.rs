@@ -35,7 +35,8 @@ fn try_publish(engine: &Engine) -> Result<()> {
     let board = engine.status.snapshot();
     let standing = loaded.as_ref().map(|loaded| {
         let troubled = states.troubled().map(|(ix, trouble)| (&loaded.nodes[ix], trouble));
-        let troubles = troubled.map(|(node, trouble)| (&node.id, &node.module, node.templated, trouble));
+        let troubles =
+            troubled.flat_map(|(node, trouble)| node.modules().map(move |it| (&node.id, it, node.templated, trouble)));
         (loaded.revision, inventory::derive(&loaded.modules, troubles))
     });
     let (troubles, ready) = match loaded {

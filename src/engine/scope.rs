@@ -40,14 +40,16 @@ impl Scope {
             members[receiver] = true;
         }
         for (ix, node) in loaded.nodes.iter().enumerate() {
-            changed_modules.extend(differs[ix].then_some(&*node.module));
+            changed_modules.extend(node.modules().filter(|_| differs[ix]).map(|module| &**module));
             if members[ix] {
                 node.notifies.iter().for_each(|receiver| members[*receiver] = true);
             }
         }
         let was_working = |ix: Ix| !states.is_stored_as_failed(&loaded.nodes[ix].id);
+        let is_in_changed_module =
+            |ix: Ix| loaded.nodes[ix].modules().any(|module| changed_modules.contains(&**module));
         // A service in another module counts if it worked until this revision notified it.
-        let is_fatal = |ix: Ix| changed_modules.contains(&*loaded.nodes[ix].module) || (members[ix] && was_working(ix));
+        let is_fatal = |ix: Ix| is_in_changed_module(ix) || (members[ix] && was_working(ix));
         let mut fatal: Vec<bool> = (0..loaded.nodes.len()).map(is_fatal).collect();
         for check in loaded.checks.iter().copied() {
             members[check] = true;

@@ -95,7 +95,7 @@ fn only_a_newer_commit_that_the_node_may_take_cancels_a_command_that_hangs() {
 
 pub fn has_fetched(node: &Node, commit: &str) -> bool {
     let mut git = std::process::Command::new("git");
-    git.arg("--git-dir").arg(node.state().join("git/site")).args(["cat-file", "-e", commit]);
+    git.arg("--git-dir").arg(node.state().join("git/site/cache.git")).args(["cat-file", "-e", commit]);
     git.output().unwrap().status.success()
 }
 

@@ -133,7 +133,9 @@ impl Schedule {
         let trouble =
             trouble.map(|it| Box::new(Trouble { since: since(it.state).unwrap_or_else(Timestamp::now), ..it }));
         if trouble.as_deref() != self.states.trouble(ix) || failure != self.slots[ix].failure {
-            let is_held_up = |dependent: &Ix| matches!(self.states.of(*dependent), State::Waiting | State::Skipped);
+            // A dependent that is running may have been handed the old state as its verdict.
+            let is_held_up =
+                |ix: &Ix| self.is_running(*ix) || matches!(self.states.of(*ix), State::Waiting | State::Skipped);
             woken.extend(loaded.nodes[ix].before.iter().copied().filter(is_held_up));
         }
         self.slots[ix].failure = failure;

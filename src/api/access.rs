@@ -56,6 +56,17 @@ impl Access {
     }
 }
 
-pub(super) fn keep_first_line(text: &mut String) {
+impl Error {
+    /// As much of the error as this viewer may see.
+    pub fn shown_to(mut self, access: Access) -> Self {
+        if !access.sees_contents() {
+            keep_first_line(&mut self.message);
+            self.diagnostics.clear();
+        }
+        self
+    }
+}
+
+fn keep_first_line(text: &mut String) {
     text.truncate(text.find('\n').unwrap_or(text.len()));
 }

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Access;
 use crate::site::Diagnostic;
 use crate::world::WorldError;
 use crate::{agent, store};
@@ -72,15 +71,6 @@ impl Error {
 
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(Code::NotFound, message)
-    }
-
-    /// As much of the error as this viewer may see.
-    pub fn shown_to(mut self, access: Access) -> Self {
-        if !access.sees_contents() {
-            super::access::keep_first_line(&mut self.message);
-            self.diagnostics.clear();
-        }
-        self
     }
 }
 

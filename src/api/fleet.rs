@@ -3,18 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Access, Api, Code, Error, Result};
+use super::{Access, Api, Code, Error, LastSurvey, Result};
 use crate::compile::rollout_of;
 use crate::source::fleet::{self, Survey};
 use crate::source::{GitLocation, Tree};
 
 /// A survey fetches from the remote, so one answers all who ask within this time.
 const FRESH: Duration = Duration::from_secs(5);
-
-pub(super) struct Taken {
-    at: Instant,
-    survey: Result<Arc<Survey>>,
-}
 
 impl Api {
     /// The site, if it is in git, and the remote that holds the reports. `None` for a node on its own.
@@ -37,7 +32,7 @@ impl Api {
         let taken =
             last.take().filter(|taken| access < Access::Control && taken.at.elapsed() < FRESH).unwrap_or_else(|| {
                 let survey = self.take_survey().map(Arc::new);
-                Taken { at: Instant::now(), survey }
+                LastSurvey { at: Instant::now(), survey }
             });
         let mut survey = Arc::unwrap_or_clone(last.insert(taken).survey.clone()?);
         for reason in survey.nodes.iter_mut().map(|member| &mut member.reason).chain([&mut survey.reason]) {

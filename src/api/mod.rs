@@ -17,10 +17,12 @@ mod kv;
 mod request;
 mod resources;
 mod status;
+mod token_table;
 mod tokens;
 mod view;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use access::Access;
 pub use alerts::Alert;
@@ -32,14 +34,22 @@ pub use tokens::unguessable;
 use tokio::sync::broadcast;
 pub use view::*;
 
+use self::token_table::TokenCache;
 use crate::agent::Agent;
 use crate::model::News;
+use crate::source::fleet::Survey;
 use crate::store::Store;
 
 pub struct Api {
     agent: Arc<Agent>,
-    tokens: tokens::Known,
-    survey: Mutex<Option<fleet::Taken>>,
+    tokens: TokenCache,
+    survey: Mutex<Option<LastSurvey>>,
+}
+
+/// The last survey of the fleet, which answers others who ask soon after.
+struct LastSurvey {
+    at: Instant,
+    survey: Result<Arc<Survey>>,
 }
 
 impl Api {

@@ -1,64 +1,14 @@
-//! API tokens. Only their digests are stored; a token is 256 random bits, so a fast hash is enough.
-
-use std::collections::HashMap;
+//! Making, listing, checking and revoking API tokens.
 
 use anyhow::Context;
 use jiff::Timestamp;
-use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 
+use super::token_table::{TOKENS, Token, all};
 use super::{Access, Api, Code, Error, NewToken, Result, TokenRequest, TokenView, Tokens};
 use crate::model::Digest;
-use crate::store::{Store, Table, View};
+use crate::store::View;
 
-/// By name.
-const TOKENS: Table<Token> = Table::new("tokens");
 const MAX_NAME: usize = 64;
-
-#[derive(Serialize, Deserialize)]
-struct Token {
-    name: String,
-    digest: Digest,
-    read_only: bool,
-    created: Timestamp,
-}
-
-impl Token {
-    fn view(self) -> TokenView {
-        TokenView { name: self.name, read_only: self.read_only, created: self.created }
-    }
-}
-
-/// Every token's digest, so that checking one reads no database. It is read again after each change.
-#[derive(Default)]
-pub(super) struct Known(RwLock<Option<HashMap<Digest, Access>>>);
-
-impl Known {
-    fn access(&self, store: &Store, digest: &Digest) -> anyhow::Result<Option<Access>> {
-        if let Some(known) = &*self.0.read() {
-            return Ok(known.get(digest).copied());
-        }
-        let mut known = self.0.write();
-        let level = |token: &Token| if token.read_only { Access::ReadOnly } else { Access::Full };
-        let loaded = all(store)?.iter().map(|token| (token.digest, level(token))).collect();
-        Ok(known.insert(loaded).get(digest).copied())
-    }
-
-    fn forget(&self) {
-        *self.0.write() = None;
-    }
-}
-
-fn all(store: &Store) -> anyhow::Result<Vec<Token>> {
-    let mut tokens = Vec::new();
-    store.read(|reader| {
-        reader.each(&TOKENS, |_, token| {
-            tokens.push(token);
-            Ok(())
-        })
-    })?;
-    Ok(tokens)
-}
 
 /// 256 random bits in hexadecimal.
 pub fn unguessable() -> anyhow::Result<String> {

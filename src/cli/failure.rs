@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use super::output::{self, BAD, BOLD, NOTE, PLAIN, Text};
 use crate::api::{self, Code};
 
 pub type Result<T = Exit, E = Failure> = std::result::Result<T, E>;
@@ -34,34 +33,6 @@ impl Failure {
     pub fn unavailable(message: impl Display) -> Self {
         Self(api::Error::new(Code::Unavailable, message.to_string()))
     }
-
-    /// People always get it on standard error, and a script that asked for JSON gets that too.
-    pub fn print(self, json: bool) {
-        let mut text = Text::for_stderr();
-        if self.0.diagnostics.is_empty() {
-            text.push(BAD.bold(), "error: ").paragraph(&self.0.message);
-        } else {
-            annotated(&mut text, &self.0.message);
-        }
-        text.eprint();
-        if json {
-            let _ = output::emit_json(&api::Failure { error: self.0 });
-        }
-    }
-}
-
-/// Colours a site's errors, which come laid out already, and moves their summary to the end, where the eye lands.
-fn annotated(text: &mut Text, errors: &str) {
-    for line in errors.lines().skip(1).skip_while(|line| line.is_empty()) {
-        let marks = line.split_once('|').filter(|(gutter, rest)| gutter.trim().is_empty() && rest.contains('^'));
-        match (line.strip_prefix("error:"), marks) {
-            (Some(message), _) => text.push(BAD.bold(), "error:").line(BOLD, message),
-            (_, Some((gutter, marks))) => text.push(PLAIN, gutter).push(PLAIN, "|").line(BAD, marks),
-            _ if line.trim_start().starts_with("= help:") => text.line(NOTE, line),
-            _ => text.line(PLAIN, line),
-        };
-    }
-    text.gap().push(BAD.bold(), "Nothing was touched").line(PLAIN, format_args!(": {}.", output::first_line(errors)));
 }
 
 impl From<api::Error> for Failure {

@@ -8,6 +8,7 @@ mod args;
 mod client;
 mod config;
 mod config_file;
+mod context;
 mod converge;
 mod database;
 mod failure;
@@ -32,33 +33,12 @@ mod values;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, FromArgMatches};
-use serde::Serialize;
 use tracing::Level;
 
 use args::{Cli, Command};
 use config::Config;
-use failure::{Exit, Failure, Result};
-use output::Text;
-
-/// What every command is given besides its own arguments.
-struct Context {
-    config: Config,
-    json: bool,
-}
-
-impl Context {
-    /// Prints a result: itself with `--json`, and otherwise as `describe` words it.
-    fn show<T: Serialize>(&self, result: &T, describe: impl FnOnce(&mut Text, &T)) -> Result {
-        if self.json {
-            output::emit_json(result)?;
-        } else {
-            let mut text = Text::new();
-            describe(&mut text, result);
-            text.print()?;
-        }
-        Ok(Exit::Done)
-    }
-}
+use context::Context;
+use failure::{Failure, Result};
 
 pub fn main() -> ExitCode {
     if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
@@ -74,7 +54,7 @@ pub fn main() -> ExitCode {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(failure) => {
             let code = failure.0.code.exit_code();
-            failure.print(json);
+            context::print_failure(failure, json);
             code.into()
         }
     }
@@ -127,7 +107,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
         Command::Secret(command) => secret::run(cx, command),
         Command::Init(args) => starter::init(cx, args),
         Command::Schema => starter::schema(),
-        Command::Completions(args) => starter::completions(args),
-        Command::Man(args) => starter::man(args),
+        Command::Completions(args) => starter::completions(args, args::command()),
+        Command::Man(args) => starter::man(args, args::command()),
     }
 }

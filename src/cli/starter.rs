@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use clap_complete::Shell;
 use serde_json::json;
 
+use super::Context;
 use super::database::cannot_write;
 use super::failure::{Exit, Failure, Result};
 use super::output::{self, GOOD, PLAIN, shell_word};
-use super::{Context, args};
 use crate::resource::schemas;
 use crate::site;
 
@@ -63,15 +63,15 @@ pub fn schema() -> Result {
     Ok(Exit::Done)
 }
 
-pub fn completions(Completions { shell }: Completions) -> Result {
+pub fn completions(Completions { shell }: Completions, mut command: clap::Command) -> Result {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut args::command(), "holdfast", &mut script);
+    clap_complete::generate(shell, &mut command, "holdfast", &mut script);
     output::emit(&script)?;
     Ok(Exit::Done)
 }
 
-pub fn man(Man { dir }: Man) -> Result {
-    let written = fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(args::command(), &dir));
+pub fn man(Man { dir }: Man, command: clap::Command) -> Result {
+    let written = fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(command, &dir));
     written.map_err(|error| cannot_write(&dir, &error))?;
     Ok(Exit::Done)
 }

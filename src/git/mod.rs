@@ -5,6 +5,7 @@
 mod address;
 mod cache;
 mod credentials;
+mod headline;
 mod hosts;
 mod leftovers;
 mod library;
@@ -14,6 +15,7 @@ mod tips;
 pub use address::Address;
 pub use cache::{CONFIG, Cache, remove};
 pub use credentials::GitAccess;
+pub use headline::headline;
 pub use leftovers::clear_leftovers;
 pub use library::{cause, is_damage, open, prepare_environment};
 pub use remote::{Remote, interruptibly};

@@ -13,6 +13,7 @@ use git2::{
 
 use super::address::{Address, Way};
 use super::credentials::{self, GitAccess, Offer};
+use super::headline::headline;
 use super::hosts::KnownHost;
 use super::library::{self, cause, is_damage};
 use crate::model::Cancel;
@@ -172,8 +173,8 @@ impl Session<'_, '_> {
             None => Ok(()),
             Some(why) => {
                 let said = String::from_utf8_lossy(&self.talk.said.borrow()).into_owned();
-                let lines = said.lines().map(|line| format!("\n{}", crate::mirror::headline(line.trim_end())));
-                bail!("the remote refused it ({}){}", crate::mirror::headline(&why), lines.collect::<String>())
+                let lines = said.lines().map(|line| format!("\n{}", headline(line.trim_end())));
+                bail!("the remote refused it ({}){}", headline(&why), lines.collect::<String>())
             }
         }
     }

@@ -21,7 +21,7 @@ mod state;
 mod tests;
 
 pub use outbox::{Batch, Mirrored, Observation, enqueue, enqueue_node};
-pub use report::{Holding, NodeState, Published, headline};
+pub use report::{Holding, NodeState, Published};
 pub use service::Mirror;
 
 /// The mirror's name in the state directory.

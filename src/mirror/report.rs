@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::flatten::flatten;
 use super::identity::Identity;
+use crate::git::headline;
 use crate::inventory::DeliveryState;
 use crate::model::RevisionNo;
-use crate::model::yaml::{self, Dialect};
+use crate::model::yaml::Dialect;
 
 pub const FILE: &str = "node.yaml";
 
 /// For the report, and for the commit and the tree that lead to it.
 const LARGEST_OBJECT: usize = 64 << 10;
-const LONGEST_REASON: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeState {
@@ -149,12 +149,6 @@ impl Published {
             Identity { machine: text("machine").unwrap_or_default(), database: text("database").unwrap_or_default() };
         Ok(Self { state, since: text("since").and_then(|at| at.parse().ok()), identity })
     }
-}
-
-/// The first line, short and with nothing that steers a terminal.
-pub fn headline(text: &str) -> String {
-    let line = text.lines().next().unwrap_or_default();
-    line.chars().take(LONGEST_REASON).map(|char| if yaml::is_unprintable(char) { '\u{fffd}' } else { char }).collect()
 }
 
 #[cfg(test)]

@@ -6,17 +6,12 @@
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::blob_tables::{CHUNKS, HEADS, Head, chunk_key};
 use super::error::{from_io, into_io};
-use super::transaction::Shared;
-use super::{Store, Table, Vault, View, Writer};
+use super::{Store, Vault, View, Writer};
 use crate::model::{Blobs, Content, Digest};
-
-pub(super) const HEADS: Table<Head> = Table::new("store.blobs");
-/// Plain bytes, not MessagePack, by object and index.
-pub(super) const CHUNKS: Table<()> = Table::new("store.chunks");
 
 /// redb rounds a page up to a power of two, so this leaves room for the key and the checksum below one.
 const CHUNK: usize = 128 * 1024 - 128;
@@ -25,34 +20,8 @@ const BATCH: usize = 4 * CHUNK;
 const WRITE_BACK_EVERY: u32 = 32;
 const INLINE: usize = 1024;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Head {
-    /// Of the bytes in clear.
-    pub len: u64,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub sealed: bool,
-    /// The name and the number of its chunks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chunks: Option<(u64, u32)>,
-    /// All of a small blob.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub inline: Option<ByteBuf>,
-}
-
-pub(super) fn chunk_key(object: u64, index: u32) -> Vec<u8> {
-    [&object.to_be_bytes()[..], &index.to_be_bytes()].concat()
-}
-
 fn new_object() -> Result<u64> {
     getrandom::u64().map_err(|error| anyhow!("cannot get random bytes: {error}"))
-}
-
-/// Whoever hears that a blob is there may rely on it, so asking counts as importing it again.
-pub(super) fn has(view: &impl View, shared: Option<&Shared>, content: &Content) -> Result<bool> {
-    if let Some(shared) = shared {
-        shared.recent.note(&content.digest);
-    }
-    Ok(view.table(HEADS.0, |rows| rows.get(&content.digest.0, |_| Ok(())))?.is_some())
 }
 
 impl Writer {

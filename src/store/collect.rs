@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::ops::Bound;
 
 use anyhow::Result;
-use parking_lot::Mutex;
 
-use super::blobs::{CHUNKS, HEADS, chunk_key};
+use super::blob_tables::{CHUNKS, HEADS, chunk_key};
+use super::recent::prefix;
 use super::transaction::ALL;
 use super::{Store, View, history};
 use crate::model::Digest;
@@ -14,42 +14,11 @@ use crate::model::Digest;
 /// Records per commit, so that no other writer waits long.
 const BATCH: usize = 256;
 
-/// Blobs that somebody may be about to refer to.
-#[derive(Default)]
-pub(super) struct Recent(Mutex<Sets>);
-
-/// Digests are cut to eight bytes to save memory; a collision only keeps a blob for one more round.
-#[derive(Default)]
-struct Sets {
-    /// Used since the last collection began.
-    young: HashSet<u64>,
-    /// The chunks that are being written and have no head yet.
-    importing: HashSet<u64>,
-}
-
-fn prefix(bytes: &[u8]) -> u64 {
-    bytes.first_chunk().copied().map_or(0, u64::from_be_bytes)
-}
-
-impl Recent {
-    pub fn note(&self, digest: &Digest) {
-        self.0.lock().young.insert(prefix(&digest.0));
-    }
-
-    pub fn begin_import(&self, object: u64) {
-        self.0.lock().importing.insert(object);
-    }
-
-    pub fn end_import(&self, object: u64) {
-        self.0.lock().importing.remove(&object);
-    }
-}
-
 impl Store {
     /// Deletes the blobs that neither `live` nor the history refers to. A blob that was imported, asked for or opened
     /// since the previous collection began is spared, since its user may not have stored a reference yet.
     pub fn collect(&self, live: &HashSet<Digest>) -> Result<()> {
-        let spared = std::mem::take(&mut self.shared.recent.0.lock().young);
+        let spared = self.shared.recent.take_used();
         let mut unwanted = Vec::new();
         self.read(|view| {
             view.table(HEADS.0, |rows| {
@@ -66,7 +35,7 @@ impl Store {
         for batch in unwanted.chunks(BATCH) {
             self.write_lazily(|writer| {
                 for digest in batch {
-                    let wanted_again = self.shared.recent.0.lock().young.contains(&prefix(&digest.0));
+                    let wanted_again = self.shared.recent.was_used(digest);
                     if !wanted_again && !history::refers_to(writer, digest)? {
                         writer.delete(&HEADS, &digest.0)?;
                     }
@@ -88,7 +57,7 @@ impl Store {
         // With no writer in between, each object in this view either has its head or is listed as being imported.
         let (view, mut wanted) = self.between_writes(|| -> Result<_> {
             let view = super::Reader::begin(self.database()?, None)?;
-            Ok((view, self.shared.recent.0.lock().importing.clone()))
+            Ok((view, self.shared.recent.importing()))
         })?;
         view.each(&HEADS, |_, head| {
             wanted.extend(head.chunks.map(|(object, _)| object));

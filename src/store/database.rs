@@ -10,12 +10,9 @@ use anyhow::Result;
 
 use super::disk::{Backend, Disk, Tick};
 use super::error::{Fault, Place};
-use super::transaction::{Reader, Writer};
-use super::{meta, stamp};
 
 /// The kernel caches the file too, so more would buy little.
 const CACHE_BYTES: usize = 4 << 20;
-const PAGE: u64 = 4096;
 
 pub(super) struct Database {
     /// `None` once it is closed.
@@ -38,29 +35,6 @@ pub(super) enum Check {
 }
 
 impl Database {
-    /// Opens a file without changing it, and gives its format, which this program knows.
-    pub fn open(file: Arc<File>, place: Place, check: Check, tick: Option<Tick>) -> Result<(Arc<Self>, u32)> {
-        let disk = Disk::new(file, tick);
-        match disk.file.metadata().map_err(|error| place.io(error))?.len() {
-            0 => return Err(place.damaged("it is empty").into()),
-            1..PAGE => return Err(place.damaged("it is truncated, or is not a Holdfast database").into()),
-            _ => {}
-        }
-        let digest = stamp::check_digest(&disk.file).map_err(|error| place.io(error))?;
-        if digest.is_some() {
-            // A backup that is written to is a backup no longer.
-            disk.write(stamp::DIGEST_AT, &stamp::NO_DIGEST).map_err(|error| place.io(error))?;
-        }
-        let database = Self::start(disk, place, check)?;
-        let place = &database.place;
-        match meta::format(&Reader::begin(database.clone(), None)?)? {
-            None => Err(place.damaged("it is not a Holdfast database").into()),
-            Some(found) if found > meta::FORMAT => Err(Fault::Newer { path: place.path.clone(), found }.into()),
-            Some(_) if digest == Some(false) => Err(place.damaged("its bytes do not match their digest").into()),
-            Some(format) => Ok((database, format)),
-        }
-    }
-
     /// Makes a database with no tables in an empty file.
     pub fn create(file: Arc<File>, place: Place) -> Result<Arc<Self>> {
         Self::create_with(file, place, None)
@@ -72,7 +46,7 @@ impl Database {
         Self::start(disk, place, Check::Trust)
     }
 
-    fn start(disk: Arc<Disk>, place: Place, check: Check) -> Result<Arc<Self>> {
+    pub fn start(disk: Arc<Disk>, place: Place, check: Check) -> Result<Arc<Self>> {
         let mut this =
             Self { redb: None, disk, place, suspect: false.into(), needs_check: false.into(), unsynced: false.into() };
         let mut builder = redb::Builder::new();
@@ -87,14 +61,6 @@ impl Database {
 
     pub fn engage(&self) -> Result<()> {
         Ok(self.disk.engage().map_err(|error| self.place.io(error))?)
-    }
-
-    /// One durable transaction on a database that no other thread uses.
-    pub fn write<T>(self: &Arc<Self>, write: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
-        let mut writer = Writer::begin(self.clone(), None)?;
-        let value = write(&mut writer)?;
-        writer.commit(true)?;
-        Ok(value)
     }
 
     pub fn compact(&mut self, mode: redb::CompactionMode) -> Result<()> {

@@ -3,8 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::meta::FORMAT;
-
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("another process has the database open")]
@@ -65,11 +63,11 @@ pub(super) enum Fault {
     #[error("{0}")]
     Harmed(String),
     #[error(
-        "the database {} has format {found}, which is newer than this program's ({FORMAT}). It was left as it is; \
+        "the database {} has format {found}, which is newer than this program's ({known}). It was left as it is; \
          use a newer holdfast",
         path.display()
     )]
-    Newer { path: PathBuf, found: u32 },
+    Newer { path: PathBuf, found: u32, known: u32 },
 }
 
 fn is_full_kind(kind: io::ErrorKind) -> bool {

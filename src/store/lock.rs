@@ -12,7 +12,10 @@ use anyhow::Context;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{FILE_NAME, OpenError, scratch};
+use super::{OpenError, scratch};
+
+/// The database's name in the state directory.
+pub const FILE_NAME: &str = "holdfast.redb";
 
 pub(super) struct StateLock {
     pub path: PathBuf,

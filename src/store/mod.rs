@@ -4,6 +4,7 @@
 //! damaged or newer than this program is reported and left as it is. After a failed write the store reopens by itself.
 
 mod backup;
+mod blob_tables;
 mod blobs;
 mod collect;
 mod database;
@@ -16,6 +17,8 @@ mod in_progress;
 pub mod keys;
 mod lock;
 mod meta;
+mod open;
+mod recent;
 mod record;
 mod rescue;
 mod reserve;
@@ -33,12 +36,9 @@ pub use backup::{Backup, Compacted, Snapshot};
 pub use error::{OpenError, is_full};
 pub use handle::Store;
 pub use harm::Incident;
-pub use lock::{holder, is_being_written_again};
+pub use lock::{FILE_NAME, holder, is_being_written_again};
 pub use record::Table;
 pub use restore::{RestoreError, restore};
 pub use transaction::{Reader, View, Writer};
 pub use vault::{NoKey, Vault};
 pub use verify::{Verified, verify};
-
-/// The database's name in the state directory.
-pub const FILE_NAME: &str = "holdfast.redb";

@@ -11,10 +11,11 @@ use redb::{Durability, ReadableDatabase, ReadableTable, TableError, TableHandle}
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::collect::Recent;
+use super::blob_tables::HEADS;
 use super::database::Database;
+use super::recent::Recent;
 use super::record::{self, Definition};
-use super::{Table, Vault, blobs};
+use super::{Table, Vault};
 use crate::model::Content;
 
 type Bytes = &'static [u8];
@@ -180,7 +181,7 @@ impl View for Reader {
     }
 
     fn has_blob(&self, content: &Content) -> Result<bool> {
-        blobs::has(self, self.shared.as_deref(), content)
+        has_blob(self, self.shared.as_deref(), content)
     }
 }
 
@@ -291,6 +292,16 @@ impl Writer {
     }
 }
 
+impl Database {
+    /// One durable transaction on a database that no other thread uses.
+    pub fn write<T>(self: &Arc<Self>, write: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        let mut writer = Writer::begin(self.clone(), None)?;
+        let value = write(&mut writer)?;
+        writer.commit(true)?;
+        Ok(value)
+    }
+}
+
 impl View for Writer {
     fn table<T>(&self, name: &str, read: impl FnOnce(Rows<'_>) -> Result<T>) -> Result<T> {
         let database = &*self.database;
@@ -301,6 +312,14 @@ impl View for Writer {
     }
 
     fn has_blob(&self, content: &Content) -> Result<bool> {
-        blobs::has(self, self.shared.as_deref(), content)
+        has_blob(self, self.shared.as_deref(), content)
     }
+}
+
+/// A caller may store a reference to a blob that it was told is there, so asking protects the blob from collection.
+fn has_blob(view: &impl View, shared: Option<&Shared>, content: &Content) -> Result<bool> {
+    if let Some(shared) = shared {
+        shared.recent.note(&content.digest);
+    }
+    Ok(view.table(HEADS.0, |rows| rows.get(&content.digest.0, |_| Ok(())))?.is_some())
 }

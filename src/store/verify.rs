@@ -7,7 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::blobs::{self, CHUNKS, HEADS};
+use super::blob_tables::{CHUNKS, HEADS};
+use super::blobs;
 use super::database::{Check, Database};
 use super::error::{Fault, Place};
 use super::meta::Meta;

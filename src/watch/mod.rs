@@ -5,6 +5,7 @@
 
 mod paths;
 mod ruleset;
+mod signal;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -22,23 +23,12 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use self::paths::Paths;
 use self::ruleset::Ruleset;
+pub use self::signal::{Signal, Sink};
 use self::units::Units;
 use crate::model::Subject;
 
 /// A busy file beside a watched one, such as a log or the database, wakes the thread no more often than this.
 const AFTER_NOISE: Duration = Duration::from_millis(2);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Changed(Vec<Subject>),
-    /// Events were lost, so any subject may have changed. Says why, and names the sysctl.
-    Overflow(String),
-    /// Some subjects are polled instead of watched, and why; `None` once that is over.
-    Degraded(Option<String>),
-}
-
-/// Called on the watcher's own threads, with no lock held.
-pub type Sink = Arc<dyn Fn(Signal) + Send + Sync>;
 
 /// Watches paths, directories' entries, units and the ruleset. Other subjects are ignored.
 pub struct Watcher {

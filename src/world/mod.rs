@@ -4,7 +4,9 @@
 //! subscriber hold up a writer.
 
 mod choice;
+mod error;
 mod etcd;
+mod etcd_config;
 mod key;
 mod local;
 mod subscribers;
@@ -19,7 +21,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, oneshot};
 
-pub use self::choice::{EtcdConfig, open};
+pub use self::choice::open;
+pub use self::error::WorldError;
+pub use self::etcd_config::EtcdConfig;
 pub use self::key::{Key, MAX_VALUE_BYTES, check_name, check_value};
 use crate::model::Cancel;
 
@@ -77,25 +81,6 @@ pub enum Update {
     Key { key: Key, value: Option<Arc<str>>, version: u64 },
     /// Any key may have changed.
     Missed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum WorldError {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    TooLarge(String),
-    #[error("the key is not at the expected version")]
-    Conflict { current: Option<u64> },
-    /// From a shared world, [`Update::Missed`] follows when it is worth trying again.
-    #[error("{0}")]
-    Unavailable(String),
-}
-
-impl WorldError {
-    fn database(error: anyhow::Error) -> Self {
-        Self::Unavailable(format!("{error:#}"))
-    }
 }
 
 /// How a node stands with the etcd that holds its world.

@@ -5,6 +5,7 @@
 mod changed;
 mod document;
 mod paths;
+mod request;
 mod system;
 
 use anyhow::Context;
@@ -12,24 +13,12 @@ use anyhow::Context;
 use self::document::Document;
 pub use self::document::{Adopted, Copy};
 use self::paths::Paths;
+pub use self::request::Request;
 use super::{Error, Result};
 use crate::model::Id;
 use crate::resource::kind_named;
 
 const ADOPTABLE: [&str; 8] = ["file", "directory", "link", "package", "service", "user", "group", "sysctl"];
-
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    /// Resource ids, and absolute paths that stand for whatever is there.
-    pub wanted: Vec<String>,
-    /// Also the packages that were installed by hand, and the conffiles that were edited.
-    pub changed: bool,
-    /// Also what is inside a directory.
-    pub recursive: bool,
-    pub with_secrets: bool,
-    /// Contents go in files beside the YAML, which the caller copies, instead of in it.
-    pub as_module: bool,
-}
 
 pub fn adopt(request: &Request) -> Result<Adopted> {
     let (mut document, mut paths) = (Document::default(), Paths::new(request));

@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use git2::Direction;
 
+use crate::git::headline;
 use crate::git::{Address, Cache, GitAccess, Remote, cause};
-use crate::mirror::{Published, headline, names};
+use crate::mirror::{Published, names};
 use crate::model::Cancel;
 use crate::source::GitSource;
 

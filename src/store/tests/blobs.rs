@@ -5,7 +5,7 @@ use std::io;
 
 use super::*;
 use crate::model::{Event, What};
-use crate::store::blobs::{CHUNKS, HEADS};
+use crate::store::blob_tables::{CHUNKS, HEADS};
 use crate::store::history;
 
 fn is_stored(store: &Store, content: &Content) -> bool {

@@ -149,7 +149,7 @@ fn the_part_of_a_download_that_a_kill_left_is_deleted_at_the_next_open() {
     let killed = Scratch::new();
     let store = running.open();
     store.import(&mut (&noise(1, 1 << 20)[..]).chain(Kill(&store, &running, &killed)), false).unwrap_err();
-    let chunks = |view: &crate::store::Reader| view.count(&crate::store::blobs::CHUNKS);
+    let chunks = |view: &crate::store::Reader| view.count(&crate::store::blob_tables::CHUNKS);
     let (left, _) = crate::store::verify::verify_file(
         fs::File::open(killed.database()).unwrap().into(),
         crate::store::error::Place::backup("killed"),

@@ -1,21 +1,11 @@
 //! Signing a browser in with a token, and out again.
 
-use askama::Template;
 use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 
-use super::visit::{Fields, Frame, Visit, respond, unauthorized};
+use super::visit::{Fields, SignIn, Visit, respond, unauthorized};
 use crate::api::Code;
-
-#[derive(Template)]
-#[template(path = "sign_in.html")]
-pub struct SignIn {
-    pub frame: Frame,
-    /// The page to go on to.
-    pub next: String,
-    pub wrong: bool,
-}
 
 /// Anyone can write a link to the form, so it leads on only to a path of this node.
 fn own_page(next: &str) -> &str {

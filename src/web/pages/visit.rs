@@ -9,7 +9,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
-use super::{assets, sign_in, words};
+use super::{assets, words};
 use crate::api::{Access, Api, Code, Error, Result};
 use crate::web::failure::status_of;
 use crate::web::viewer::Viewer;
@@ -121,6 +121,16 @@ impl Frame {
     }
 }
 
+/// The form that is shown in place of a page that needs a token.
+#[derive(Template)]
+#[template(path = "sign_in.html")]
+pub struct SignIn {
+    pub frame: Frame,
+    /// The page to go on to.
+    pub next: String,
+    pub wrong: bool,
+}
+
 /// An extractor.
 pub struct Visit {
     pub viewer: Viewer,
@@ -169,7 +179,7 @@ impl Visit {
 
     pub fn fail(&self, error: Error) -> Response {
         if error.code == Code::Unauthorized {
-            return unauthorized(&sign_in::SignIn { frame: self.frame.clone(), next: self.frame.here(), wrong: false });
+            return unauthorized(&SignIn { frame: self.frame.clone(), next: self.frame.here(), wrong: false });
         }
         let title = match error.code {
             Code::NotFound => "Not found",

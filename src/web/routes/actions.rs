@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::Posted;
+use super::posted::Posted;
 use crate::agent::OnProgress;
 use crate::api::{
     Access, Api, ApplyRequest, DeliveryView, PauseRequest, Result, ResumeRequest, Resumed, RollbackRequest, Step,

@@ -7,22 +7,20 @@ mod kv;
 mod metrics;
 mod node;
 mod openapi;
+mod posted;
 mod tokens;
 
-use axum::extract::{FromRequest, Request};
-use axum::response::{IntoResponse, Response};
-use axum::{Router, body::Bytes, routing};
-use serde::de::DeserializeOwned;
-
-use crate::api::Error;
+use axum::{Extension, Router, routing};
+use utoipa::OpenApi;
 
 macro_rules! routes {
     ($($method:ident $path:literal $module:ident::$handler:ident,)*) => {
         pub fn router() -> Router {
-            Router::new()$(.route($path, routing::$method($module::$handler)))*
+            let router = Router::new()$(.route($path, routing::$method($module::$handler)))*;
+            router.layer(Extension(openapi::DescribeRoutes(Described::openapi)))
         }
 
-        #[derive(utoipa::OpenApi)]
+        #[derive(OpenApi)]
         #[openapi(paths($($module::$handler),*))]
         struct Described;
     };
@@ -62,24 +60,4 @@ routes! {
     get "/v1/tokens" tokens::list_tokens,
     post "/v1/tokens" tokens::create_token,
     delete "/v1/tokens/{name}" tokens::revoke_token,
-}
-
-/// A JSON body under any `Content-Type`, as `curl -d` sends one. No body stands for `{}`.
-struct Posted<T>(T);
-
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Posted<T> {
-    type Rejection = Response;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
-        let body = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
-        let json = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii() {
-            [] => b"{}",
-            json => json,
-        };
-        let refused = |why| Error::bad_request(format!("the body is not as expected: {why}")).into_response();
-        let mut parser = serde_json::Deserializer::from_slice(json);
-        let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| refused(error.to_string()))?;
-        parser.end().map_err(|error| refused(error.to_string()))?;
-        Ok(Self(value))
-    }
 }

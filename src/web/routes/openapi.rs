@@ -1,11 +1,10 @@
 //! The API's description, which is built only when it is asked for.
 
-use axum::Json;
+use axum::{Extension, Json};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Content, Info, Ref, ResponseBuilder};
 use utoipa::{OpenApi, ToSchema};
 
-use super::Described;
 use crate::api::{Access, Failure, Result};
 use crate::web::viewer::Viewer;
 
@@ -17,8 +16,12 @@ const ABOUT: &str = "The same routes are served on the control socket and on TCP
 #[openapi(components(schemas(Failure)))]
 struct Errors;
 
-fn describe() -> openapi::OpenApi {
-    let mut api = Described::openapi().merge_from(Errors::openapi());
+/// Describes every route. The router hands it in, since this file's own route is one of them.
+#[derive(Clone, Copy)]
+pub struct DescribeRoutes(pub fn() -> openapi::OpenApi);
+
+fn describe(DescribeRoutes(routes): DescribeRoutes) -> openapi::OpenApi {
+    let mut api = routes().merge_from(Errors::openapi());
     api.info = Info::new("Holdfast", env!("CARGO_PKG_VERSION"));
     api.info.description = Some(ABOUT.to_owned());
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -36,6 +39,9 @@ fn describe() -> openapi::OpenApi {
 
 /// This description
 #[utoipa::path(get, path = "/openapi.json", responses((status = 200, description = "OpenAPI 3.1", body = Object)))]
-pub async fn description(viewer: Viewer) -> Result<Json<openapi::OpenApi>> {
-    viewer.ask(|_, access| access.require(Access::Public).map(|()| Json(describe()))).await
+pub async fn description(
+    viewer: Viewer,
+    Extension(routes): Extension<DescribeRoutes>,
+) -> Result<Json<openapi::OpenApi>> {
+    viewer.ask(move |_, access| access.require(Access::Public).map(|()| Json(describe(routes)))).await
 }

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 
-use super::Posted;
+use super::posted::Posted;
 use crate::api::{NewToken, Result, TokenRequest, TokenView, Tokens};
 use crate::web::viewer::Viewer;
 

@@ -14,8 +14,8 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::gateway::{self, Member};
+use super::shared::{HEARD, Shared, State};
 use super::wire::{self, Event, Range};
-use super::{HEARD, Shared, State};
 use crate::model::Digest;
 use crate::world::Entry;
 use crate::world::tables::LAST_KNOWN;

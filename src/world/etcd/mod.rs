@@ -5,11 +5,12 @@
 
 mod follow;
 mod gateway;
+mod shared;
 mod wire;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -17,15 +18,12 @@ use anyhow::Result;
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 
-use self::gateway::Member;
+use self::shared::{HEARD, Shared, State};
 use super::subscribers::Subscribers;
 use super::tables::LAST_KNOWN;
 use super::{Answer, Entry, EtcdConfig, Key, Link, TIMEOUT, Update, World, WorldError, Write, refuse, wait};
 use crate::model::Cancel;
-use crate::store::{Store, Table, View, Writer};
-
-/// Present, under the empty key, once the last known values have been read from etcd.
-const HEARD: Table<bool> = Table::new("world.etcd-heard");
+use crate::store::{Store, View, Writer};
 
 /// Drops the last known values, which are of another world.
 pub fn forget(writer: &mut Writer) -> Result<()> {
@@ -37,37 +35,6 @@ pub struct Etcd {
     runtime: Handle,
     /// Dropping the sender stops the thread.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-}
-
-struct Shared {
-    store: Arc<Store>,
-    config: EtcdConfig,
-    root: String,
-    subscribers: Subscribers,
-    state: watch::Sender<State>,
-    heard: AtomicBool,
-    /// Until then, readers wait for the first attempt to connect.
-    patience: Instant,
-    /// A reader has gone ahead, so whatever a connection brings from now on is news.
-    read: AtomicBool,
-}
-
-#[derive(Clone)]
-enum State {
-    /// For the first time, or again at once after losing a member.
-    Connecting,
-    /// The database has every change up to `revision`.
-    Following {
-        member: Arc<Member>,
-        revision: u64,
-    },
-    Down(String),
-}
-
-impl State {
-    fn is_settled(&self) -> bool {
-        !matches!(self, Self::Connecting)
-    }
 }
 
 impl Etcd {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::gateway::{Fault, Member};
+use super::shared::{Shared, State};
 use super::wire::{self, Txn};
-use super::{Shared, State};
 use crate::world::tables::LAST_KNOWN;
 use crate::world::{Expect, Key, TIMEOUT, WorldError, Write, Written};
 

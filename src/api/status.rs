@@ -113,7 +113,7 @@ impl Api {
         status.mirror = self.mirror(access);
         status.etcd = self.agent.world().link();
         self.annotate(&mut status.troubled);
-        // The board goes first and the database may fail, so that a node that cannot read it still says what it knows.
+        // A node that cannot read its database still answers with what it has in memory.
         if let Err(error) = self.add_records(&mut status, access) {
             status.delivery.reason = access.reason(Some(&format!("{error:#}")));
         }

@@ -154,7 +154,7 @@ impl<'a> Client<'a> {
         Ok(Some(Own { holder, socket }))
     }
 
-    /// Settings count only where the database is opened, so those typed for this command must not vanish unnoticed.
+    /// Settings take effect only in the process that opens the database, so warn if those typed for this command do not.
     pub fn check_typed_settings(&mut self) -> Result<()> {
         if self.config.typed.is_empty() {
             return Ok(());

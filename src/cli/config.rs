@@ -206,7 +206,7 @@ fn typed_value(matches: &ArgMatches, id: &str) -> Option<OsString> {
     (matches.value_source(id) == Some(ValueSource::CommandLine)).then(|| value.to_owned())
 }
 
-/// A relative path in the config file starts at that file, since the agent's own directory means nothing.
+/// A relative path in the config file starts at that file, since the agent's working directory is arbitrary.
 fn beside(file: &ConfigFile, setting: &Arg, entry: &config_file::Entry) -> OsString {
     let is_location = matches!(setting.get_id().as_str(), "site" | "push") && !values::is_url(&entry.value);
     if is_location || setting.get_value_hint() == ValueHint::AnyPath {

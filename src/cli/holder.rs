@@ -1,4 +1,4 @@
-//! Holding the database. Whichever process does serves the control socket, and the others are its clients.
+//! The process that has the database open serves the control socket, and the other processes are its clients.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -12,11 +12,11 @@ const CREDENTIALS: &str = "it has credentials in it, which logs and pages would 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     text: String,
-    pub(super) way: Way,
+    pub(super) protocol: Protocol,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum Protocol {
     Local(PathBuf),
     Ssh {
         host: String,
@@ -40,16 +40,16 @@ impl Address {
 
     fn path(path: &Path) -> Self {
         let path: PathBuf = std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components().collect();
-        Self { text: path.to_string_lossy().into_owned(), way: Way::Local(path) }
+        Self { text: path.to_string_lossy().into_owned(), protocol: Protocol::Local(path) }
     }
 
     fn url(scheme: &str, rest: &str) -> Self {
-        let refused = |shown: &str, why| Self { text: format!("{scheme}://{shown}"), way: Way::Refused(why) };
+        let refused = |shown: &str, why| Self { text: format!("{scheme}://{shown}"), protocol: Protocol::Refused(why) };
         let text = format!("{scheme}://{rest}");
         if scheme == "file" {
             let path = percent_decode_str(rest.strip_prefix("localhost").unwrap_or(rest)).decode_utf8_lossy();
             return match path.starts_with('/') {
-                true => Self { text, way: Way::Local(path.as_ref().into()) },
+                true => Self { text, protocol: Protocol::Local(path.as_ref().into()) },
                 false => refused(rest, "a file URL needs an absolute path, as in file:///srv/site.git"),
             };
         }
@@ -66,9 +66,9 @@ impl Address {
             _ if rest.contains('?') && !is_ssh => refused(&format!("{}?***", before_query(rest)), CREDENTIALS),
             (_, None) => refused(rest, "its host or port is malformed"),
             (_, Some((host, port))) => match scheme {
-                _ if is_ssh => Self { text, way: Way::Ssh { host, port: port.unwrap_or(22) } },
-                "https" => Self { text, way: Way::Https },
-                "http" | "git" => Self { text, way: Way::Plain },
+                _ if is_ssh => Self { text, protocol: Protocol::Ssh { host, port: port.unwrap_or(22) } },
+                "https" => Self { text, protocol: Protocol::Https },
+                "http" | "git" => Self { text, protocol: Protocol::Plain },
                 _ => refused(rest, "only https, ssh, file, http and git URLs can be used"),
             },
         }
@@ -80,28 +80,28 @@ impl Address {
         if let Some((_, after)) = front[colon..].rsplit_once('@').filter(|(_, after)| after.contains(':')) {
             return Some(Self {
                 text: format!("***:***@{after}{}", &text[front.len()..]),
-                way: Way::Refused(CREDENTIALS),
+                protocol: Protocol::Refused(CREDENTIALS),
             });
         }
         let (host, _) = host_and_port(front[..colon].rsplit('@').next()?)?;
-        Some(Self { text: text.to_owned(), way: Way::Ssh { host, port: 22 } })
+        Some(Self { text: text.to_owned(), protocol: Protocol::Ssh { host, port: 22 } })
     }
 
     pub fn local(&self) -> Option<&Path> {
-        match &self.way {
-            Way::Local(path) => Some(path),
+        match &self.protocol {
+            Protocol::Local(path) => Some(path),
             _ => None,
         }
     }
 
     pub fn has_credentials(&self) -> bool {
-        self.way == Way::Refused(CREDENTIALS)
+        self.protocol == Protocol::Refused(CREDENTIALS)
     }
 
     /// Refuses an address that can never work.
     pub fn check(&self) -> Result<()> {
-        match self.way {
-            Way::Refused(why) => bail!("{self} cannot be used: {why}"),
+        match self.protocol {
+            Protocol::Refused(why) => bail!("{self} cannot be used: {why}"),
             _ => Ok(()),
         }
     }
@@ -129,18 +129,18 @@ mod tests {
 
     #[test]
     fn addresses_are_read_as_git_reads_them() {
-        let ssh = |host: &str, port| Way::Ssh { host: host.into(), port };
-        for (text, way) in [
+        let ssh = |host: &str, port| Protocol::Ssh { host: host.into(), port };
+        for (text, protocol) in [
             ("git@Example.org:ops/site.git", ssh("example.org", 22)),
             ("example.org:/srv/site", ssh("example.org", 22)),
             ("git@[::1]:site", ssh("::1", 22)),
             ("ssh://git@[::1]:2222/site", ssh("::1", 2222)),
-            ("HTTPS://example.org:8443/@ops/site", Way::Https),
-            ("git://example.org/site", Way::Plain),
-            ("file:///srv/my%20site", Way::Local("/srv/my site".into())),
-            ("/srv/a:b/", Way::Local("/srv/a:b".into())),
+            ("HTTPS://example.org:8443/@ops/site", Protocol::Https),
+            ("git://example.org/site", Protocol::Plain),
+            ("file:///srv/my%20site", Protocol::Local("/srv/my site".into())),
+            ("/srv/a:b/", Protocol::Local("/srv/a:b".into())),
         ] {
-            assert_eq!(Address::parse(text).way, way, "{text}");
+            assert_eq!(Address::parse(text).protocol, protocol, "{text}");
         }
         for text in ["ftp://example.org/site", "https://example.org:port/site", "file://site", "https:///site"] {
             assert!(Address::parse(text).check().is_err(), "{text}");

@@ -11,7 +11,7 @@ use git2::{Oid, Repository};
 use super::leftovers::clear_leftovers;
 use super::library::{self, is_damage};
 
-/// For every repository of ours. A redirect to another host would take the token with it.
+/// The config of Holdfast's own repositories. Redirects are off, because one to another host would carry the token.
 pub const CONFIG: &str = "[core]\n\trepositoryformatversion = 0\n\tbare = true\n\
                           [http]\n\tfollowRedirects = false\n\
                           [pack]\n\tdeltaCacheSize = 4m\n\twindowMemory = 16m\n";
@@ -23,7 +23,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Waits for whoever has it.
+    /// Waits until no other thread or process has the cache.
     pub fn lock(dir: &Path) -> Result<Self> {
         let lock = DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| File::open(dir));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use git2::{Cred, CredentialType};
 
-use super::address::Way;
+use super::address::Protocol;
 
 /// How to reach remotes. Credentials are only ever named by their files.
 #[derive(Clone, Debug, Default)]
@@ -20,25 +20,29 @@ pub struct GitAccess {
 /// The hosts that take a token in place of a password accept this name with it.
 const TOKEN_USER: &str = "x-access-token";
 
-pub enum Offer {
+pub enum Credential {
     Key(PathBuf),
     Agent,
     Token { user: String, token: String, file: PathBuf },
 }
 
 /// What there is to try with a remote, in order.
-pub fn offers(access: &GitAccess, way: &Way) -> Result<Vec<Offer>> {
-    Ok(match (way, &access.ssh_key, &access.token_file) {
-        (Way::Ssh { .. }, Some(key), _) => {
+pub fn candidates(access: &GitAccess, protocol: &Protocol) -> Result<Vec<Credential>> {
+    Ok(match (protocol, &access.ssh_key, &access.token_file) {
+        (Protocol::Ssh { .. }, Some(key), _) => {
             File::open(key).with_context(|| format!("cannot read the SSH key {}", key.display()))?;
-            vec![Offer::Key(key.clone())]
+            vec![Credential::Key(key.clone())]
         }
-        (Way::Ssh { .. }, None, _) => {
+        (Protocol::Ssh { .. }, None, _) => {
             let keys = ["id_ed25519", "id_ecdsa", "id_rsa"].into_iter().filter_map(in_ssh_dir);
             let agent = std::env::var_os("SSH_AUTH_SOCK").filter(|socket| Path::new(socket).exists());
-            agent.map(|_| Offer::Agent).into_iter().chain(keys.filter(|key| key.is_file()).map(Offer::Key)).collect()
+            agent
+                .map(|_| Credential::Agent)
+                .into_iter()
+                .chain(keys.filter(|key| key.is_file()).map(Credential::Key))
+                .collect()
         }
-        (Way::Https, _, Some(file)) => vec![token(file)?],
+        (Protocol::Https, _, Some(file)) => vec![token(file)?],
         _ => Vec::new(),
     })
 }
@@ -48,7 +52,7 @@ pub fn in_ssh_dir(name: &str) -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(".ssh").join(name))
 }
 
-fn token(file: &Path) -> Result<Offer> {
+fn token(file: &Path) -> Result<Credential> {
     let text = fs::read_to_string(file).with_context(|| format!("cannot read the token file {}", file.display()))?;
     let text = text.trim_start_matches('\u{feff}').trim();
     ensure!(
@@ -57,14 +61,14 @@ fn token(file: &Path) -> Result<Offer> {
         file.display()
     );
     let (user, token) = text.split_once(':').unwrap_or((TOKEN_USER, text));
-    Ok(Offer::Token { user: user.to_owned(), token: token.to_owned(), file: file.to_owned() })
+    Ok(Credential::Token { user: user.to_owned(), token: token.to_owned(), file: file.to_owned() })
 }
 
 /// Answers one of libgit2's requests. It asks again after each refusal, so `tried` counts what was used up.
 pub fn answer(
-    offers: &[Offer],
+    candidates: &[Credential],
     tried: &mut usize,
-    way: &Way,
+    protocol: &Protocol,
     user: Option<&str>,
     kinds: CredentialType,
 ) -> Result<Cred> {
@@ -74,17 +78,19 @@ pub fn answer(
         return Ok(Cred::username(&user)?);
     }
     *tried += 1;
-    Ok(match (offers.get(*tried - 1), offers.last(), way) {
-        (Some(Offer::Key(key)), ..) => Cred::ssh_key(&user, None, key, None)?,
-        (Some(Offer::Agent), ..) => Cred::ssh_key_from_agent(&user)?,
-        (Some(Offer::Token { user, token, .. }), ..) => Cred::userpass_plaintext(user, token)?,
-        (None, Some(Offer::Key(key)), _) => bail!(
+    Ok(match (candidates.get(*tried - 1), candidates.last(), protocol) {
+        (Some(Credential::Key(key)), ..) => Cred::ssh_key(&user, None, key, None)?,
+        (Some(Credential::Agent), ..) => Cred::ssh_key_from_agent(&user)?,
+        (Some(Credential::Token { user, token, .. }), ..) => Cred::userpass_plaintext(user, token)?,
+        (None, Some(Credential::Key(key)), _) => bail!(
             "the server refused the SSH key {} for the user {user}; it must be authorised there and have no passphrase",
             key.display()
         ),
-        (None, Some(Offer::Token { file, .. }), _) => bail!("the server refused the token in {}", file.display()),
-        (None, _, Way::Ssh { .. }) => bail!("no SSH key opens it for the user {user}; name one with --git-ssh-key"),
-        (None, _, Way::Https) => bail!("the server wants credentials; name a file with --git-token-file"),
+        (None, Some(Credential::Token { file, .. }), _) => bail!("the server refused the token in {}", file.display()),
+        (None, _, Protocol::Ssh { .. }) => {
+            bail!("no SSH key opens it for the user {user}; name one with --git-ssh-key")
+        }
+        (None, _, Protocol::Https) => bail!("the server wants credentials; name a file with --git-token-file"),
         (None, ..) => bail!("the server wants credentials, which are never sent unencrypted; use https or ssh"),
     })
 }

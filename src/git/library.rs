@@ -11,7 +11,7 @@ use git2::{ConfigLevel, ErrorClass, Repository, RepositoryOpenFlags, opts};
 use parking_lot::Mutex;
 
 const CONNECT_TIMEOUT_MS: c_int = 15_000;
-/// For any one read or write.
+/// The timeout for any one read or write.
 const STALL_TIMEOUT_MS: c_int = 30_000;
 
 /// To be called before any thread is started.
@@ -30,7 +30,7 @@ fn start() {
         let settings = [
             opts::set_server_connect_timeout_in_milliseconds(CONNECT_TIMEOUT_MS),
             opts::set_server_timeout_in_milliseconds(STALL_TIMEOUT_MS),
-            // The check guards against hooks and filters, and nothing here runs any. Root must read a user's repository.
+            // The owner check guards against hooks and filters, and nothing here runs any. Root must read a user's repository.
             opts::set_verify_owner_validation(false),
             // An agent must do the same from a shell and from systemd.
             opts::set_search_path(ConfigLevel::Global, ""),

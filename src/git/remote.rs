@@ -11,8 +11,8 @@ use git2::{
     RemoteCallbacks, RemoteRedirect, Repository,
 };
 
-use super::address::{Address, Way};
-use super::credentials::{self, GitAccess, Offer};
+use super::address::{Address, Protocol};
+use super::credentials::{self, Credential, GitAccess};
 use super::headline::headline;
 use super::hosts::KnownHost;
 use super::library::{self, cause, is_damage};
@@ -27,7 +27,7 @@ const HANG_UPS: [&str; 4] = ["syscall failure", "early EOF", "reset by peer", "B
 pub struct Remote {
     address: Address,
     access: GitAccess,
-    /// For its cache and other files of its own.
+    /// The directory of this remote's cache and known hosts.
     dir: PathBuf,
 }
 
@@ -37,22 +37,22 @@ pub struct Remote {
 pub struct TooLarge;
 
 /// What libgit2's callbacks need, and what they have to tell.
-struct Talk<'a> {
-    way: &'a Way,
-    offers: Vec<Offer>,
+struct Callbacks<'a> {
+    protocol: &'a Protocol,
+    candidates: Vec<Credential>,
     host: Option<KnownHost>,
     cancel: &'a Cancel,
     deadline: Instant,
     most_bytes: Cell<usize>,
     /// Why a callback ended the connection. libgit2 would put words of its own in place of it.
-    objection: RefCell<Option<anyhow::Error>>,
+    abort_reason: RefCell<Option<anyhow::Error>>,
     /// The start of what the remote printed.
-    said: RefCell<Vec<u8>>,
+    remote_output: RefCell<Vec<u8>>,
 }
 
 pub struct Session<'a, 'repo> {
     remote: &'a mut git2::Remote<'repo>,
-    talk: &'a Talk<'a>,
+    callbacks: &'a Callbacks<'a>,
 }
 
 impl Remote {
@@ -84,50 +84,50 @@ impl Remote {
     ) -> Result<T> {
         self.address.check()?;
         let doing = if direction == Direction::Push { "push to" } else { "fetch" };
-        self.converse(repo, direction, cancel, work).with_context(|| format!("cannot {doing} {}", self.address))
+        self.connect_and_run(repo, direction, cancel, work).with_context(|| format!("cannot {doing} {}", self.address))
     }
 
-    fn converse<T>(
+    fn connect_and_run<T>(
         &self,
         repo: &Repository,
         direction: Direction,
         cancel: &Cancel,
         work: impl FnOnce(&mut Session) -> Result<T>,
     ) -> Result<T> {
-        let talk = self.prepare(cancel)?;
+        let callbacks = self.prepare(cancel)?;
         let url = self.address.local().map_or_else(|| self.address.to_string(), |path| path.display().to_string());
         let mut remote = repo.remote_anonymous(&url)?;
         let remote = &mut remote;
-        let connect = || { remote }.connect_auth(direction, Some(talk.callbacks()), Some(proxy()));
-        let connected = match &talk.host {
+        let connect = || { remote }.connect_auth(direction, Some(callbacks.for_libgit2()), Some(proxy()));
+        let connected = match &callbacks.host {
             Some(host) => {
                 host.write_to(&self.dir)?;
                 library::with_home(&self.dir, connect)?
             }
             None => connect(),
         };
-        let mut connection = connected.map_err(|error| talk.explain(error))?;
-        work(&mut Session { remote: connection.remote(), talk: &talk })
+        let mut connection = connected.map_err(|error| callbacks.explain(error))?;
+        work(&mut Session { remote: connection.remote(), callbacks: &callbacks })
     }
 
-    fn prepare<'a>(&'a self, cancel: &'a Cancel) -> Result<Talk<'a>> {
-        let way = &self.address.way;
-        let host = match way {
-            Way::Ssh { host, port } => Some(KnownHost::look_up(host, *port, self.access.known_hosts.as_deref())?),
+    fn prepare<'a>(&'a self, cancel: &'a Cancel) -> Result<Callbacks<'a>> {
+        let protocol = &self.address.protocol;
+        let host = match protocol {
+            Protocol::Ssh { host, port } => Some(KnownHost::look_up(host, *port, self.access.known_hosts.as_deref())?),
             _ => None,
         };
-        if let (Way::Https, Some(ca)) = (way, &self.access.ca) {
+        if let (Protocol::Https, Some(ca)) = (protocol, &self.access.ca) {
             library::trust(ca)?;
         }
-        Ok(Talk {
-            way,
-            offers: credentials::offers(&self.access, way)?,
+        Ok(Callbacks {
+            protocol,
+            candidates: credentials::candidates(&self.access, protocol)?,
             host,
             cancel,
             deadline: Instant::now() + LONGEST_TRANSFER,
             most_bytes: Cell::new(usize::MAX),
-            objection: RefCell::default(),
-            said: RefCell::default(),
+            abort_reason: RefCell::default(),
+            remote_output: RefCell::default(),
         })
     }
 }
@@ -146,60 +146,65 @@ impl Session<'_, '_> {
 
     /// Downloads only the commits that these refs name. Fails with [`TooLarge`] past `most_bytes`.
     pub fn download_tips(&mut self, refs: &[&str], most_bytes: usize) -> Result<()> {
-        self.talk.most_bytes.set(most_bytes);
+        self.callbacks.most_bytes.set(most_bytes);
         self.download_to_depth(refs, 1)
     }
 
     fn download_to_depth(&mut self, refs: &[&str], depth: i32) -> Result<()> {
         let mut options = FetchOptions::new();
-        options.remote_callbacks(self.talk.callbacks()).proxy_options(proxy()).follow_redirects(RemoteRedirect::None);
+        options
+            .remote_callbacks(self.callbacks.for_libgit2())
+            .proxy_options(proxy())
+            .follow_redirects(RemoteRedirect::None);
         options.download_tags(AutotagOption::None).depth(depth);
         let specs: Vec<_> = refs.iter().map(|name| format!("{name}:{name}")).collect();
-        self.remote.download(&specs, Some(&mut options)).map_err(|error| self.talk.explain(error))
+        self.remote.download(&specs, Some(&mut options)).map_err(|error| self.callbacks.explain(error))
     }
 
     /// Succeeds only if the remote says that it took the update, which libgit2's own result does not tell.
     pub fn push(&mut self, refspec: &str) -> Result<()> {
         let answer = RefCell::new(None);
-        let mut callbacks = self.talk.callbacks();
+        let mut callbacks = self.callbacks.for_libgit2();
         callbacks.push_update_reference(|_, refusal| {
             answer.replace(Some(refusal.map(str::to_owned)));
             Ok(())
         });
         let mut options = PushOptions::new();
         options.remote_callbacks(callbacks).proxy_options(proxy()).follow_redirects(RemoteRedirect::None);
-        self.remote.push(&[refspec], Some(&mut options)).map_err(|error| self.talk.explain(error))?;
+        self.remote.push(&[refspec], Some(&mut options)).map_err(|error| self.callbacks.explain(error))?;
         match answer.take().context("the remote did not say whether it took the push")? {
             None => Ok(()),
             Some(why) => {
-                let said = String::from_utf8_lossy(&self.talk.said.borrow()).into_owned();
-                let lines = said.lines().map(|line| format!("\n{}", headline(line.trim_end())));
+                let remote_output = String::from_utf8_lossy(&self.callbacks.remote_output.borrow()).into_owned();
+                let lines = remote_output.lines().map(|line| format!("\n{}", headline(line.trim_end())));
                 bail!("the remote refused it ({}){}", headline(&why), lines.collect::<String>())
             }
         }
     }
 }
 
-impl Talk<'_> {
-    fn callbacks(&self) -> RemoteCallbacks<'_> {
+impl Callbacks<'_> {
+    fn for_libgit2(&self) -> RemoteCallbacks<'_> {
         let mut callbacks = RemoteCallbacks::new();
         let mut tried = 0;
         callbacks.credentials(move |_, user, kinds| {
-            self.object(credentials::answer(&self.offers, &mut tried, self.way, user, kinds))
+            self.abort_on_error(credentials::answer(&self.candidates, &mut tried, self.protocol, user, kinds))
         });
         // Left unset for TLS, where libgit2 verifies by itself and only then gives its refusal a code of its own.
         if let Some(host) = &self.host {
             callbacks.certificate_check(|certificate, _| {
-                self.object(host.verify(certificate.as_hostkey().and_then(|key| key.hostkey()).unwrap_or_default()))?;
+                self.abort_on_error(
+                    host.verify(certificate.as_hostkey().and_then(|key| key.hostkey()).unwrap_or_default()),
+                )?;
                 Ok(CertificateCheckStatus::CertificateOk)
             });
         }
-        callbacks.transfer_progress(|progress| self.object(self.may_go_on(progress.received_bytes())).is_ok());
+        callbacks.transfer_progress(|progress| self.abort_on_error(self.may_go_on(progress.received_bytes())).is_ok());
         callbacks.sideband_progress(|text| {
-            let mut said = self.said.borrow_mut();
-            let room = MOST_REMOTE_TEXT - said.len();
-            said.extend(text.iter().take(room));
-            self.object(self.may_go_on(0)).is_ok()
+            let mut remote_output = self.remote_output.borrow_mut();
+            let room = MOST_REMOTE_TEXT - remote_output.len();
+            remote_output.extend(text.iter().take(room));
+            self.abort_on_error(self.may_go_on(0)).is_ok()
         });
         callbacks
     }
@@ -211,9 +216,9 @@ impl Talk<'_> {
         Ok(())
     }
 
-    fn object<T>(&self, result: Result<T>) -> Result<T, git2::Error> {
-        result.map_err(|objection| {
-            self.objection.replace(Some(objection));
+    fn abort_on_error<T>(&self, result: Result<T>) -> Result<T, git2::Error> {
+        result.map_err(|abort_reason| {
+            self.abort_reason.replace(Some(abort_reason));
             git2::Error::from_str("ended by a callback")
         })
     }
@@ -222,14 +227,14 @@ impl Talk<'_> {
     fn explain(&self, error: git2::Error) -> anyhow::Error {
         let (code, error) = (error.code(), anyhow::Error::from(error));
         let words = cause(&error);
-        match self.objection.take() {
-            Some(objection) => objection,
+        match self.abort_reason.take() {
+            Some(abort_reason) => abort_reason,
             None if is_damage(&error) => error,
             None if code == ErrorCode::Certificate => anyhow!(
                 "its certificate is not trusted, has expired or is for another host; if a private authority signed it, \
                  name that with --git-ca"
             ),
-            // One wording, or a week's outage would be news at every other try.
+            // The cause varies from try to try. One wording keeps a long outage from being logged again each time.
             None if HANG_UPS.iter().any(|sign| words.contains(sign)) => anyhow!("the connection was closed"),
             None => anyhow!(words),
         }

@@ -14,14 +14,14 @@ use super::remote::{Remote, TooLarge, interruptibly};
 use crate::model::Cancel;
 
 const LARGEST_DOWNLOAD: usize = 32 << 20;
-/// Past either, the cache starts afresh: it holds no history worth repacking.
+/// Past either of these limits, the cache is emptied: it holds no history worth repacking.
 const MOST_PACKS: usize = 64;
 const MOST_BYTES: u64 = 512 << 20;
 
 pub struct Tips {
-    /// It lacks the commits that were too large.
+    /// The cache, which lacks the commits that were too large.
     pub repo: Repository,
-    /// By full name.
+    /// Each branch's full name and newest commit.
     pub tips: Vec<(String, Oid)>,
     _cache: Option<Cache>,
 }

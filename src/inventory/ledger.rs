@@ -17,11 +17,11 @@ use super::verdict::{Delivery, DeliveryState, EngineReport, Send, verdict};
 use crate::model::{Module, Revision, RevisionNo, RevisionState};
 use crate::store::{Table, View, Writer};
 
-/// By node and serial number.
+/// Sends, by node and serial number.
 pub(super) const SENDS: Table<Send> = Table::new("inventory.sends");
-/// Under the keys of their sends.
+/// The engine's reports, under the keys of their sends.
 pub(super) const ENGINE_REPORTS: Table<EngineReport> = Table::new("machine.engine-reports");
-/// By node and module.
+/// Module reports, by node and module.
 const MODULE_REPORTS: Table<Kept> = Table::new("machine.module-reports");
 /// By node: the modules of the last send whose verdict was ever `applied`.
 const LAST_APPLIED: Table<Vec<Module>> = Table::new("machine.last-applied");
@@ -74,7 +74,7 @@ fn reports(view: &impl View, node: &str) -> Result<BTreeMap<String, Kept>> {
 pub fn send(writer: &mut Writer, node: &str, revision: &Revision, now: Timestamp) -> Result<()> {
     let applied = writer.get(&LAST_APPLIED, node.as_bytes())?.unwrap_or_default();
     let applied: BTreeMap<_, _> = applied.iter().map(|module| (&module.name, module)).collect();
-    // A failed revision that is sent again, as under a new commit, still answers for whatever it broke.
+    // When a failed revision is sent again, as under a new commit, failures in any module still count against it.
     let failed = revision.state == RevisionState::Failed;
     let differing = revision.modules.iter().filter(|&module| failed || applied.get(&module.name) != Some(&module));
     let send = Send {
@@ -99,13 +99,19 @@ pub fn send(writer: &mut Writer, node: &str, revision: &Revision, now: Timestamp
     Ok(())
 }
 
-/// The reports that a standing would replace.
-struct News {
+/// The reports that differ from the stored ones.
+struct ChangedReports {
     engine: Option<(u64, EngineReport)>,
     modules: Vec<(String, Kept)>,
 }
 
-fn news(view: &impl View, node: &str, revision: RevisionNo, standing: &Standing, now: Timestamp) -> Result<News> {
+fn changed_reports(
+    view: &impl View,
+    node: &str,
+    revision: RevisionNo,
+    standing: &Standing,
+    now: Timestamp,
+) -> Result<ChangedReports> {
     let newest = newest(view, node)?.filter(|newest| newest.send.revision == revision);
     let engine = newest.and_then(|Newest { serial, send, engine }| {
         let revision_failed = engine.as_ref().is_some_and(|report| report.revision_failed);
@@ -125,14 +131,14 @@ fn news(view: &impl View, node: &str, revision: RevisionNo, standing: &Standing,
         .iter()
         .filter(|(name, kept)| !standing.provisions(name) && kept.finding.status != ModuleStatus::Removed)
         .map(|(name, kept)| report(name, Finding::plain(ModuleStatus::Removed), kept.templates.clone()));
-    Ok(News { engine, modules: derived.chain(removed).collect() })
+    Ok(ChangedReports { engine, modules: derived.chain(removed).collect() })
 }
 
 /// Whether [`record`] would write nothing.
 pub fn is_recorded(view: &impl View, node: &str, revision: RevisionNo, standing: &Standing) -> bool {
     // What cannot be read counts as not recorded, so that `record` meets the error and reports it.
-    news(view, node, revision, standing, Timestamp::UNIX_EPOCH)
-        .is_ok_and(|news| news.engine.is_none() && news.modules.is_empty())
+    changed_reports(view, node, revision, standing, Timestamp::UNIX_EPOCH)
+        .is_ok_and(|changed_reports| changed_reports.engine.is_none() && changed_reports.modules.is_empty())
 }
 
 /// Keeps how the revision in force stands. A report that did not change keeps its time, and so does one whose
@@ -144,11 +150,11 @@ pub fn record(
     standing: &Standing,
     now: Timestamp,
 ) -> Result<()> {
-    let news = news(writer, node, revision, standing, now)?;
-    if let Some((serial, report)) = &news.engine {
+    let changed_reports = changed_reports(writer, node, revision, standing, now)?;
+    if let Some((serial, report)) = &changed_reports.engine {
         writer.put(&ENGINE_REPORTS, &key(node, serial.to_be_bytes()), report)?;
     }
-    for (module, report) in &news.modules {
+    for (module, report) in &changed_reports.modules {
         writer.put(&MODULE_REPORTS, &key(node, module), report)?;
     }
     note_if_applied(writer, node, now)

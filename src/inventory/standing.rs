@@ -7,21 +7,21 @@ use crate::model::{Digest, Id, Module, ModuleName, State, Trouble};
 
 /// How the revision in force stands, module by module.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing(BTreeMap<ModuleName, Part>);
+pub struct Standing(BTreeMap<ModuleName, ModuleTroubles>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Part {
+struct ModuleTroubles {
     templates: Option<Digest>,
     external: bool,
     /// What the module's report is derived from.
-    templated: Tally,
+    templated: FirstTroubles,
     /// What the engine's report covers.
-    rest: Tally,
+    rest: FirstTroubles,
 }
 
 /// The first trouble of each sort among some resources.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Tally {
+struct FirstTroubles {
     failed: Option<String>,
     skipped: Option<String>,
     pending: bool,
@@ -35,7 +35,11 @@ pub fn derive<'a>(
     modules: &[Module],
     troubles: impl Iterator<Item = (&'a Id, &'a ModuleName, bool, &'a Trouble)>,
 ) -> Standing {
-    let part = |module: &Module| Part { templates: module.templates, external: module.external, ..Part::default() };
+    let part = |module: &Module| ModuleTroubles {
+        templates: module.templates,
+        external: module.external,
+        ..ModuleTroubles::default()
+    };
     let mut parts: BTreeMap<_, _> = modules.iter().map(|module| (module.name.clone(), part(module))).collect();
     for (id, module, templated, trouble) in troubles {
         let part = parts.entry(module.clone()).or_default();
@@ -45,14 +49,14 @@ pub fn derive<'a>(
     Standing(parts)
 }
 
-impl Part {
+impl ModuleTroubles {
     /// Its digest, if Holdfast is its provisioner.
     fn derived(&self) -> Option<Digest> {
         self.templates.filter(|_| !self.external)
     }
 }
 
-impl Tally {
+impl FirstTroubles {
     fn count(&mut self, id: &Id, trouble: &Trouble) {
         let first = match trouble.state {
             State::Converged | State::Suspended => return,
@@ -98,8 +102,9 @@ impl Standing {
     /// The engine's report on the modules that `judged` picks.
     pub(super) fn engine(&self, judged: impl Fn(&str) -> bool) -> Option<Finding> {
         let parts = || self.0.iter().filter(|(name, _)| judged(name)).map(|(_, part)| part);
-        let mut tally = parts().fold(Tally::default(), |tally, part| tally.merge(&part.rest));
-        // What is skipped because a template failed is that module's failure, which the engine's would hide.
+        let mut tally = parts().fold(FirstTroubles::default(), |tally, part| tally.merge(&part.rest));
+        // A resource that is skipped because a template failed counts against that module. An engine failure would
+        // take precedence in the verdict and hide the module's reason.
         if parts().any(|part| part.templated.failed.is_some()) {
             tally.skipped = None;
         }

@@ -17,7 +17,7 @@ pub(super) struct Send {
     pub commit: Option<String>,
     pub at: Timestamp,
     pub modules: Vec<Module>,
-    /// Those that differ from the last applied send.
+    /// The modules that differ from the last applied send.
     pub carries: BTreeSet<ModuleName>,
 }
 
@@ -123,7 +123,7 @@ pub(super) fn verdict(
     }
 }
 
-/// Later lines of a reason stay later lines, since the first is shown to more people.
+/// Only the first line of the reason goes on the first line of the result, which viewers with no token see.
 fn failure(module: &str, report: &Kept) -> String {
     let reason = report.finding.reason.as_deref().unwrap_or("no reason given");
     let (first, rest) = reason.split_at(reason.find(['\r', '\n']).unwrap_or(reason.len()));

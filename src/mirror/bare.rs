@@ -20,7 +20,7 @@ pub struct Pack {
     name: String,
     pub level: Level,
     pub commits: u64,
-    /// With its index.
+    /// The size of the pack and its index.
     pub bytes: u64,
     stamps: [Stamp; 2],
 }
@@ -42,7 +42,7 @@ pub struct Bare {
 }
 
 impl Bare {
-    /// Puts right all that does not depend on the history. It writes nothing when all is well.
+    /// Repairs the directories, `HEAD` and `config`, and removes stale locks. It writes nothing when all is well.
     pub fn lay_out(&self) -> Result<()> {
         for dir in
             ["", "objects", "objects/pack", "refs", "refs/heads", "refs/heads/state"].map(|dir| self.dir.join(dir))

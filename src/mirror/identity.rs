@@ -12,17 +12,17 @@ const MARKS: [&str; 3] = ["/etc/machine-id", "/sys/class/dmi/id/product_uuid", "
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
-    /// Stays when the database is lost.
+    /// Names the machine, so it stays the same when the database is lost.
     pub machine: String,
-    /// Stays when the database is restored elsewhere.
+    /// Names the database, so it stays the same when that is restored on another machine.
     pub database: String,
 }
 
 impl Identity {
     /// Whether this node may go on from a branch that `author` wrote last.
     ///
-    /// A node with a new database, or a database on a new machine, succeeds its former self. It does so only until
-    /// its first push: if the former self turns out to be alive, the two must not take turns.
+    /// A node with a new database, or a database on a new machine, may take over its earlier branch, but only until
+    /// its first push. If the earlier node turns out to be alive, the two must not keep overwriting each other.
     pub fn may_follow(&self, author: &Self, has_pushed: bool) -> bool {
         self == author || (!has_pushed && (self.machine == author.machine || self.database == author.database))
     }

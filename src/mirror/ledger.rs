@@ -112,7 +112,7 @@ impl Ledger {
         }
     }
 
-    /// Tells whether that was the last.
+    /// Commits one chunk of the outbox, and tells whether it was the last.
     fn commit_chunk(&mut self) -> Result<bool> {
         let mut tally = self.tally.clone();
         let chunk = self.write(self.head()?, |reader, writing| {
@@ -131,7 +131,7 @@ impl Ledger {
                     writing.commit(step.at, &step.message)?;
                 }
             }
-            // The report speaks of all changes so far, so it must not get ahead of them.
+            // `node.yaml` describes the node after all changes, so it is written only with the last chunk.
             if writing.head.tip.is_none() || (chunk.is_last && writing.head.report.as_ref() != Some(&report)) {
                 let message = report.subject() + "\n";
                 writing.set_report(report)?;
@@ -154,7 +154,7 @@ impl Ledger {
         Ok(Published { state, since, identity: Identity { machine: self.machine.clone(), database } })
     }
 
-    /// Lets `make` commit on top of `head`, then takes the three steps. It writes nothing if there is nothing new.
+    /// Lets `make` commit on top of `head`, then syncs the pack, records the tip and moves the branch, if anything is new.
     fn write(&self, head: Head, make: impl FnOnce(&Reader, &mut Writing) -> Result<Chunk>) -> Result<Chunk> {
         let previous = head.tip;
         let (chunk, edits, pack, mut head) = self.store.read(|reader| {
@@ -244,7 +244,7 @@ impl Ledger {
         self.restate(Head { tip, previous: None, packs, cuts: self.bare.cuts(), ..head }, tree)
     }
 
-    /// Makes `head` the record, with a commit of the store's whole state on top unless `tree` is that already.
+    /// Records `head`. If `tree` differs from the state in the store, a commit of that state goes on top.
     fn restate(&self, head: Head, tree: Option<ObjectId>) -> Result<()> {
         let mut written = None;
         self.write(head.clone(), |reader, writing| {

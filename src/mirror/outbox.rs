@@ -26,7 +26,7 @@ const CAP: u64 = 64 << 20;
 pub struct Batch {
     /// Batches of one pass carry the same number. Passes may interleave.
     pub pass: u64,
-    /// The last of its pass. A crash may leave a pass without one.
+    /// This batch is the last of its pass. A crash may leave a pass with no last batch.
     pub ends_pass: bool,
     pub revision: Option<RevisionNo>,
     /// As found, before any change. Most of it may be what the mirror has already.
@@ -77,7 +77,7 @@ impl Batch {
         self.found.iter().chain(self.changes.iter().map(|change| &change.after))
     }
 
-    /// Near enough to its size in the store.
+    /// An estimate of its size in the store.
     fn bytes(&self) -> u64 {
         let fields = |seen: &Observation| -> usize {
             seen.state.iter().flatten().map(|(key, value)| 4 + key.len() + value.len()).sum()
@@ -159,7 +159,7 @@ impl Queue {
 pub struct Chunk {
     pub entries: Vec<Entry>,
     keys: Vec<Vec<u8>>,
-    /// Nothing follows it.
+    /// The outbox holds no later entry.
     pub is_last: bool,
 }
 

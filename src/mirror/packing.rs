@@ -13,9 +13,9 @@ use crate::git;
 
 #[derive(Clone, Copy)]
 pub struct Caps {
-    /// Of one level, before they are merged.
+    /// How many packs of one level there may be before they are merged.
     pub packs: usize,
-    /// In the packs after the last whole one, before they become another.
+    /// How many commits may follow the last whole pack before they are merged into a new whole pack.
     pub span: u64,
     pub commits: u64,
     pub bytes: u64,
@@ -120,7 +120,7 @@ fn select(repo: &Repository, tip: ObjectId, commits: Option<u64>, level: Level) 
 fn write<'a>(bare: &Bare, select: impl Fn() -> Result<PackBuilder<'a>>) -> Result<String> {
     let mut builder = select().map_err(damaged)?;
     if let Err(error) = builder.write(&bare.pack_dir(), 0) {
-        // A full disk must not pass for damage, which costs the history: see whether reading alone works.
+        // Damage makes the mirror discard its history, so rule out a full disk by reading without writing.
         select().and_then(|mut again| Ok(again.foreach(|_| true)?)).map_err(damaged)?;
         return Err(error.into());
     }

@@ -60,8 +60,8 @@ impl Tally {
     }
 }
 
-/// Consecutive work of one pass in which nothing is touched again after it changed. Only within such a run may all
-/// that was found go first, and changes be sorted by module, without altering where a resource ends up.
+/// Consecutive entries of one pass in which no resource appears again after it changed. Within such a run, the
+/// observations can be committed first and the changes sorted by module, and every resource still ends in the same state.
 struct Run<'a> {
     first: &'a Entry,
     found: Vec<&'a Observation>,

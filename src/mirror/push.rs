@@ -17,14 +17,14 @@ use crate::git::{self, Remote};
 use crate::model::Cancel;
 use crate::store::{Table, View};
 
-/// A restore discards it, which is what lets the restored node succeed its former self.
+/// A restore discards this table, so the restored node counts as never having pushed and may take over its branch.
 const PUSHES: Table<Pushes> = Table::new("cache.mirror.pushes");
 
 const CATCH_UP: &str = "Catch up\n\nThe commits between the remote's tip and this one were no longer kept.\n";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pushes {
-    /// Who pushed what to where. The rest holds only while these stay the same.
+    /// The machine, the branch and the URL. The other fields count only while these stay the same.
     route: [String; 3],
     pub commit: Option<ObjectId>,
     pub at: Option<Timestamp>,
@@ -86,7 +86,7 @@ fn send(
     let wanted = branch.clone();
     let theirs = remote.tips(move |name| name == wanted, cancel)?;
     let onto = theirs.tips.first().map(|(_, tip)| *tip);
-    // A tip with no readable report is nobody's, and going on from it is what heals the branch.
+    // A tip with no readable report belongs to no machine, so pushing on top of it repairs the branch.
     if let Some(author) = onto.and_then(|tip| Published::read(&theirs.repo, tip).ok())
         && !author.identity.machine.is_empty()
         && !me.identity.may_follow(&author.identity, pushed.is_some())

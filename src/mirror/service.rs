@@ -23,7 +23,7 @@ use crate::store::Store;
 /// Lets a burst of repairs end first, and share one pack.
 const SETTLE: Duration = Duration::from_millis(100);
 /// How long to wait for a pass to end, so that it is committed as one.
-const PASS_PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_WAIT_FOR_PASS: Duration = Duration::from_secs(2);
 const BETWEEN_PUSHES: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 /// One that takes longer has used memory that is worth giving back.
@@ -216,8 +216,8 @@ impl Shared {
     fn commit_for_ever(self: &Arc<Self>) {
         let mut failures = 0;
         while self.rest(None, |work| work.commits.is_idle()) {
-            let patience = Instant::now() + PASS_PATIENCE;
-            while self.cancel.sleep(SETTLE) && Instant::now() < patience && self.has_open_pass() {}
+            let deadline = Instant::now() + LONGEST_WAIT_FOR_PASS;
+            while self.cancel.sleep(SETTLE) && Instant::now() < deadline && self.has_open_pass() {}
             let asked = self.work.lock().commits.asked;
             let started = Instant::now();
             failures = if self.drain().is_ok() { 0 } else { failures + 1 };

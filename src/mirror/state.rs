@@ -21,7 +21,7 @@ use crate::store::{Reader, Table, View, Writer};
 const FILES_TABLE: &str = "mirror.files";
 const FILES: Table<File> = Table::new(FILES_TABLE);
 const IDS: Table<File<IgnoredAny>> = Table::new(FILES_TABLE);
-/// By path with its final `/`. The root's is empty.
+/// Directories by their path, which ends in `/`. The root's path is empty.
 const DIRECTORIES: Table<Listing> = Table::new("mirror.directories");
 
 const MOST_IN_A_FILE: usize = 200;
@@ -30,7 +30,7 @@ const MODULES: &str = "modules/";
 #[derive(Default, Serialize, Deserialize)]
 struct File<Text = String> {
     module: ModuleName,
-    /// Each as its lines of YAML.
+    /// Each resource as its lines of YAML.
     resources: BTreeMap<Id, Text>,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Tells whether that made a difference.
+    /// Takes in an observation, and tells whether it changed the state.
     pub fn set(&mut self, seen: &Observation) -> Result<bool> {
         let Some(state) = &seen.state else { return self.remove(&seen.id) };
         let text = render(&seen.id, state);

@@ -1,4 +1,4 @@
-//! One opening of one file, and the only door to redb: its errors and its panics leave here as [`Fault`]s.
+//! An open database file. Every call into redb goes through here, which turns its errors and panics into [`Fault`]s.
 
 use std::fs::File;
 use std::io;

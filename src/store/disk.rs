@@ -1,7 +1,7 @@
 //! The file under redb.
 //!
 //! redb writes to a file as soon as it opens it, and again to repair or close it. A [`Disk`] holds those writes back in
-//! memory until it is engaged. So a file can be checked, refused or only read and stay byte for byte what it was, and
+//! memory until [`Disk::engage`] is called. So a file can be checked, refused or only read and stay byte for byte what it was, and
 //! reading needs no room on the disk.
 
 use std::collections::VecDeque;
@@ -14,7 +14,7 @@ use std::{fmt, io};
 use parking_lot::{Mutex, RwLock};
 use redb::{BackendError, StorageBackend};
 
-/// Called before each step that changes the file; its error fails the step. It is told whether that is a sync.
+/// A test's hook, called before each write, resize and sync, with `true` for a sync. Its error fails that step.
 pub(super) type Tick = Arc<dyn Fn(bool) -> io::Result<()> + Send + Sync>;
 
 /// The length of redb's header, which changes with every durable commit.
@@ -31,7 +31,7 @@ enum Step {
 
 #[derive(Default)]
 struct Held {
-    /// In order. The file with these laid over it is what redb sees.
+    /// The writes that are held back, in order. redb reads the file as if they had been made.
     steps: VecDeque<Step>,
     engaged: bool,
 }

@@ -34,16 +34,16 @@ pub(super) struct Totals {
     pub removed: u64,
     /// Events up to this one no longer keep their blobs.
     pub released: u64,
-    /// Of the events, and of each blob that one of them displaced.
+    /// The size of the events, and of each blob that one of them overwrote or removed.
     pub bytes: u64,
 }
 
 /// How many events keep a blob.
 #[derive(Default, Serialize, Deserialize)]
 struct Holds {
-    /// As bytes that went from the host. These count towards the history's size.
+    /// Events that overwrote or removed these bytes. These count towards the history's size.
     displaced: u64,
-    /// As bytes that came. Those are still on the host, or a later event displaced them and pays for them.
+    /// Events that wrote these bytes. They are still on the host, or count towards the later event that overwrote them.
     placed: u64,
 }
 

@@ -1,4 +1,4 @@
-//! One process's hold on a state directory.
+//! The lock that gives one process a state directory.
 //!
 //! The lock is on the directory, not on the database, so it outlasts a reopening or a replacement of the file and needs
 //! no room on the disk.

@@ -38,7 +38,7 @@ pub(super) fn migrate(writer: &mut Writer, from: u32) -> Result<()> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Meta {
-    /// Where the `machine.` tables were written.
+    /// The machine on which the `machine.` tables were written.
     pub machine: Option<Digest>,
     /// The key that sealed data and keyed digests in here belong to.
     pub public_key: Option<String>,

@@ -31,7 +31,7 @@ impl From<fs::Metadata> for Version {
     }
 }
 
-/// It holds for one boot, because a disk can decay with no trace in the inode.
+/// A stamp is valid for one boot only, because a disk can decay with no trace in the inode.
 fn stamp(file: &File) -> Option<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
     let Version(identity, times) = Version::of(file)?;
@@ -42,7 +42,7 @@ pub(super) fn is_as_closed(state_dir: &Path, file: &File) -> bool {
     stamp(file).is_some_and(|stamp| fs::read(state_dir.join(STAMP_FILE)).is_ok_and(|found| found == stamp.as_bytes()))
 }
 
-/// It is not synced: a stamp that is lost or torn only costs a check.
+/// The stamp is not synced: one that is lost or torn only costs a check.
 pub(super) fn mark_closed(state_dir: &Path, file: &File) -> io::Result<()> {
     // Backdated, so that even a write within this tick of the clock changes the time.
     file.set_modified(SystemTime::now() - Duration::from_secs(2))?;

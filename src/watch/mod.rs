@@ -34,22 +34,22 @@ const AFTER_NOISE: Duration = Duration::from_millis(2);
 pub struct Watcher {
     shared: Arc<Shared>,
     sink: Sink,
-    /// Each runs only while it has a subject.
+    /// The unit watcher and the ruleset watcher each run only while they have a subject.
     units: Mutex<Option<Units>>,
     ruleset: Mutex<Option<Ruleset>>,
 }
 
 struct Shared {
     paths: Mutex<Paths>,
-    /// Rung to make the thread work out again what it waits for.
-    bell: OwnedFd,
+    /// Written to make the thread work out again what it waits for.
+    wakeup: OwnedFd,
     stopping: AtomicBool,
 }
 
 impl Watcher {
     pub fn start(sink: Sink) -> Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context("cannot start watching")?;
-        let shared = Arc::new(Shared { paths: Mutex::default(), bell, stopping: AtomicBool::new(false) });
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context("cannot start watching")?;
+        let shared = Arc::new(Shared { paths: Mutex::default(), wakeup, stopping: AtomicBool::new(false) });
         // Without /proc, a filesystem that is mounted over a watched directory is found by the resync.
         let (theirs, mounts) = (shared.clone(), File::open("/proc/self/mountinfo").ok());
         let thread = std::thread::Builder::new().name("watch".into());
@@ -61,7 +61,7 @@ impl Watcher {
     /// Every change after this returns is signalled, whether or not the subject exists yet.
     pub fn add(&self, subjects: &[Subject]) {
         self.shared.paths.lock().tree.add(subjects);
-        self.shared.ring();
+        self.shared.wake();
         for subject in subjects {
             if let Err(error) = self.add_to_system_watch(subject) {
                 tracing::warn!("changes to {subject} are only found by the resync: {error:#}");
@@ -90,21 +90,21 @@ impl Watcher {
         self.shared.paths.lock().tree.retain(wanted);
         self.units.lock().take_if(|units| !units.retain(wanted));
         self.ruleset.lock().take_if(|_| !wanted(&Subject::Ruleset));
-        self.shared.ring();
+        self.shared.wake();
     }
 }
 
 impl Drop for Watcher {
     fn drop(&mut self) {
         self.shared.stopping.store(true, Ordering::Release);
-        self.shared.ring();
+        self.shared.wake();
     }
 }
 
 impl Shared {
-    fn ring(&self) {
-        // It fails only when it is ringing already.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    fn wake(&self) {
+        // The write fails only when a wakeup is pending already.
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
     fn serve(&self, mounts: Option<&File>, sink: &Sink) {
@@ -120,13 +120,13 @@ impl Shared {
             signals.into_iter().for_each(|signal| sink(signal));
 
             let mut waits = Vec::from_iter(mounts.map(|mounts| PollFd::new(mounts, PollFlags::PRI)));
-            let readable = events.as_deref().into_iter().chain([&self.bell]);
+            let readable = events.as_deref().into_iter().chain([&self.wakeup]);
             waits.extend(readable.map(|fd| PollFd::from_borrowed_fd(fd.as_fd(), PollFlags::IN)));
             let left = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-            // A signal may interrupt it, and a turn that finds nothing does no harm.
+            // An interrupted poll only causes one more round that finds nothing.
             let _ = poll(&mut waits, left.as_ref());
             remounted = mounts.is_some() && waits[0].revents().contains(PollFlags::PRI);
-            was_woken = rustix::io::read(&self.bell, &mut [0; 8]).is_err();
+            was_woken = rustix::io::read(&self.wakeup, &mut [0; 8]).is_err();
         }
     }
 }

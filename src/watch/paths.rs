@@ -27,13 +27,13 @@ const OVERFLOW: &str = "the kernel's queue of file events overflowed, so everyth
 pub struct Paths {
     pub tree: Tree,
     changed: HashSet<Subject>,
-    /// Being written, and due at the latest then.
+    /// Files that are still open for writing, each with the time at which it is signalled anyway.
     open: HashMap<Subject, Instant>,
     next_poll: Option<Instant>,
-    /// What the last poll saw, where a change must show against it.
+    /// The fingerprints that the last poll saw, for the next one to compare with.
     fingerprints: BTreeMap<Key, Option<Fingerprint>>,
     listings: BTreeMap<Key, Digest>,
-    /// The cause last signalled.
+    /// The reason for polling that was last signalled.
     degraded: Option<Errno>,
 }
 
@@ -103,7 +103,7 @@ impl Paths {
         let closed = |entries: &Subject| event.contains(ReadFlags::CLOSE_WRITE) && self.open.contains_key(entries);
         subjects.extend(self.tree.entries_of(watched).filter(|entries| renamed || closed(entries)));
         if event.intersects(ReadFlags::MODIFY | ReadFlags::CREATE) && !event.contains(ReadFlags::ISDIR) {
-            // Further writes do not put it off, or a file that is never closed would never be seen.
+            // Further writes do not delay the signal, or a file that is never closed would never be seen.
             for subject in subjects {
                 self.open.entry(subject).or_insert(now + GRACE);
             }

@@ -71,7 +71,7 @@ struct Node {
 
 #[derive(Default)]
 pub struct Tree {
-    /// Made when it is first needed.
+    /// The inotify instance, made when it is first needed.
     inotify: Option<Arc<OwnedFd>>,
     nodes: BTreeMap<Key, Node>,
     /// Links can give one directory several paths.
@@ -79,7 +79,7 @@ pub struct Tree {
     /// From each link to its target, and back.
     targets: BTreeMap<Key, Key>,
     links: BTreeMap<Key, BTreeSet<Key>>,
-    /// How many links have left a target since the last pruning.
+    /// How many links have changed their target since the last pruning.
     abandoned: usize,
     /// What exists and cannot be watched, and why.
     pub blind: BTreeMap<Key, Errno>,
@@ -226,7 +226,7 @@ impl Tree {
         }
     }
 
-    /// The paths of what a watch is on.
+    /// Every path of the directory that this watch is on.
     pub fn watched(&self, watch: i32) -> Vec<Key> {
         self.watched.get(&watch).cloned().unwrap_or_default()
     }

@@ -17,7 +17,7 @@ use crate::model::{Cancel, Subject};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(10);
-/// Login sessions and the like make units without end.
+/// A limit is needed, because every login session makes a new unit.
 const REMEMBERED_PATHS: usize = 4096;
 
 /// Watches until it is dropped.
@@ -85,7 +85,7 @@ impl Shared {
         }
     }
 
-    /// An error if it could not begin. It returns when the subscription may no longer hold.
+    /// Follows the signals until the subscription may have been lost. Fails if it cannot subscribe.
     fn listen(&self) -> Result<()> {
         let systemd = Systemd::connect_anew()?;
         *self.listening.lock() = Some(systemd.clone());

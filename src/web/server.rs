@@ -178,13 +178,13 @@ async fn serve(shared: &Arc<Shared>, control: Control, network: Option<Network>)
             }
         })
     };
-    let out_of_patience = async {
+    let grace_is_over = async {
         shared.stopping.cancelled().await;
         sleep(GRACE).await;
     };
     tokio::select! {
         _ = all => {}
-        () = out_of_patience, if shared.api.is_resident() => {}
+        () = grace_is_over, if shared.api.is_resident() => {}
     }
 }
 
@@ -192,7 +192,7 @@ async fn accept_commands(shared: &Arc<Shared>, Control { mut listener, mut repla
     let mut open = JoinSet::new();
     let admit = |open: &mut JoinSet<()>, stream: UnixStream| {
         if stream.peer_cred().is_ok_and(|peer| socket::admits(peer.uid())) {
-            open.spawn(converse(shared.clone(), Via::Control, stream));
+            open.spawn(serve_connection(shared.clone(), Via::Control, stream));
         }
     };
     loop {
@@ -260,11 +260,11 @@ async fn client(shared: Arc<Shared>, via: Via, tls: Option<TlsAcceptor>, stream:
     sockopt::set_tcp_keepidle(&stream, limits::STALL)?;
     sockopt::set_socket_keepalive(&stream, true)?;
     match tls {
-        None => converse(shared, via, stream).await,
+        None => serve_connection(shared, via, stream).await,
         Some(tls) => {
             let shaken = shared.stopping.run_until_cancelled(timeout(limits::HEAD_TIME, tls.accept(stream))).await;
             if let Some(stream) = shaken {
-                converse(shared, via, stream??).await;
+                serve_connection(shared, via, stream??).await;
             }
         }
     }
@@ -272,7 +272,7 @@ async fn client(shared: Arc<Shared>, via: Via, tls: Option<TlsAcceptor>, stream:
 }
 
 /// Answers the requests of one connection until it closes, or the server stops and its request is answered.
-async fn converse(shared: Arc<Shared>, via: Via, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+async fn serve_connection(shared: Arc<Shared>, via: Via, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
     let asked = AtomicBool::new(false);
     let service = service_fn(|request: Request<hyper::body::Incoming>| {
         asked.store(true, Ordering::Relaxed);

@@ -13,11 +13,11 @@ use crate::api::unguessable;
 use crate::model::Digest;
 
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// Past this, the oldest ends.
+/// With more sessions than this, the oldest one ends.
 const MAX_SESSIONS: usize = 256;
 
 pub struct Session {
-    /// Of the cookie's value.
+    /// The digest of the cookie's value.
     digest: Digest,
     pub token: Digest,
     pub csrf: String,

@@ -7,7 +7,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::limits::{self, Share};
+use super::limits::{self, Quota};
 use super::session::Sessions;
 use crate::api::{Access, Api};
 
@@ -16,20 +16,20 @@ pub struct Shared {
     pub sessions: Sessions,
     pub stopping: CancellationToken,
     pub router: TowerToHyperService<Router>,
-    without_token: Places,
-    with_token: Places,
-    control: Places,
+    without_token: Permits,
+    with_token: Permits,
+    control: Permits,
 }
 
-/// What is left of a [`Share`]. Each class of client has its own, so that none can crowd out a more trusted one.
-pub struct Places {
+/// What is left of a [`Quota`]. Each class of client has its own, so that none can crowd out a more trusted one.
+pub struct Permits {
     pub reads: Arc<Semaphore>,
     pub streams: Arc<Semaphore>,
     pub jobs: Arc<Semaphore>,
 }
 
-impl From<Share> for Places {
-    fn from(share: Share) -> Self {
+impl From<Quota> for Permits {
+    fn from(share: Quota) -> Self {
         let places = |count| Arc::new(Semaphore::new(count));
         Self { reads: places(share.reads), streams: places(share.streams), jobs: places(share.jobs) }
     }
@@ -48,7 +48,7 @@ impl Shared {
         }
     }
 
-    pub fn places(&self, access: Access) -> &Places {
+    pub fn places(&self, access: Access) -> &Permits {
         match access {
             Access::None | Access::Public => &self.without_token,
             Access::ReadOnly | Access::Full => &self.with_token,

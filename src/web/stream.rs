@@ -1,4 +1,4 @@
-//! Answers that go on. Each is fed through a short queue, so a slow client stalls only its own feeder.
+//! Streamed answers. Each is fed through a short queue, so a slow client stalls only its own feeder.
 
 use std::io::{self, Read};
 
@@ -46,14 +46,14 @@ pub fn lines<T: Serialize>(items: impl Stream<Item = T> + Send + 'static) -> Res
 }
 
 /// The blocking end of a download.
-pub struct Pump(mpsc::Sender<io::Result<Bytes>>);
+pub struct DownloadSender(mpsc::Sender<io::Result<Bytes>>);
 
-pub fn download() -> (Pump, Body) {
+pub fn download() -> (DownloadSender, Body) {
     let (sender, receiver) = mpsc::channel(QUEUE);
-    (Pump(sender), Body::from_stream(ReceiverStream::new(receiver)))
+    (DownloadSender(sender), Body::from_stream(ReceiverStream::new(receiver)))
 }
 
-impl Pump {
+impl DownloadSender {
     /// Each chunk is held back until the next read succeeds. So an error, even one found only at the end, breaks the
     /// connection short of the promised length, and `done` has run by the time that the client has it all.
     pub fn send(self, mut bytes: impl Read, done: impl FnOnce()) {

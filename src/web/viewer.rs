@@ -39,7 +39,7 @@ impl<S: Sync> FromRequestParts<S> for Viewer {
 }
 
 impl Viewer {
-    /// For what does not block.
+    /// The API itself, for operations that do not block.
     pub fn api(&self) -> &Arc<Api> {
         &self.shared.api
     }
@@ -76,12 +76,12 @@ impl Viewer {
         async { task.await.map_err(|_| Error::new(Code::Failed, "the operation was cut short; see the agent's log"))? }
     }
 
-    /// A place for a stream, which is held for as long as it lasts.
+    /// A permit for a stream, to be held until the stream ends.
     pub(super) fn stream_place(&self) -> Result<OwnedSemaphorePermit> {
         take(&self.shared.places(self.access).streams, "streams")
     }
 
-    /// Whether the token or the session still stands, for an answer that goes on.
+    /// Whether the token or the session is still valid. A stream asks this as it goes on.
     pub(super) fn is_current(&self) -> bool {
         let known = |token| matches!(self.api().authenticate(token), Ok(Some(_)));
         match &self.proof {

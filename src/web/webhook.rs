@@ -24,7 +24,7 @@ const GATHER: Duration = Duration::from_millis(250);
 pub struct Webhook {
     api: Arc<Api>,
     url: Arc<str>,
-    /// It runs ahead of the stored one, which is only written when something was told.
+    /// The last event that was looked at. The stored cursor is behind it, since that is only written after a call.
     cursor: u64,
 }
 
@@ -55,7 +55,7 @@ impl Webhook {
         }
     }
 
-    /// Whether there was anything to tell.
+    /// Sends the next alert, and tells whether there was one.
     async fn tell_next(&mut self) -> Result<bool> {
         let (api, cursor) = (self.api.clone(), self.cursor);
         let (alert, past) = spawn_blocking(move || api.next_alert(cursor)).await??;

@@ -1,6 +1,6 @@
 //! The text of a change as numbered rows.
 
-/// More than this is for `holdfast show`.
+/// A page shows this many rows of a diff; `holdfast show` gives the rest.
 const MAX_ROWS: usize = 5000;
 
 pub struct Diff {

@@ -18,7 +18,7 @@ struct List {
     frame: Frame,
     found: Resources,
     offset: usize,
-    /// Those that something is in, and the one that was asked for.
+    /// The states to filter by: those that some resource is in, and the one that was asked for.
     states: Vec<(&'static str, usize)>,
 }
 
@@ -48,7 +48,7 @@ pub async fn list(visit: Visit) -> Response {
 struct One {
     frame: Frame,
     id: String,
-    /// `None` for one that is only in the history.
+    /// `None` for a resource that is only in the history.
     detail: Option<ResourceDetail>,
     problem: Option<Problem>,
     events: Vec<EventView>,

@@ -24,7 +24,7 @@ use crate::web::viewer::Viewer;
 /// Progress is sent no more often than this.
 const PACE: Duration = Duration::from_millis(50);
 
-/// Answers with the report, or for a client that accepts lines, with the latest progress as it comes and then that.
+/// Answers with the report. A client that accepts JSON lines first gets the progress as it comes.
 async fn long(
     viewer: Viewer,
     headers: HeaderMap,

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::oneshot;
 
 use crate::api::{Access, Api, Code, Compacted, ContentQuery, Error, Result, Verified};
-use crate::web::stream::{self, Pump};
+use crate::web::stream::{self, DownloadSender};
 use crate::web::viewer::Viewer;
 
 const NEEDS_KEY: HeaderName = HeaderName::from_static("holdfast-needs-key");
@@ -22,7 +22,7 @@ struct Head {
 /// The answer starts when `work` sends its head. If it fails before that, the answer is its error.
 async fn download(
     viewer: Viewer,
-    work: impl FnOnce(&Api, Access, oneshot::Sender<Head>, Pump) -> Result<()> + Send + 'static,
+    work: impl FnOnce(&Api, Access, oneshot::Sender<Head>, DownloadSender) -> Result<()> + Send + 'static,
 ) -> Result<Response> {
     viewer.access.require(Access::ReadOnly)?;
     let ((begin, head), (pump, body)) = (oneshot::channel(), stream::download());

@@ -34,7 +34,7 @@ impl Collector for Figures {
     }
 }
 
-/// What has not happened yet is left out, since any number would be a lie.
+/// A gauge for something that has not happened yet is left out, since no number would be true.
 fn gauges(out: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
     let flag = |holds: bool| Some(f64::from(u8::from(holds)));
     let age = |time: Option<Timestamp>| time.map(|time| Timestamp::now().duration_since(time).as_secs_f64().max(0.0));

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::gateway::{self, Member};
-use super::shared::{HEARD, Shared, State};
+use super::shared::{HAS_VALUES, Shared, State};
 use super::wire::{self, Event, Range};
 use crate::model::Digest;
 use crate::world::Entry;
@@ -26,15 +26,17 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 const PAGE_KEYS: usize = 1000;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most heartbeats for which a quiet watch is trusted while the cluster moves on.
-const MAX_TRUST: u32 = 32;
+const MAX_QUIET_BEATS: u32 = 32;
 
 pub async fn forever(shared: Arc<Shared>) {
     let (mut pause, mut first, mut complained) = (Duration::ZERO, true, false);
     loop {
         match catch_up(&shared).await {
             Ok((member, revision)) => {
-                // `read` is looked at before readers are let go. One that gives up waiting does so after `patience`.
-                let news = !first || shared.read.load(Ordering::SeqCst) || Instant::now() >= shared.patience;
+                // Subscribers are told only if something may have read the old values. Readers wait for the state that
+                // is sent below, or until the deadline, so `read` has to be looked at first.
+                let news =
+                    !first || shared.read.load(Ordering::SeqCst) || Instant::now() >= shared.first_contact_deadline;
                 shared.state.send_replace(State::Following { member: member.clone(), revision });
                 if news {
                     shared.subscribers.missed();
@@ -91,7 +93,7 @@ async fn catch_up(shared: &Shared) -> Result<(Arc<Member>, u64)> {
         shared.store.write(|writer| {
             changed.iter().try_for_each(|(key, entry)| LAST_KNOWN.set(writer, key, Some(entry)))?;
             unseen.keys().try_for_each(|key| LAST_KNOWN.set(writer, key, None))?;
-            writer.put(&HEARD, &[], &true)
+            writer.put(&HAS_VALUES, &[], &true)
         })?;
         shared.heard.store(true, Ordering::SeqCst);
     }
@@ -100,7 +102,7 @@ async fn catch_up(shared: &Shared) -> Result<(Arc<Member>, u64)> {
 
 /// Applies changes as they come, until the member is lost.
 ///
-/// A watch can die without a word while new connections work, as when a NAT forgets it. The sign is a cluster that
+/// A watch can die silently while new connections work, as when a NAT forgets it. The sign is a cluster that
 /// moves on while the watch stays quiet. Keys outside the world give the same sign, so the watch is only opened again
 /// from where it was, and less often each time that this brings nothing.
 async fn follow(shared: &Shared, member: &Arc<Member>, mut revision: u64) -> Result<Infallible> {
@@ -110,13 +112,13 @@ async fn follow(shared: &Shared, member: &Arc<Member>, mut revision: u64) -> Res
     };
     let mut watch = member.watch(&shared.root, revision + 1).await?;
     let mut heartbeat = Box::pin(beat());
-    let (mut behind, mut trust) = (0, 2);
+    let (mut behind, mut quiet_beats) = (0, 2);
     loop {
         tokio::select! {
             watched = watch.next() => {
                 let events = watched?.events;
                 let Some(last) = events.last() else { continue };
-                (revision, behind, trust) = (last.kv.mod_revision, 0, 2);
+                (revision, behind, quiet_beats) = (last.kv.mod_revision, 0, 2);
                 keep(shared, events)?;
                 shared.state.send_replace(State::Following { member: member.clone(), revision });
             }
@@ -126,12 +128,12 @@ async fn follow(shared: &Shared, member: &Arc<Member>, mut revision: u64) -> Res
                 // What arrived while the answer was on its way may be newer than it, so a step back is asked again.
                 ensure!(theirs >= revision || member.revision(&shared.root).await? >= revision, "its revision went back");
                 behind += u32::from(theirs > revision);
-                if behind >= trust {
+                if behind >= quiet_beats {
                     watch = member.watch(&shared.root, revision + 1).await?;
-                    (behind, trust) = (0, (trust * 2).min(MAX_TRUST));
+                    (behind, quiet_beats) = (0, (quiet_beats * 2).min(MAX_QUIET_BEATS));
                 }
             }
-            () = member.doubt.notified() => bail!("a write was not confirmed"),
+            () = member.reconnect.notified() => bail!("a write was not confirmed"),
         }
     }
 }

@@ -78,7 +78,7 @@ pub struct Member {
     login: Option<Value>,
     session: Mutex<Session>,
     /// Tells the follower to connect again, because a write to this member failed.
-    pub doubt: Notify,
+    pub reconnect: Notify,
 }
 
 /// The first member to confirm a read. All are asked at once, so that a silent one delays nothing.
@@ -89,7 +89,7 @@ pub async fn connect(config: &EtcdConfig) -> Result<Arc<Member>> {
     let mut attempts = JoinSet::new();
     for url in config.urls.iter().cloned() {
         let (client, login, root) = (client.clone(), login.clone(), config.root());
-        let member = Member { url, client, login, session: Mutex::new(Session::NotLoggedIn), doubt: Notify::new() };
+        let member = Member { url, client, login, session: Mutex::new(Session::NotLoggedIn), reconnect: Notify::new() };
         attempts.spawn(async move {
             match member.revision(&root).await {
                 Ok(_) => Ok(Arc::new(member)),

@@ -18,7 +18,7 @@ use anyhow::Result;
 use tokio::runtime::Handle;
 use tokio::sync::{broadcast, oneshot, watch};
 
-use self::shared::{HEARD, Shared, State};
+use self::shared::{HAS_VALUES, Shared, State};
 use super::subscribers::Subscribers;
 use super::tables::LAST_KNOWN;
 use super::{Answer, Entry, EtcdConfig, Key, Link, TIMEOUT, Update, World, WorldError, Write, refuse, wait};
@@ -27,7 +27,7 @@ use crate::store::{Store, View, Writer};
 
 /// Drops the last known values, which are of another world.
 pub fn forget(writer: &mut Writer) -> Result<()> {
-    LAST_KNOWN.clear(writer).and_then(|()| writer.clear(&HEARD))
+    LAST_KNOWN.clear(writer).and_then(|()| writer.clear(&HAS_VALUES))
 }
 
 pub struct Etcd {
@@ -40,13 +40,13 @@ pub struct Etcd {
 impl Etcd {
     pub fn start(store: Arc<Store>, config: EtcdConfig) -> Result<Self> {
         let shared = Arc::new(Shared {
-            heard: store.read(|view| view.get(&HEARD, &[]))?.is_some().into(),
+            heard: store.read(|view| view.get(&HAS_VALUES, &[]))?.is_some().into(),
             store,
             root: config.root(),
             config,
             subscribers: Subscribers::default(),
             state: watch::Sender::new(State::Connecting),
-            patience: Instant::now() + TIMEOUT,
+            first_contact_deadline: Instant::now() + TIMEOUT,
             read: false.into(),
         });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -64,7 +64,11 @@ impl Etcd {
     fn await_first_contact(&self) {
         if !self.shared.read.load(Ordering::SeqCst) {
             let mut state = self.shared.state.subscribe();
-            drop(wait::block_on(state.wait_for(State::is_settled), self.shared.patience, &Cancel::default()));
+            drop(wait::block_on(
+                state.wait_for(State::is_settled),
+                self.shared.first_contact_deadline,
+                &Cancel::default(),
+            ));
             self.shared.read.store(true, Ordering::SeqCst);
         }
     }

@@ -12,7 +12,7 @@ use crate::world::EtcdConfig;
 use crate::world::subscribers::Subscribers;
 
 /// Present, under the empty key, once the last known values have been read from etcd.
-pub const HEARD: Table<bool> = Table::new("world.etcd-heard");
+pub const HAS_VALUES: Table<bool> = Table::new("world.etcd-heard");
 
 pub struct Shared {
     pub store: Arc<Store>,
@@ -22,8 +22,8 @@ pub struct Shared {
     pub state: watch::Sender<State>,
     pub heard: AtomicBool,
     /// Until then, readers wait for the first attempt to connect.
-    pub patience: Instant,
-    /// A reader has gone ahead, so whatever a connection brings from now on is news.
+    pub first_contact_deadline: Instant,
+    /// Something has read a value, so subscribers must be told of what any later connection brings.
     pub read: AtomicBool,
 }
 

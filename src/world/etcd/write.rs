@@ -14,7 +14,7 @@ use super::wire::{self, Txn};
 use crate::world::tables::LAST_KNOWN;
 use crate::world::{Expect, Key, TIMEOUT, WorldError, Write, Written};
 
-/// Just inside the caller's, so that the caller hears the cause.
+/// Just under the caller's own timeout, so that the caller gets this file's error, which names the cause.
 const LIMIT: Duration = TIMEOUT.saturating_sub(Duration::from_millis(100));
 
 /// How long a write is repeated while etcd is too busy to take it. The rest of the limit is left for the last try.
@@ -23,7 +23,7 @@ const REPEAT_WHILE_BUSY: Duration = Duration::from_secs(3);
 pub async fn perform(shared: &Shared, write: &Write, own: bool) -> Result<Written, WorldError> {
     tokio::time::timeout(LIMIT, confirmed(shared, write, own)).await.unwrap_or_else(|_| {
         if let State::Following { member, .. } = &*shared.state.borrow() {
-            member.doubt.notify_one();
+            member.reconnect.notify_one();
         }
         Err(unconfirmed(&format!("no answer within {} s", TIMEOUT.as_secs())))
     })
@@ -38,7 +38,7 @@ async fn confirmed(shared: &Shared, write: &Write, own: bool) -> Result<Written,
     let (revision, found) = (done.header.revision, done.found());
     let now = if done.succeeded { write.value.as_ref().map(|_| revision) } else { found };
     // After a conflict too, so that whoever reads the key again sees what got in the way.
-    catch_sight(shared, &write.key, now, revision).await.map_err(WorldError::database)?;
+    wait_until_stored(shared, &write.key, now, revision).await.map_err(WorldError::database)?;
     if !done.succeeded {
         return Err(WorldError::Conflict { current: found });
     }
@@ -85,7 +85,7 @@ async fn transact(shared: &Shared, request: &Value) -> Result<Txn, WorldError> {
                 continue;
             }
             Err(fault) => {
-                member.doubt.notify_one();
+                member.reconnect.notify_one();
                 match fault {
                     Fault::Lost(cause) => return Err(unconfirmed(&cause)),
                     Fault::Busy(cause) => {
@@ -116,7 +116,7 @@ async fn member(shared: &Shared, tried: Option<&Arc<Member>>) -> Result<Arc<Memb
 }
 
 /// Waits until the database has the key at `version`, or everything up to `revision`.
-async fn catch_sight(shared: &Shared, key: &Key, version: Option<u64>, revision: u64) -> anyhow::Result<()> {
+async fn wait_until_stored(shared: &Shared, key: &Key, version: Option<u64>, revision: u64) -> anyhow::Result<()> {
     let mut states = shared.state.subscribe();
     loop {
         let passed = matches!(*states.borrow_and_update(), State::Following { revision: at, .. } if at >= revision);

@@ -55,7 +55,8 @@ fn section(kind: &KindSchema) -> (String, Value) {
         resource = json!({"anyOf": [resource, {"type": SCALAR}]});
     }
     let about = format!("{}. Each key is {}", kind.about.trim_end_matches('.'), kind.name_is);
-    let section = json!({"description": about, "type": ["object", "null"], "additionalProperties": resource});
+    let section =
+        json!({"title": kind.kind, "description": about, "type": ["object", "null"], "additionalProperties": resource});
     (kind.section.to_owned(), section)
 }
 

@@ -38,6 +38,7 @@ mod remotes;
 mod rollout;
 mod secrets;
 mod site;
+mod source_files;
 mod state_directory;
 mod structure;
 mod supervised;

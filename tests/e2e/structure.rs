@@ -1,8 +1,9 @@
 //! The rules of `docs/architecture.md` that the source can be held to.
 
-use std::path::Path;
-
 use regex::Regex;
+
+use crate::source_files::MODULES;
+use crate::support::Node;
 
 /// A folder imports only from its own row and those below.
 const ROWS: [&[&str]; 10] = [
@@ -18,25 +19,20 @@ const ROWS: [&[&str]; 10] = [
     &["model"],
 ];
 
-/// Each file of the product, by its path under `src`, without its unit tests.
-fn sources() -> Vec<(String, String)> {
-    let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let files =
-        walkdir::WalkDir::new(&src).min_depth(2).into_iter().map(Result::unwrap).filter(|it| it.path().is_file());
-    let sources = files.map(|file| {
-        let text = std::fs::read_to_string(file.path()).unwrap();
-        let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
-        (file.path().strip_prefix(&src).unwrap().display().to_string(), product)
-    });
-    let sources: Vec<_> = sources.filter(|(path, _)| !path.contains("test") && !path.contains("contract")).collect();
-    assert!(sources.len() > 100);
-    sources
-}
-
+/// The first match in each file that the rule applies to.
 fn offenders(pattern: &str, applies: impl Fn(&str) -> bool) -> Vec<String> {
     let pattern = Regex::new(pattern).unwrap();
-    let found = sources().into_iter().filter(|(path, _)| applies(path));
-    found.filter_map(|(path, text)| Some(format!("{path}: {}", pattern.find(&text)?.as_str()))).collect()
+    let files = MODULES.values().filter(|file| file.path != "lib.rs" && applies(&file.path));
+    files.filter_map(|file| Some(format!("{}: {}", file.path, pattern.find(&file.text)?.as_str()))).collect()
+}
+
+/// The registry's kinds, as the binary's JSON Schema lists them.
+fn kinds() -> Vec<String> {
+    let schema = Node::new().run(&["schema"]).exits(0).json();
+    let sections = schema["properties"].as_object().unwrap().values();
+    let kinds: Vec<_> = sections.filter_map(|section| Some(section["title"].as_str()?.to_owned())).collect();
+    assert!(kinds.iter().any(|kind| kind == "file"), "{kinds:?}");
+    kinds
 }
 
 #[test]
@@ -67,9 +63,9 @@ fn the_engine_and_the_kinds_change_the_system_only_through_host() {
 
 #[test]
 fn the_engine_knows_no_particular_kind() {
-    let kinds = r#""(file|directory|link|line|package|service|user|sysctl|firewall|kv|check)[":]|resource::[a-z]+::"#;
+    let kinds = format!(r#""({0})[":]|resource::({0})::"#, kinds().join("|"));
     assert_eq!(
-        offenders(kinds, |path| ["engine/", "compile/", "agent/"].iter().any(|it| path.starts_with(it))),
+        offenders(&kinds, |path| ["engine/", "compile/", "agent/"].iter().any(|it| path.starts_with(it))),
         [""; 0]
     );
 }

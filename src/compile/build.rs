@@ -51,7 +51,9 @@ pub(super) fn build(
     let (drafts, missing) = Expander::run(declarations, tree, downloads, faults, &mut warnings);
     let mut maker = NodeMaker::new(&drafts, &modules);
     let nodes: Vec<Option<Node>> = (0..drafts.all.len()).map(|index| maker.node(index, faults)).collect();
-    let NodeMaker { digests, provisions, matcher, recipes, warnings: more_warnings, maps_keys, .. } = maker;
+    let NodeMaker {
+        digests, provisions, matcher, recipes, warnings: more_warnings, maps_keys, sensitive_paths, ..
+    } = maker;
     warnings.extend(more_warnings);
 
     let mut edges =
@@ -83,6 +85,7 @@ pub(super) fn build(
         missing,
         shares_keys: maps_keys,
         warnings,
+        sensitive_paths,
         index,
         paths,
         recipes: recipes.into_iter().filter_map(|(draft, recipe)| Some((positions[draft]?, recipe))).collect(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::edges::Paths;
 use super::provision::{External, Provision};
 use super::recipe::{Recipe, Rendered, Rendering};
+use super::sensitive::{Managed, SensitivePaths};
 use crate::model::{Digest, Facts, Id, Module, ModuleName, Options, Origin, Settings, Subject};
 use crate::render::Reads;
 use crate::resource::{AnyKind, Declarations, Resource};
@@ -32,6 +33,7 @@ pub struct Graph {
     /// Some template calls `kv_map`, and the site has several nodes.
     pub shares_keys: bool,
     pub warnings: Vec<String>,
+    pub sensitive_paths: SensitivePaths,
     pub(super) index: foldhash::HashMap<Id, Ix>,
     pub(super) paths: Paths,
     pub(super) recipes: HashMap<Ix, Recipe>,
@@ -87,6 +89,14 @@ pub struct Node {
     pub notifies: Box<[Ix]>,
     pub watches: Box<[Subject]>,
     pub locks: Box<[String]>,
+    /// The file of which it manages a part.
+    pub(super) edits: Option<Box<Path>>,
+}
+
+impl Node {
+    pub fn managed(&self) -> Option<Managed<'_>> {
+        Managed::of(&self.id, self.edits.as_deref())
+    }
 }
 
 impl Node {

@@ -11,6 +11,7 @@ mod nodes;
 mod order;
 mod provision;
 mod recipe;
+mod sensitive;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -18,6 +19,7 @@ mod validate;
 pub use graph::*;
 pub use provision::External;
 pub use recipe::{Rendered, Rendering};
+pub use sensitive::Managed;
 pub use validate::{Validated, validate};
 
 pub use crate::site::rollout_of;

@@ -10,6 +10,7 @@ use super::graph::Node;
 use super::merge;
 use super::provision::Provision;
 use super::recipe::{Recipe, Rendered};
+use super::sensitive::{self, Managed, SensitivePaths};
 use crate::model::{Body, Digest, Field, Fields, KindSchema, MODULE_KIND, Shape, Value};
 use crate::resource::KINDS;
 use crate::site::{Declaration, DeclaredModule, Faults};
@@ -26,6 +27,7 @@ pub(super) struct NodeMaker<'a> {
     pub warnings: Vec<String>,
     /// Some template calls `kv_map`.
     pub maps_keys: bool,
+    pub sensitive_paths: SensitivePaths,
 }
 
 impl<'a> NodeMaker<'a> {
@@ -39,6 +41,7 @@ impl<'a> NodeMaker<'a> {
             recipes: HashMap::new(),
             warnings: Vec::new(),
             maps_keys: false,
+            sensitive_paths: SensitivePaths::default(),
         }
     }
 
@@ -55,6 +58,7 @@ impl<'a> NodeMaker<'a> {
             None => None,
         };
         let relations = relations?;
+        let edits = sensitive::edited_file(&relations.claims);
         faults.check(self.matcher.claim(index, relations.claims, self.drafts));
         let digest = digests::of_fields(fields);
         let external = draft.declarations().any(|it| self.is_placed_by_another(it));
@@ -69,6 +73,9 @@ impl<'a> NodeMaker<'a> {
         self.maps_keys |= lives().any(|live| live.uses.mapped_keys);
         let sensitive =
             relations.sensitive || lives().any(|live| live.uses.secret) || draft.declarations().any(|it| it.sensitive);
+        if let Some(managed) = Managed::of(&first.id, edits.as_deref()).filter(|_| sensitive) {
+            self.sensitive_paths.add(managed);
+        }
         let is_live = draft.reads_the_world();
         if is_live {
             let recipe =
@@ -94,6 +101,7 @@ impl<'a> NodeMaker<'a> {
             notifies: Box::default(),
             watches: relations.watches.into(),
             locks: relations.locks.into(),
+            edits,
         })
     }
 

@@ -14,10 +14,11 @@ use super::publish::publish;
 use super::records::{HEAD, Head, INPUTS, ONLY, OUTLINE};
 use super::revert::Reverter;
 use super::revisions::{Candidate, revision_key, withdraw_cut};
+use super::secrecy;
 use super::undo::recover;
 use crate::inventory;
 use crate::model::Report;
-use crate::store::View;
+use crate::store::{NoKey, View};
 
 /// One pass over the revision in force, if there is one. A resync ignores the cache.
 pub fn enforce_stored(engine: &Arc<Engine>, options: &PassOptions, resync: bool) -> Result<Option<Report>> {
@@ -104,7 +105,24 @@ pub fn finish_pass(engine: &Engine) {
     if !engine.cancel.is_cancelled() {
         publish(engine);
         engine.scheduler.prune_watches();
+        seal_earlier_changes(engine);
         let cleaned = engine.revisions.clean_up(engine.recorder.newest_event());
         cleaned.unwrap_or_else(|error| engine.status.store_failed(&error));
+    }
+}
+
+/// What fails here is tried again after the next pass.
+fn seal_earlier_changes(engine: &Engine) {
+    let seal = || match engine.scheduler.installed() {
+        Some(loaded) if engine.journal.transaction()?.is_none() => {
+            secrecy::seal_earlier_changes(&engine.store, &engine.revisions, &engine.scheduler, &loaded)
+        }
+        _ => Ok(()),
+    };
+    // With no key, the sensitive resources are waiting for it and say so.
+    if let Err(error) = seal()
+        && !error.is::<NoKey>()
+    {
+        engine.status.store_failed(&error.context("the earlier changes of a sensitive file are not sealed yet"));
     }
 }

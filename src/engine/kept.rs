@@ -9,6 +9,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::diff::LARGEST_DIFFED;
+use super::records::SENSITIVE_PATHS;
 use crate::model::{Blobs, Content, Digest};
 use crate::resource::{Identity, Keeper};
 use crate::source::Tree;
@@ -98,6 +99,10 @@ impl Keeper for KeptBlobs<'_> {
         held.bytes += start.len();
         held.blobs.insert(content, start.into());
         Ok(content)
+    }
+
+    fn was_sensitive(&self, path: &Path) -> Result<bool> {
+        self.store.read(|view| Ok(view.get(&SENSITIVE_PATHS, path.as_os_str().as_encoded_bytes())?.is_some()))
     }
 
     fn leftover(&self, path: &Path) -> Result<Option<Identity>> {

@@ -36,6 +36,7 @@ mod running;
 mod schedule;
 mod scheduler;
 mod scope;
+mod secrecy;
 mod status;
 mod transaction;
 mod undo;

@@ -28,6 +28,14 @@ pub const JOURNAL: Table<JournalBatch> = Table::new("machine.journal");
 pub const OWNED: Table<Owned> = Table::new("machine.owned");
 pub const OWED: Table<Owed> = Table::new("machine.owed");
 pub const TROUBLES: Table<Trouble> = Table::new("machine.troubles");
+/// By path. The history of each has been sealed.
+pub const SENSITIVE_PATHS: Table<SensitivePath> = Table::new("sensitive-paths");
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SensitivePath {
+    /// The whole file is sensitive, and not only some lines in it.
+    pub whole: bool,
+}
 
 pub fn key(id: &Id) -> &[u8] {
     id.as_str().as_bytes()

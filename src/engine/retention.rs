@@ -61,7 +61,7 @@ impl Revisions {
     }
 
     /// The blobs that revisions, originals and the journal need. The store knows which ones the history needs.
-    fn live_blobs(&self) -> Result<HashSet<Digest>> {
+    pub(super) fn live_blobs(&self) -> Result<HashSet<Digest>> {
         let mut live = HashSet::new();
         let mut keep = |blobs: &mut dyn Iterator<Item = &Content>| {
             live.extend(blobs.map(|content| content.digest));

@@ -21,6 +21,7 @@ use super::revert::Reverter;
 use super::revisions::{Candidate, set_state, withdraw_cut};
 use super::room::give_space_back;
 use super::scope::Scope;
+use super::secrecy;
 use super::undo::{recover, undo};
 use super::verdict::explain;
 use crate::host::cores::beside;
@@ -84,6 +85,7 @@ impl Transaction<'_> {
                     withdraw_cut(writer)?;
                 }
                 inventory::send(writer, &engine.node, revision, Timestamp::now())?;
+                secrecy::note_edits(writer, loaded)?;
                 if before.is_some() { Ok(()) } else { engine.journal.put_transaction(writer, &self.record) }
             })
         };

@@ -334,6 +334,11 @@ pub trait Keeper: Send + Sync {
     /// Keeps these bytes, sealed if they are sensitive. They are durable by the time `apply` or `revert` is called.
     fn keep(&self, bytes: &mut dyn Read, sensitive: bool) -> Result<Content>;
 
+    /// Whether a sensitive resource has left a file at this path.
+    fn was_sensitive(&self, _path: &Path) -> Result<bool> {
+        Ok(false)
+    }
+
     /// What Holdfast made at this path for a resource that has since been dropped, and had to leave in place.
     fn leftover(&self, path: &Path) -> Result<Option<Identity>>;
 

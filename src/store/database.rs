@@ -1,4 +1,4 @@
-//! An open database file. Every call into redb goes through here, which turns its errors and panics into [`Fault`]s.
+//! An open database file. Every call into redb goes through here, which turns its errors and panics into our own.
 
 use std::fs::File;
 use std::io;
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Result;
 
 use super::disk::{Backend, Disk, Tick};
-use super::error::{Fault, Place};
+use super::error::Place;
 
 /// The kernel caches the file too, so more would buy little.
 const CACHE_BYTES: usize = 4 << 20;

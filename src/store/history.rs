@@ -168,6 +168,32 @@ pub fn fold(writer: &mut Writer, seq: u64, repeats: u64) -> Result<()> {
     counts.add_to(writer, hour_of(Timestamp::now()))
 }
 
+/// Puts `event` in the place of the one with its number, if that is still there. It must be about the same resource.
+pub(super) fn replace(writer: &mut Writer, event: &Event) -> Result<()> {
+    let Some(old) = get(writer, event.seq)? else { return Ok(()) };
+    let mut totals = Totals::of(writer)?;
+    if event.seq > totals.released {
+        totals.hold(writer, &old, -1)?;
+        totals.hold(writer, event, 1)?;
+    }
+    let encoded = rmp_serde::to_vec_named(event)?;
+    totals.bytes = totals.bytes.saturating_sub(rmp_serde::to_vec_named(&old)?.len() as u64) + encoded.len() as u64;
+    writer.put_bytes(EVENTS.0, &event.seq.to_be_bytes(), &encoded)?;
+    totals.save(writer)
+}
+
+/// The numbers of the events that `wanted` picks, oldest first.
+pub(super) fn find(view: &impl View, wanted: impl Fn(&Event) -> bool) -> Result<Vec<u64>> {
+    let mut found = Vec::new();
+    view.each(&EVENTS, |key, event| {
+        if wanted(&event) {
+            found.push(seq_of(key)?);
+        }
+        Ok(())
+    })?;
+    Ok(found)
+}
+
 impl Counts {
     fn add(&mut self, what: What, count: u64) {
         match what {

@@ -25,6 +25,7 @@ mod reserve;
 mod restore;
 mod retention;
 pub mod scratch;
+mod sealing;
 mod stamp;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,7 @@ pub use harm::Incident;
 pub use lock::{FILE_NAME, holder, is_being_written_again};
 pub use record::Table;
 pub use restore::{RestoreError, restore};
+pub use sealing::{Sealer, Secret};
 pub use transaction::{Reader, View, Writer};
 pub use vault::{NoKey, Vault};
 pub use verify::{Verified, verify};

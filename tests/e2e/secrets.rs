@@ -14,13 +14,13 @@ use crate::http::{Http, token};
 use crate::support::{Node, Ran, wait_for, wait_until};
 
 /// A node that is the one recipient of its site's secrets.
-fn recipient() -> Node {
+pub fn recipient() -> Node {
     let node = Node::new();
     node.site_file("secrets/recipients", &node.ok(&["secret", "key"]));
     node
 }
 
-fn set_secret(node: &Node, name: &str, value: &str) -> Ran {
+pub fn set_secret(node: &Node, name: &str, value: &str) -> Ran {
     let input = node.dir.path().join("input");
     fs::write(&input, value).unwrap();
     let mut command = node.command(&["secret", "set", name]);
@@ -29,23 +29,23 @@ fn set_secret(node: &Node, name: &str, value: &str) -> Ran {
 
 /// Everything that a node has shown or stored, by where it was found.
 #[derive(Default)]
-struct Haystack(Vec<(String, Vec<u8>)>);
+pub struct Haystack(Vec<(String, Vec<u8>)>);
 
 impl Haystack {
-    fn add(&mut self, place: impl ToString, bytes: impl Into<Vec<u8>>) {
+    pub fn add(&mut self, place: impl ToString, bytes: impl Into<Vec<u8>>) {
         self.0.push((place.to_string(), bytes.into()));
     }
 
     /// Runs a command for people and again for programs. Only the first run's exit is checked.
     #[track_caller]
-    fn run(&mut self, node: &Node, args: &[&str], code: i32) {
+    pub fn run(&mut self, node: &Node, args: &[&str], code: i32) {
         for ran in [node.run(args).exits(code), node.run(&[args, &["--json"]].concat())] {
             self.add(args.join(" "), ran.out + &ran.err);
         }
     }
 
     /// Every route that a full token reads, every change in every form, and every page that a link leads to.
-    fn add_served(&mut self, node: &Node, http: &Http) {
+    pub fn add_served(&mut self, node: &Node, http: &Http) {
         let routes = "/ /metrics /v1/status /v1/resources /v1/history?limit=1000 /v1/revisions /v1/kv /v1/backup";
         let mut queue: Vec<_> = routes.split(' ').map(str::to_owned).collect();
         for event in http.json("/v1/history?limit=1000")["events"].as_array().unwrap() {
@@ -80,7 +80,7 @@ impl Haystack {
         self.add("the mirror's objects", Ran::of(&mut git).exits(0).out);
     }
 
-    fn places_of(&self, needles: &[Vec<u8>]) -> Vec<&str> {
+    pub fn places_of(&self, needles: &[Vec<u8>]) -> Vec<&str> {
         let escaped = |needle: &Vec<u8>| needle.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
         let any = needles.iter().map(escaped).collect::<Vec<_>>().join("|");
         let any = regex::bytes::Regex::new(&format!("(?-u){any}")).unwrap();
@@ -89,7 +89,7 @@ impl Haystack {
 
     /// Not in clear, not in base64, and not as a digest that a guess could be tried against.
     #[track_caller]
-    fn never_holds(&self, texts: &[&str]) {
+    pub fn never_holds(&self, texts: &[&str]) {
         let mut needles = Vec::new();
         for text in texts {
             needles.extend([text.as_bytes().to_vec(), base64::prelude::BASE64_STANDARD_NO_PAD.encode(text).into()]);
@@ -107,7 +107,7 @@ impl Haystack {
 
     /// Shows that the search works, on something that is meant to be seen.
     #[track_caller]
-    fn holds(&self, text: &str, places: &[&str]) {
+    pub fn holds(&self, text: &str, places: &[&str]) {
         let found = self.places_of(&[text.into()]);
         for place in places {
             assert!(found.iter().any(|found| found.ends_with(place)), "{text} is not in {place}, only in {found:?}");
@@ -115,7 +115,7 @@ impl Haystack {
     }
 }
 
-fn mode(path: &Path) -> u32 {
+pub fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
 }
 

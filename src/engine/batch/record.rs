@@ -187,6 +187,7 @@ impl Batch<'_> {
         if replaced
             && work.stored.sensitive
             && !work.is_declared_sensitive()
+            && !work.stored.shares_a_secret
             && let Some(owned) = writer.get(&OWNED, key)?
         {
             writer.put(&OWNED, key, &Owned { sensitive: false, ..owned })?;

@@ -13,6 +13,7 @@ use crate::engine::panics::{contain_each, inject};
 use crate::engine::reads::{Frozen, Tracked};
 use crate::engine::records::{LAST_GOOD, LastGood, OWNED, Readings, key};
 use crate::engine::schedule::{Effect, Value};
+use crate::engine::secrecy;
 use crate::engine::verdict::Verdict;
 use crate::host::fs::{self, Fingerprint};
 use crate::model::Subject;
@@ -156,7 +157,12 @@ impl Batch<'_> {
                     work.verdict = Some(Verdict::Converged);
                 } else {
                     work.stored.owned = view.get(&OWNED, key)?;
-                    work.stored.sensitive = work.stored.owned.as_ref().is_some_and(|owned| owned.sensitive);
+                    let node = &self.loaded.nodes[work.task.ix];
+                    work.stored.shares_a_secret = secrecy::shares_a_secret(view, self.loaded, node)?;
+                    work.stored.sensitive = match &work.stored.owned {
+                        Some(owned) => owned.sensitive,
+                        None => secrecy::inherits_a_secret(view, node)?,
+                    };
                 }
             }
             Ok(())

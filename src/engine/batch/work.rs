@@ -50,6 +50,8 @@ pub(super) struct Stored {
     pub owned: Option<Owned>,
     /// The object may still hold what was written to it as sensitive, whatever is declared now.
     pub sensitive: bool,
+    /// Another resource keeps a secret in the same file.
+    pub shares_a_secret: bool,
 }
 
 #[derive(Default)]
@@ -75,7 +77,7 @@ impl Work {
     }
 
     pub fn is_sensitive(&self) -> bool {
-        self.stored.sensitive || self.is_declared_sensitive()
+        self.stored.sensitive || self.stored.shares_a_secret || self.is_declared_sensitive()
     }
 
     pub(super) fn is_declared_sensitive(&self) -> bool {

@@ -86,7 +86,8 @@ pub fn keep(cx: &Cx, walk: &mut Walk, strays: &[Stray], change: &mut Change) -> 
     let keep = |(path, stat): &Stray| {
         fs::stop_if_cancelled(cx.cancel)?;
         // Nothing says whether a stray holds a secret, so one that is not for everyone to read is taken to.
-        let was = Was::whole(cx, walk, (path, stat), None, stat.mode.bits() & 0o004 == 0)?;
+        let sensitive = stat.mode.bits() & 0o004 == 0 || cx.keeper.was_sensitive(path)?;
+        let was = Was::whole(cx, walk, (path, stat), None, sensitive)?;
         change.removed.extend(was.content().map(|content| (path.to_string_lossy().into_owned(), content)));
         Ok((to_bytes(path), was))
     };

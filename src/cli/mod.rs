@@ -24,6 +24,7 @@ mod report;
 mod run;
 mod secret;
 mod starter;
+mod state_watch;
 mod status;
 mod token;
 mod transport;

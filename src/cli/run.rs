@@ -12,14 +12,15 @@ use super::client::{self, Signals};
 use super::config::Config;
 use super::failure::{Exit, Failure, Result};
 use super::holder::{self, Holder, LockWait, Reservation, SOCKET};
+use super::state_watch::StateWatch;
 use super::transport::{self, Call};
 use super::{Context, values};
 use crate::agent::{self, Agent, Resident};
 use crate::model::State;
 use crate::{api, web};
 
-/// Each write looks too, so this only bounds how long an idle agent leaves its database or its socket missing.
-const LOOK_AT_STATE_EVERY: Duration = Duration::from_secs(1);
+/// How often the agent looks at a state directory that it cannot watch, or has not been able to put right.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 /// Run the agent: follow a site, repair drift as it happens, and serve the status page
 ///
@@ -99,11 +100,18 @@ enum Ending {
 
 /// Keeps the state directory in its place, and returns only if another agent runs there instead.
 async fn until_displaced(holder: &Holder) {
+    let state_dir = &holder.agent.config().state_dir;
     loop {
-        tokio::time::sleep(LOOK_AT_STATE_EVERY).await;
-        let state_dir = &holder.agent.config().state_dir;
-        if !holder.look_after_state_directory() && an_agent_answers(state_dir).await == Some(true) {
+        // The watch starts before the look, so that nothing falls between the two.
+        let watch = StateWatch::start(state_dir);
+        let holds_directory = holder.look_after_state_directory();
+        if !holds_directory && an_agent_answers(state_dir).await == Some(true) {
             return;
+        }
+        let refuses_writes = holder.agent.store().incident().is_some_and(|incident| incident.refuses_writes);
+        match watch {
+            Ok(watch) if holds_directory && !refuses_writes => watch.changed().await,
+            _ => tokio::time::sleep(LOOK_AGAIN).await,
         }
     }
 }

@@ -1,31 +1,15 @@
 //! [`Kind`] with its types erased, so that the engine can hold every kind in one list.
 
-use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Applied, Cacheable, Child, Cx, Item, Kind, Relations, Role, Step, TransactionStage, Undoing};
+use super::{
+    Applied, Cacheable, Child, Cx, Item, Kind, Opaque, Relations, Resource, Role, Step, TransactionStage, Undoing,
+};
 use crate::model::{Change, Description, Digest, Entry, FieldError, Fields, KindSchema, UndoData};
-
-/// Some kind's `Spec` or `Live`.
-pub type Opaque = dyn Any + Send + Sync;
-
-/// A parsed spec of any kind.
-#[derive(Clone, Debug)]
-pub struct Resource(Arc<Opaque>);
-
-impl Resource {
-    pub fn opaque(&self) -> &Opaque {
-        &*self.0
-    }
-
-    pub fn spec<S: 'static>(&self) -> Option<&S> {
-        self.0.downcast_ref()
-    }
-}
 
 /// The methods of [`Kind`]. Undo data passes through here in clear.
 pub trait AnyKind: Send + Sync {

@@ -21,6 +21,7 @@ mod path;
 mod program;
 mod registry;
 mod service;
+mod spec;
 mod sysctl;
 #[cfg(test)]
 mod system_contract;
@@ -31,3 +32,4 @@ pub use composite::{Composite, PartEdge, Parts};
 pub use erased::*;
 pub use kind::*;
 pub use registry::*;
+pub use spec::*;

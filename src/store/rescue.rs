@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 
 use super::backup::copy_records;
@@ -37,7 +37,14 @@ impl Store {
         if let Some(mut turn) = self.turn.try_lock_for(WAIT_FOR_WRITER) {
             let _ = self.ensure_unharmed(&mut turn);
         }
-        self.incident.lock().clone()
+        let incident = self.incident.lock().clone()?;
+        // An `rm -r` may reach the key only after a write has brought the database back.
+        if !incident.refuses_writes
+            && let Err(error) = self.vault().write_key_again()
+        {
+            tracing::error!("the node's key is gone too: {error:#}");
+        }
+        Some(incident)
     }
 
     /// Whether this process holds the directory that now has the state directory's name. It takes it if it is free.
@@ -125,11 +132,6 @@ impl Store {
         turn.detector.follow(&new);
         *self.current.lock() = new;
         lock.sync().map_err(failed)?;
-        if harm.is_some()
-            && let Err(error) = self.vault().write_key_again().context("the node's key is gone too")
-        {
-            tracing::error!("{error:#}");
-        }
         Ok(kept)
     }
 

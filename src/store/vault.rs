@@ -126,7 +126,9 @@ impl Vault {
     /// Writes the key file from memory, if this process has read it and it is gone.
     pub(super) fn write_key_again(&self) -> Result<()> {
         match (&self.state_dir, &self.state.lock().loaded) {
-            (Some(directory), Some((_, key))) => keys::create(directory, &key.identities),
+            (Some(directory), Some((_, key))) if !directory.join(KEY_FILE).exists() => {
+                keys::create(directory, &key.identities)
+            }
             _ => Ok(()),
         }
     }

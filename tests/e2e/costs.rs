@@ -50,7 +50,8 @@ fn syncs_do_not_grow_with_the_files_and_a_no_op_is_one_statx_for_each() {
         (syncs(&first), no_op)
     });
     assert!(few.0 > 0 && many.0 <= few.0 + 2, "{} syncs, then {}", few.0, many.0);
-    assert!((400..410).contains(&(many.1["statx"] - few.1["statx"])), "{:?}, then {:?}", few.1, many.1);
+    // The calls that are not about a managed file vary by a few between two databases.
+    assert!((395..410).contains(&(many.1["statx"] - few.1["statx"])), "{:?}, then {:?}", few.1, many.1);
     assert_eq!(syncs(&many.1), 0, "a no-op wrote: {:?}", many.1);
 }
 

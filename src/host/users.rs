@@ -11,6 +11,8 @@ use super::accounts::{Accounts, numeric};
 use super::process::Run;
 use crate::model::Cancel;
 
+/// Debian gives people the ids from here up.
+pub const FIRST_HUMAN_ID: u32 = 1000;
 pub const PASSWD: &str = "/etc/passwd";
 pub const GROUP: &str = "/etc/group";
 pub const SHADOW: &str = "/etc/shadow";

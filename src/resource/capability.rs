@@ -3,7 +3,7 @@
 use super::{AnyKind, Cx, KINDS};
 use crate::model::Capability;
 
-fn kinds_with(capability: Capability) -> impl Iterator<Item = &'static dyn AnyKind> {
+pub fn kinds_with(capability: Capability) -> impl Iterator<Item = &'static dyn AnyKind> {
     KINDS.iter().copied().filter(move |kind| kind.schema().capabilities.on_host.contains(&capability))
 }
 

@@ -16,6 +16,7 @@ pub trait AnyKind: Send + Sync {
     fn schema(&self) -> &'static KindSchema;
     fn role(&self) -> Role;
     fn alone(&self) -> bool;
+    fn adopter(&self) -> Option<super::Adopter>;
     fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>>;
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>>;
     fn expand(&self, name: &str, fields: &Fields, tree: &[(String, Entry)]) -> Vec<Child>;
@@ -98,6 +99,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn alone(&self) -> bool {
         K::ALONE
+    }
+
+    fn adopter(&self) -> Option<super::Adopter> {
+        K::ADOPTER
     }
 
     fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>> {

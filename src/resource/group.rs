@@ -1,9 +1,9 @@
 //! A local group. Its members are declared on the users.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
+use super::{AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
 use crate::host::shadow;
 use crate::host::users::{self, Database, Tools};
@@ -104,6 +104,7 @@ impl Kind for Group {
     type Live = Option<users::Group>;
     type Undo = Undo;
 
+    const ADOPTER: Option<Adopter> = Some(adopt);
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: "group",
         section: "groups",
@@ -261,4 +262,15 @@ fn converge(tools: &Tools, name: &str, spec: &Spec, live: Option<&users::Group>)
             tools.run("groupadd", &options, name)
         }
     }
+}
+
+pub fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
+    let gid = Database::read()?.group(name).context("there is no such group")?.gid;
+    let fields = AdoptedFields::default().plain("gid", gid);
+    adoption.declare(
+        Group::SCHEMA.kind,
+        name,
+        if gid < users::FIRST_HUMAN_ID { fields.plain("system", true) } else { fields },
+    );
+    Ok(())
 }

@@ -161,6 +161,9 @@ pub trait Kind: Send + Sync + 'static {
 
     /// Each of its resources is a batch of its own, because what one does decides what the next observes.
     const ALONE: bool = false;
+
+    /// For `holdfast adopt KIND:NAME`.
+    const ADOPTER: Option<super::Adopter> = None;
 }
 
 /// How the engine treats a kind's resources.

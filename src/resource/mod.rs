@@ -1,5 +1,6 @@
 //! The kinds of resource, each in a file of its own behind [`Kind`]. Only the registry names them.
 
+mod adoption;
 mod capability;
 mod check;
 mod command;
@@ -28,6 +29,8 @@ mod system_contract;
 mod timer;
 mod user;
 
+pub use adoption::*;
+pub use capability::kinds_with;
 pub use composite::{Composite, PartEdge, Parts};
 pub use erased::*;
 pub use kind::*;

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Cx, Item, Kind, Purpose, Relations, Step, Undoing};
+use super::{AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Purpose, Relations, Step, Undoing};
 use crate::host::batch::{each, shared};
 use crate::host::sysctl::boot_file::{self, BootFile};
 use crate::host::sysctl::coupling::{self, Values};
@@ -53,6 +53,7 @@ impl Kind for Sysctl {
     type Live = Live;
     type Undo = Undo;
 
+    const ADOPTER: Option<Adopter> = Some(adopt);
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: "sysctl",
         section: "sysctl",
@@ -302,6 +303,16 @@ fn set_and_confirm(key: &str, wanted: &Setting) -> Result<()> {
         "the kernel took the value but prints it differently; write it as the kernel does\n{}",
         now.unwrap_or_default()
     );
+    Ok(())
+}
+
+fn adopt(key: &str, adoption: &mut Adoption) -> Result<()> {
+    let value = sysctl::get(key)?.context("this kernel has no such key")?;
+    let mut fields = AdoptedFields::default().text("value", &value);
+    if BootFile::read()?.value(key) != Some(&value) {
+        fields = fields.plain("at_boot", "false  # remove this line to have Holdfast set it at boot too");
+    }
+    adoption.declare(Sysctl::SCHEMA.kind, key, fields);
     Ok(())
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::document::{Document, Fields};
+use super::document::Document;
 use super::paths::Paths;
-use super::system::System;
 use crate::host::fs::{Type, Walk};
 use crate::host::process::Run;
-use crate::model::Cancel;
+use crate::model::{Cancel, Capability};
+use crate::resource::{AdoptedFields, kinds_with};
 
 /// ucf keeps the files that packages generate, such as `sshd_config`, as dpkg keeps those that they ship.
 const UCF_HASHES: &str = "/var/lib/ucf/hashfile";
@@ -28,13 +28,15 @@ struct Package<'a> {
     conffiles: &'a str,
 }
 
-pub fn adopt(document: &mut Document, paths: &mut Paths, system: &mut System) -> Result<()> {
+pub fn adopt(document: &mut Document, paths: &mut Paths) -> Result<()> {
     let listing = output(&["dpkg-query", "--show", "--showformat", FORMAT]).context("--changed needs dpkg and apt")?;
     let packages: Vec<_> = listing.split('\u{1e}').filter_map(installed).collect();
     let implied = implied(&packages);
+    let adopt_package = kinds_with(Capability::ManagesPackage).find_map(|kind| kind.adopter());
+    let adopt_package = adopt_package.context("no kind adopts packages")?;
     for name in output(&["apt-mark", "showmanual"])?.lines().filter(|name| !implied.contains(name)) {
-        if let Err(error) = system.package(document, name) {
-            document.leave_out(format_args!("package:{name}"), error);
+        if let Err(error) = adopt_package(name, &mut document.found) {
+            document.found.leave_out(format_args!("package:{name}"), error);
         }
     }
     let ucf = crate::host::fs::read_text(UCF_HASHES.as_ref(), 16 << 20)?.unwrap_or_default();
@@ -95,10 +97,10 @@ fn edited(document: &mut Document, paths: &mut Paths, shipped: &BTreeMap<&str, &
     let mut files = Vec::new();
     for path in shipped.keys().copied() {
         match Walk::default().stat(path.as_ref()) {
-            Ok(None) => document.declare("file", path, Fields::default().plain("state", "absent")),
+            Ok(None) => document.found.declare("file", path, AdoptedFields::default().plain("state", "absent")),
             Ok(Some(stat)) if stat.is == Type::File => files.push((path, stat)),
             Ok(Some(stat)) => drop(paths.found(document, path.as_ref(), &stat)?),
-            Err(error) => document.leave_out(path, format_args!("{error:#}")),
+            Err(error) => document.found.leave_out(path, format_args!("{error:#}")),
         }
     }
     for batch in files.chunks(500) {
@@ -112,7 +114,7 @@ fn edited(document: &mut Document, paths: &mut Paths, shipped: &BTreeMap<&str, &
             match sums.get(path) {
                 Some(sum) if shipped.get(path) == Some(sum) => {}
                 Some(_) => drop(paths.found(document, path.as_ref(), stat)?),
-                None => document.leave_out(path, "it cannot be read; run this as root"),
+                None => document.found.leave_out(path, "it cannot be read; run this as root"),
             }
         }
     }

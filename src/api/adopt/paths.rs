@@ -8,9 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::Regex;
 
 use super::Request;
-use super::document::{Copy, Document, Fields};
+use super::document::{Copy, Document};
 use crate::host::accounts::Accounts;
 use crate::host::fs::{Stat, Type, Walk};
+use crate::resource::AdoptedFields;
 
 /// The most text that goes into the YAML itself, and how much of any file is searched for secrets.
 const MAX_INLINE: u64 = 1 << 20;
@@ -41,14 +42,16 @@ impl<'a> Paths<'a> {
             let mut walk = Walk::default();
             for name in walk.list(&directory, &stat)? {
                 if !self.request.recursive {
-                    document.leave_out(format_args!("what is in {}", path.display()), "add --recursive to take it");
+                    document
+                        .found
+                        .leave_out(format_args!("what is in {}", path.display()), "add --recursive to take it");
                     break;
                 }
                 let child = directory.join(name);
                 let Some(stat) = walk.stat(&child)? else { continue };
                 match self.found(document, &child, &stat)? && stat.is == Type::Directory {
                     true if stat.mounted => {
-                        document.leave_out(format_args!("what is in {}", child.display()), "a mount")
+                        document.found.leave_out(format_args!("what is in {}", child.display()), "a mount")
                     }
                     true => directories.push((child, stat)),
                     false => {}
@@ -63,7 +66,7 @@ impl<'a> Paths<'a> {
         self.entries += 1;
         ensure!(self.entries <= MAX_ENTRIES, "it holds more than {MAX_ENTRIES} entries; adopt a part of it");
         let unfit = self.declare(document, path, stat)?;
-        unfit.iter().for_each(|why| document.leave_out(path.display(), why));
+        unfit.iter().for_each(|why| document.found.leave_out(path.display(), why));
         Ok(unfit.is_none())
     }
 
@@ -72,10 +75,10 @@ impl<'a> Paths<'a> {
             return Ok(Some("its name is not plain text".to_owned()));
         };
         match stat.is {
-            Type::Directory => document.declare("directory", name, self.attributes(stat)),
+            Type::Directory => document.found.declare("directory", name, self.attributes(stat)),
             Type::File => return self.file(document, name, stat),
             Type::Link => match Walk::default().target(path)?.to_str() {
-                Some(target) => document.declare("link", name, Fields::default().text("target", target)),
+                Some(target) => document.found.declare("link", name, AdoptedFields::default().text("target", target)),
                 None => return Ok(Some("its target is not UTF-8".to_owned())),
             },
             other => return Ok(Some(format!("it is {other}, which a site cannot declare"))),
@@ -83,9 +86,9 @@ impl<'a> Paths<'a> {
         Ok(None)
     }
 
-    fn attributes(&mut self, stat: &Stat) -> Fields {
+    fn attributes(&mut self, stat: &Stat) -> AdoptedFields {
         let (owner, group) = (self.accounts.user_name(stat.uid), self.accounts.group_name(stat.gid));
-        Fields::default().plain("mode", stat.mode).text("owner", &owner).text("group", &group)
+        AdoptedFields::default().plain("mode", stat.mode).text("owner", &owner).text("group", &group)
     }
 
     fn file(&mut self, document: &mut Document, name: &str, stat: &Stat) -> Result<Unfit> {
@@ -96,7 +99,7 @@ impl<'a> Paths<'a> {
         match secret_in(&head) {
             Some(_) if self.request.with_secrets => fields = fields.plain("sensitive", true),
             Some(secret) => {
-                document.leave_out(
+                document.found.leave_out(
                     name,
                     format_args!("it holds {secret}; see `holdfast secret set`, or add --with-secrets"),
                 );
@@ -117,7 +120,7 @@ impl<'a> Paths<'a> {
                 _ => return Ok(Some("it is not text; add --module DIR".to_owned())),
             }
         }
-        document.declare("file", name, fields);
+        document.found.declare("file", name, fields);
         Ok(None)
     }
 }

@@ -7,15 +7,18 @@ mod change;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::change::{difference, side_effects, with_forecast};
-use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, TransactionStage, Undoing};
+use super::{
+    AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, TransactionStage,
+    Undoing,
+};
 use crate::host::batch::{each, shared, spread};
 use crate::host::packages::{Effect, Forecast, Goal, Installed, Order, Terms, backend, manager};
 use crate::model::{
-    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+    Cancel, Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -58,6 +61,7 @@ impl Kind for Package {
     type Live = Live;
     type Undo = Undo;
 
+    const ADOPTER: Option<Adopter> = Some(adopt);
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: "package",
         section: "packages",
@@ -332,4 +336,14 @@ fn way_back<'a>(undoing: &'a Undoing<Undo>, live: Option<&Installed>) -> Option<
         (true, _) => Goal::Present { version, hold: *hold, automatic: *automatic },
     };
     difference(goal, live).map(|_| goal)
+}
+
+/// Only a held package is pinned, so that the site does not undo security updates.
+fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
+    let installed = manager()?.installed(&[name], Duration::ZERO, &Cancel::default())?.pop().flatten();
+    let installed = installed.context("it is not installed")?;
+    ensure!(installed.whole, "it is half installed; finish that first, as `dpkg --configure -a` does");
+    let held = installed.held.then(|| AdoptedFields::default().text("version", &installed.version).plain("hold", true));
+    adoption.declare(Package::SCHEMA.kind, &installed.name, held.unwrap_or_default());
+    Ok(())
 }

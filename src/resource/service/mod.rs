@@ -14,7 +14,9 @@ use self::carry_out::{Task, carry_out};
 use self::live::{Boot, Live, Switches};
 use self::plan::{Plan, Spec};
 use self::undo::Undo;
-use super::{Applied, Cx, Item, Kind, Need, Relations, Role, Step, Thing, Undoing, program};
+use super::{
+    AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Relations, Role, Step, Thing, Undoing, program,
+};
 use crate::host::batch::each;
 use crate::host::process::Run;
 use crate::host::systemd::{self, Job, Systemd, full_name};
@@ -36,6 +38,7 @@ impl Kind for Service {
     type Undo = Undo;
 
     const ROLE: Role = Role::Process;
+    const ADOPTER: Option<Adopter> = Some(adopt);
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: "service",
         section: "services",
@@ -231,4 +234,24 @@ fn switched(cx: &Cx) -> Vec<String> {
 
 fn has_files_in(cx: &Cx, name: &str) -> bool {
     unit_files::places(&full_name(name)).iter().any(|path| cx.site.provides_at_or_under(path))
+}
+
+/// `enabled` is left out where declaring it would change a link.
+fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
+    ensure!(systemd::is_running(), "systemd is not running on this host");
+    let all = Switches { running: Some(true), enabled: Some(true), masked: Some(true) };
+    let live = Live::read(&Systemd::connect()?, &full_name(name), &all, &[])?;
+    ensure!(!live.is_missing(), "systemd has no such unit");
+    let mut fields = AdoptedFields::default();
+    // A site cannot ask for a masked unit to run, nor for a template to run or stop.
+    if !(live.is_masked() && live.unit.is_active() || name::is_template(name)) {
+        fields = fields.plain("state", if live.unit.is_active() { "running" } else { "stopped" });
+    }
+    if live.is_masked() {
+        fields = fields.plain("masked", true);
+    } else if matches!(live.boot, Boot::Enabled | Boot::Disabled) {
+        fields = fields.plain("enabled", live.is_enabled());
+    }
+    adoption.declare(Service::SCHEMA.kind, name, fields);
+    Ok(())
 }

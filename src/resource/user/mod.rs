@@ -12,13 +12,13 @@ mod undo;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::account::Account;
 use self::review::Reviewer;
 use self::spec::Spec;
 use self::undo::{Undo, WayBack};
-use super::{Applied, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
+use super::{AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing};
 use crate::host::batch::each;
 use crate::host::users::{self, Database, Tools};
 use crate::host::{authorized_keys, sshd, unit_users};
@@ -34,6 +34,7 @@ impl Kind for User {
     type Live = Option<Account>;
     type Undo = Undo;
 
+    const ADOPTER: Option<Adopter> = Some(adopt);
     const SCHEMA: &'static KindSchema = &spec::SCHEMA;
 
     fn parse(&self, name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
@@ -187,4 +188,28 @@ fn missing_shell(cx: &Cx, shell: &Path) -> Result<Option<String>> {
         "its shell does not exist and nothing in the site brings it, so nobody could log in; declare its package"
     );
     Ok(Some("its shell does not exist yet, and nobody can log in as this user until it does".into()))
+}
+
+/// The user's own group comes too, so that the site can make the user on another host with the same gid.
+fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
+    let database = Database::read()?;
+    let user = database.user(name).context("there is no such local user")?;
+    let group = database.group_name(user.gid);
+    let mut fields = AdoptedFields::default().plain("uid", user.uid).text("group", &group);
+    fields = fields.list("groups", &Vec::from_iter(database.groups_of(name)));
+    for (field, path) in [("home", user.home.to_str().unwrap_or_default()), ("shell", &user.shell)] {
+        if path.starts_with('/') {
+            fields = fields.text(field, path);
+        }
+    }
+    if user.uid < users::FIRST_HUMAN_ID {
+        fields = fields.plain("system", true);
+    }
+    match authorized_keys::KeyFile::read(user).map(|file| Vec::from_iter(file.keys())) {
+        Ok(keys) if keys.is_empty() => {}
+        Ok(keys) => fields = fields.list("ssh_keys", &keys),
+        Err(error) => adoption.leave_out(format_args!("the SSH keys of {name}"), format_args!("{error:#}")),
+    }
+    adoption.declare(User::SCHEMA.kind, name, fields);
+    if group == name { super::group::adopt(name, adoption) } else { Ok(()) }
 }

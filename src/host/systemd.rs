@@ -177,7 +177,7 @@ impl Systemd {
         let mut take =
             |property: &'static str| all.remove(property).with_context(|| format!("systemd does not tell {property}"));
         let mut names = |properties: &[&'static str]| -> Result<Vec<String>> {
-            let lists = properties.iter().map(|property| Ok(Vec::<String>::try_from(take(*property)?)?));
+            let lists = properties.iter().map(|property| Ok(Vec::<String>::try_from(take(property)?)?));
             Ok(lists.collect::<Result<Vec<_>>>()?.concat())
         };
         Ok(Unit {

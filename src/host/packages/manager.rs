@@ -114,7 +114,7 @@ pub trait Manager: Sync {
     fn restore(&self, names: &[&str], terms: &Terms) -> Result<()>;
 
     /// Forgets the reversible orders so far.
-    fn begin(&self, state_dir: &Path) -> Result<()>;
+    fn begin(&self, state_dir: &Path, cancel: &Cancel) -> Result<()>;
 
     /// Deletes what no rollback can need any more. The versions that a committed transaction replaced are kept until
     /// the next one commits, so that going back one revision needs no network.

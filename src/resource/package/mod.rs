@@ -196,7 +196,18 @@ impl Kind for Package {
         }
         let mut results = fulfil(cx, &orders, DEFAULT_TIMEOUT, is_drop).into_iter();
         let own = |goal: &Option<Goal>| goal.and_then(|_| results.next()).map_or(Ok(()), |result| result.map(drop));
-        goals.iter().map(own).map(|own| shared(&restored).and(own)).collect()
+        let mut results: Vec<_> = goals.iter().map(own).collect();
+        if restored.is_err() {
+            // The failure counts against those that have left something on another package.
+            let terms = terms(cx, DEFAULT_TIMEOUT, false);
+            let left = manager().and_then(|manager| manager.forecast_restore(&names, &terms));
+            for (position, result) in results.iter_mut().enumerate() {
+                if result.is_ok() && !left.as_ref().is_ok_and(|left| left[position].effects.is_empty()) {
+                    *result = shared(&restored);
+                }
+            }
+        }
+        results
     }
 
     fn sweep(&self, cx: &Cx, _: &str, _: &Undo) -> Result<()> {
@@ -206,7 +217,7 @@ impl Kind for Package {
     fn on_transaction(&self, cx: &Cx, stage: TransactionStage) -> Result<()> {
         let Some(state_dir) = cx.state_dir else { return Ok(()) };
         match stage {
-            TransactionStage::Begun => backend().begin(state_dir),
+            TransactionStage::Begun => backend().begin(state_dir, cx.cancel),
             TransactionStage::Committed => backend().end(state_dir, true, cx.cancel),
             TransactionStage::Undone => backend().end(state_dir, false, cx.cancel),
         }

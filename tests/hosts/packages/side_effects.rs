@@ -55,9 +55,7 @@ fn a_rollback_takes_back_all_that_apt_did_with_no_source_and_an_emptied_cache() 
     host.publish("lib", "1:3.0", "", &[]);
     host.publish("modern", "1", "Depends: lib (>= 1:3)\n", &[]);
     host.sh("cd /srv/debian; rm Packages lib_1:2.0.deb; index-debs .; apt-get update");
-    host.declare(&format!(
-        "packages: {{modern: , tool: {{version: '1:2.0'}}}}\nchecks: {{never: {{run: 'false', within: 1ms}}}}\n"
-    ));
+    host.declare("packages: {modern: , tool: {version: '1:2.0'}}\nchecks: {never: {run: 'false', within: 1ms}}\n");
     for (command, code) in [("plan", 0), ("apply", 1)] {
         host.holdfast(&[command, SITE]).exits(code).says("no source has version 1:2.0 of lib");
     }
@@ -150,7 +148,7 @@ services:
   ssh: {state: running, enabled: true, validate: sshd -t}
 ";
     host.converge("groups: {ops: }\n");
-    leaves_no_trace(&host, site);
+    leaves_no_trace(&host, &site.replace("{openssh-server: }", "{openssh-server: , sudo: }"));
     host.converge(site);
     let configured = "systemctl is-active ssh && sshd -T | grep -x 'passwordauthentication no'";
     host.sh(configured);

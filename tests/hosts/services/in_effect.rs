@@ -48,6 +48,8 @@ fn enabled_does_what_systemctl_would_and_a_rollback_or_a_drop_puts_every_link_ba
 ";
     host.rolls_back(&format!("{site}  t-gone: {{enabled: false}}\n"));
     assert_eq!(picture(&host), first);
+    host.rolls_back("services: {t-real: {masked: true, enabled: false, state: stopped}}\n");
+    assert_eq!(picture(&host), first);
     host.fails("services: {t-rival: {state: running}, t-broken: {state: running}}\n");
     assert_eq!(picture(&host), first);
     host.fails("services: {t-nick: {enabled: false, state: running}}\n").says("declare it as t-real.service");

@@ -21,7 +21,6 @@ use anyhow::Result;
 
 use self::catalog::resolve;
 use self::dpkg::{Database, LOCK_POLL};
-use self::kept::Kept;
 use self::solver::Solver;
 use crate::host::packages::manager::{Effect, Forecast, Installed, Manager, Order, Terms};
 use crate::model::Cancel;
@@ -83,8 +82,8 @@ impl Manager for Apt {
         restore::restore(names, terms)
     }
 
-    fn begin(&self, state_dir: &Path) -> Result<()> {
-        Kept::in_dir(state_dir).discard()
+    fn begin(&self, state_dir: &Path, cancel: &Cancel) -> Result<()> {
+        restore::end(state_dir, false, cancel)
     }
 
     fn end(&self, state_dir: &Path, committed: bool, cancel: &Cancel) -> Result<()> {

@@ -77,7 +77,9 @@ pub fn restore(names: &[&str], terms: &Terms) -> Result<()> {
     if befores.is_empty() {
         return Ok(());
     }
-    let session = Session::open(terms)?;
+    let mut session = Session::open(terms)?;
+    // sudo refuses to go while root has no password, lest the admin be locked out. A moment ago the host had no sudo.
+    session.env.push(("SUDO_FORCE_REMOVE", "yes".to_owned()));
     let outcome = restore_versions(&session, &befores);
     let wanted = befores.iter().filter_map(|before| before.was.as_ref());
     let marked = marks::set(wanted.map(|was| (was.name.clone(), marks::Marks::of(was))).collect(), terms.cancel);

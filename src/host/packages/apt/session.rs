@@ -33,6 +33,8 @@ pub struct Session<'a> {
     deadline: Instant,
     policy: Policy,
     kept: Kept,
+    /// More for the packages' scripts.
+    pub env: Vec<(&'static str, String)>,
     /// The outcome of refreshing the lists, which is tried once at most.
     refreshed: Option<Result<()>>,
 }
@@ -54,7 +56,7 @@ impl<'a> Session<'a> {
         let kept = Kept::of(terms)?;
         let was_interrupted = Database::read()?.unfinished();
         let policy = Policy::impose(&terms.services)?;
-        let session = Self { terms, deadline, policy, kept, refreshed: None };
+        let session = Self { terms, deadline, policy, kept, env: Vec::new(), refreshed: None };
         if was_interrupted {
             tracing::warn!("dpkg was interrupted; finishing its work first");
             // If this fails, the orders may yet be what removes the cause.
@@ -238,10 +240,18 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let arguments = solution.arguments.iter().map(String::as_str);
-        self.change(&APT_GET.into_iter().chain(["install"]).chain(arguments).collect::<Vec<_>>())
+        let installed = self.change(&APT_GET.into_iter().chain(["install"]).chain(arguments).collect::<Vec<_>>());
+        // dpkg stops at a script that fails, and leaves the triggers of the packages before it, such as `ldconfig`.
+        if installed.is_err()
+            && let Err(error) = self.change(&["dpkg", "--triggers-only", "--pending"])
+        {
+            tracing::debug!("{error:#}");
+        }
+        installed
     }
 
     fn change(&self, argv: &[&str]) -> Result<()> {
-        run::outliving(argv, &self.policy.environment(), run::until(self.deadline), self.terms.cancel)
+        let env = [&self.policy.environment()[..], &self.env].concat();
+        run::outliving(argv, &env, run::until(self.deadline), self.terms.cancel)
     }
 }

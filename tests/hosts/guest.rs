@@ -8,10 +8,20 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/hosts/test-host");
 
+/// Debian packages that a guest has besides those of the base image. Each combination is built once and then cached, so
+/// tests should share one where they can.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    /// Its apt can install these, with all that they depend on.
+    pub offered: &'static [&'static str],
+    pub installed: &'static [&'static str],
+}
+
 /// A blank Debian with systemd. It is removed when this is dropped, or when the test program dies.
 pub struct Guest {
     pub name: String,
     suite: String,
+    extras: Extras,
     /// Removes the guest once its standard input closes.
     undertaker: Child,
 }
@@ -23,6 +33,10 @@ impl Guest {
     }
 
     pub fn boot_suite(suite: &str) -> Self {
+        Self::boot_with(suite, Extras::default())
+    }
+
+    pub fn boot_with(suite: &str, extras: Extras) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let name = format!("guest-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let mut undertaker = Command::new("sh");
@@ -30,7 +44,7 @@ impl Guest {
             .args(["-c", r#"read -r _; exec "$0" rm "$1""#, SCRIPT, &name])
             .process_group(0)
             .stdin(Stdio::piped());
-        let guest = Self { name, suite: suite.to_owned(), undertaker: undertaker.spawn().unwrap() };
+        let guest = Self { name, suite: suite.to_owned(), extras, undertaker: undertaker.spawn().unwrap() };
         guest.control("up", &[]);
         guest
     }
@@ -40,6 +54,8 @@ impl Guest {
     pub fn control(&self, verb: &str, args: &[&str]) {
         let output = Command::new(SCRIPT)
             .env("TEST_HOST_SUITE", &self.suite)
+            .env("TEST_HOST_OFFER", self.extras.offered.join(" "))
+            .env("TEST_HOST_INSTALL", self.extras.installed.join(" "))
             .args([verb, &self.name])
             .args(args)
             .output()

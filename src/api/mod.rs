@@ -13,6 +13,7 @@ mod delivery;
 mod error;
 mod fleet;
 mod history;
+mod jobs;
 mod kv;
 mod request;
 mod resources;

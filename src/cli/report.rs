@@ -112,7 +112,8 @@ fn foretold(summary: &str) -> String {
     const VERBS: &str = "added:add changed:change created:create deleted:delete disabled:disable enabled:enable \
         finished:finish held:hold installed:install left:leave loaded:load masked:mask purged:purge ran:run \
         released:release reloaded:reload removed:remove replaced:replace restarted:restart restored:restore set:set \
-        started:start stopped:stop unmasked:unmask";
+        started:start stopped:stop unmasked:unmask fetched:fetch verified:verify pulled:pull went:go mounted:mount \
+        remounted:remount unmounted:unmount";
     let verb = |word: &str| VERBS.split(' ').find_map(|pair| pair.strip_prefix(word)?.strip_prefix(':'));
     let clause = |clause: &str| {
         let (first, rest) = clause.split_at(clause.find(' ').unwrap_or(clause.len()));

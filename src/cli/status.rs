@@ -36,7 +36,7 @@ pub fn status(cx: &Context, args: Args) -> Result {
 
 /// A rollback by hand leaves the delivery applied, and is nothing to be woken for.
 fn is_grave(topic: Topic, status: &Status) -> bool {
-    matches!(topic, Topic::Store | Topic::Failed | Topic::Site)
+    matches!(topic, Topic::Store | Topic::Failed | Topic::Site | Topic::Job)
         || (topic == Topic::RolledBack && status.delivery.state == "failed")
 }
 

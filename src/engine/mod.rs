@@ -52,7 +52,7 @@ pub use self::parts::Engine;
 pub use self::pauses::{pause, reload as load_pauses, resume};
 pub use self::plan::plan;
 pub use self::publish::{offer, publish};
-pub use self::records::Cut;
+pub use self::records::{Cut, any_sensitive};
 pub use self::repairs::start_repairs;
 pub use self::revisions::{Candidate, Unloadable, way_back};
 pub use self::room::{give_space_back, shortage};

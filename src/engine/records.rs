@@ -206,6 +206,13 @@ pub struct Owned {
     pub sensitive: bool,
 }
 
+/// Whether any of these resources was sensitive when it was last applied.
+pub fn any_sensitive<'a>(store: &Store, mut ids: impl Iterator<Item = &'a Id>) -> Result<bool> {
+    store.read(|view| {
+        ids.try_fold(false, |found, id| Ok(found || view.get(&OWNED, key(id))?.is_some_and(|it| it.sensitive)))
+    })
+}
+
 /// A notification that is not delivered yet.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owed {

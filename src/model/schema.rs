@@ -147,6 +147,8 @@ pub enum Shape {
     Inline,
     /// The path of a file in the site, copied as it is: `Body`.
     Source,
+    /// As `Source`, for a file of at most 1 MiB: a `Body` that has its bytes at hand.
+    SmallSource,
     /// The path of a template in the site, rendered: `Body`.
     Template,
     /// The path of a directory in the site: `Text`, the path from the site's root.

@@ -133,6 +133,8 @@ pub enum Topic {
     Drops,
     /// Some drift is found by polling instead of by events.
     Watch,
+    /// A timer's job failed when it last ran. There is one notice for each such job.
+    Job,
     /// The system asks for a reboot, or one is about to happen.
     Reboot,
 }

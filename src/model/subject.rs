@@ -22,6 +22,8 @@ pub enum Subject {
     Output(Id),
     /// The kernel's nftables ruleset.
     Ruleset,
+    /// The kernel's table of mounts.
+    Mounts,
     /// The node's key file, which opens secrets.
     NodeKey,
 }
@@ -41,6 +43,7 @@ impl fmt::Display for Subject {
             Self::Unit(unit) => f.write_str(unit),
             Self::Output(id) => write!(f, "{id}"),
             Self::Ruleset => f.write_str("the nftables ruleset"),
+            Self::Mounts => f.write_str("the mounted file systems"),
             Self::NodeKey => f.write_str("node.key"),
         }
     }

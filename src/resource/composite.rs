@@ -4,7 +4,7 @@
 //! common fields: `after`, `notify`, `when`, `timeout`, `enforce`, `keep` and `sensitive`.
 
 use super::Child;
-use crate::model::{Body, FieldError, Fields, KindSchema, Value};
+use crate::model::{Body, FieldError, Fields, Id, KindSchema, Value};
 
 pub trait Composite: Send + Sync {
     /// Its capabilities are `Capabilities::COMPOSITE`.
@@ -16,6 +16,26 @@ pub trait Composite: Send + Sync {
     /// [`derived`] does that. For such a part this is called again whenever the values change. The parts' names and
     /// edges are fixed at load, and a part that a later call leaves out is suspended.
     fn expand(&self, name: &str, fields: &Fields) -> Result<Parts, Vec<FieldError>>;
+
+    /// Pure. Whether this is a part that starts a job with no help from Holdfast, as a timer's unit does.
+    fn runs_by_itself(&self, _part: &Id) -> bool {
+        false
+    }
+
+    /// Asks the host which of those parts' jobs failed when they last ran.
+    fn failed_runs(&self, _parts: &[Id]) -> anyhow::Result<Vec<FailedRun>> {
+        Ok(Vec::new())
+    }
+}
+
+/// It shows in `status`, but is no failure of a resource: that would roll back the revision that mends the job.
+#[derive(Debug)]
+pub struct FailedRun {
+    pub whole: Id,
+    /// The systemd unit that ran it.
+    pub unit: String,
+    pub how: String,
+    pub at: jiff::Timestamp,
 }
 
 /// A position in [`Parts::children`].

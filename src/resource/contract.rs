@@ -52,7 +52,9 @@ pub fn fields(kind: &dyn AnyKind, typed: &[(&str, &str)]) -> Fields {
             Shape::Map => {
                 Value::Map(items().filter_map(|it| it.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect())
             }
-            Shape::Inline | Shape::Source | Shape::Template => Value::Body(Body::inline(text.as_bytes())),
+            Shape::Inline | Shape::Source | Shape::SmallSource | Shape::Template => {
+                Value::Body(Body::inline(text.as_bytes()))
+            }
             Shape::Text | Shape::Keyword(_) | Shape::Command | Shape::Tree | Shape::Download => {
                 Value::Text((*text).into())
             }

@@ -5,6 +5,7 @@ mod capability;
 mod check;
 mod command;
 mod composite;
+mod container;
 #[cfg(test)]
 pub mod contract;
 mod directory;
@@ -17,21 +18,24 @@ mod kv;
 mod line;
 mod link;
 mod module;
+mod mount;
 mod package;
 mod path;
 mod program;
 mod registry;
+mod repository;
 mod service;
 mod spec;
 mod sysctl;
 #[cfg(test)]
 mod system_contract;
 mod timer;
+mod unit_text;
 mod user;
 
 pub use adoption::*;
 pub use capability::kinds_with;
-pub use composite::{Composite, PartEdge, Parts};
+pub use composite::{Composite, FailedRun, PartEdge, Parts};
 pub use erased::*;
 pub use kind::*;
 pub use registry::*;

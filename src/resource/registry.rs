@@ -7,9 +7,13 @@ use crate::model::KindSchema;
 
 /// In the default order of application.
 pub static KINDS: &[&dyn AnyKind] = &[
+    &super::Erased(super::mount::Mount),
     &super::Erased(super::group::Group),
     &super::Erased(super::user::User),
     &super::Erased(super::package::Package),
+    // Packages wait for it through their sources. Here, its own wait for `ca-certificates` wins over that.
+    &super::Erased(super::repository::Index),
+    &super::Erased(super::container::Image),
     &super::Erased(super::directory::Directory),
     &super::Erased(super::file::File),
     &super::Erased(super::link::Link),
@@ -24,11 +28,12 @@ pub static KINDS: &[&dyn AnyKind] = &[
 ];
 
 /// The kinds that only stand for other resources.
-pub static COMPOSITES: &[&dyn Composite] = &[&super::timer::Timer];
+pub static COMPOSITES: &[&dyn Composite] =
+    &[&super::repository::Repository, &super::timer::Timer, &super::container::Container];
 
 /// Kinds that later ones count on without an edge, as a configuration file counts on its package. What these wait for
 /// is applied early, instead of their being applied late.
-pub static FOUNDATIONS: &[&str] = &["group", "user", "package"];
+pub static FOUNDATIONS: &[&str] = &["mount", "group", "user", "package"];
 
 pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {
     KINDS.iter().copied().find(|kind| kind.schema().kind == name)

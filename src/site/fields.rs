@@ -7,6 +7,9 @@ use crate::model::{Body, Field, Fields, Shape, Value};
 use crate::render::{Datum, Delimiters, Dialect, Expr, Given, Scope, Term};
 use crate::source::{Blame, Fault, Place, Tree, paths};
 
+/// The most bytes of a [`Shape::SmallSource`].
+const SMALL_SOURCE: u64 = 1 << 20;
+
 /// The value of a term that must be known at load; `what` names it in the error if it reads the world.
 pub(super) fn evaluate(
     scope: &mut Scope,
@@ -128,6 +131,10 @@ impl FieldReader<'_, '_, '_> {
             Shape::Source => {
                 let found = self.path(field, yaml, given)?.map(|path| paths::find_file(tree, &path));
                 found.transpose().map_err(unusable)?.map(|content| Value::Body(Body::blob(content)))
+            }
+            Shape::SmallSource => {
+                let found = self.path(field, yaml, given)?.map(|path| paths::read_bytes(tree, &path, SMALL_SOURCE));
+                found.transpose().map_err(unusable)?.map(|bytes| Value::Body(Body::inline(bytes)))
             }
             Shape::Tree => {
                 let found = self.path(field, yaml, given)?.map(|path| paths::find_directory(tree, &path));

@@ -84,7 +84,9 @@ fn or_template(schema: Value) -> Value {
 fn shape(shape: Shape) -> Value {
     match shape {
         Shape::Text | Shape::Inline => json!({"type": ["string", "number", "boolean", "null"]}),
-        Shape::Source | Shape::Template | Shape::Tree | Shape::Download => json!({"type": ["string", "null"]}),
+        Shape::Source | Shape::SmallSource | Shape::Template | Shape::Tree | Shape::Download => {
+            json!({"type": ["string", "null"]})
+        }
         Shape::Bool => or_template(json!({"enum": [true, false, "true", "false", "yes", "no", "on", "off"]})),
         Shape::Int => or_template(json!({"type": ["integer", "string"], "pattern": "^[-+]?[0-9]+$"})),
         Shape::Mode => or_template(json!({"type": ["integer", "string"], "pattern": "^(0[oO])?0*[0-7]{1,4}$"})),

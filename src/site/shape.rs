@@ -121,7 +121,9 @@ pub(super) fn parse(field: &Field, text: &str, place: &Place) -> Result<Value, F
         Fault::new(place.clone(), format!("`{}` takes {wanted}, not {shown:?}", field.name))
     };
     Ok(match field.shape {
-        Shape::Text | Shape::Command | Shape::Source | Shape::Tree | Shape::Download => Value::Text(text.to_owned()),
+        Shape::Text | Shape::Command | Shape::Source | Shape::SmallSource | Shape::Tree | Shape::Download => {
+            Value::Text(text.to_owned())
+        }
         Shape::Inline | Shape::Template => Value::Body(Body::inline(text.as_bytes())),
         Shape::List if word.is_empty() => Value::List(Vec::new()),
         Shape::List => Value::List(vec![text.to_owned()]),

@@ -30,7 +30,7 @@ use crate::model::Subject;
 /// A busy file beside a watched one, such as a log or the database, wakes the thread no more often than this.
 const AFTER_NOISE: Duration = Duration::from_millis(2);
 
-/// Watches paths, directories' entries, units and the ruleset. Other subjects are ignored.
+/// Watches paths, directories' entries, units, mounts and the ruleset. Other subjects are ignored.
 pub struct Watcher {
     shared: Arc<Shared>,
     sink: Sink,
@@ -43,13 +43,19 @@ struct Shared {
     paths: Mutex<Paths>,
     /// Written to make the thread work out again what it waits for.
     wakeup: OwnedFd,
+    reports_mounts: AtomicBool,
     stopping: AtomicBool,
 }
 
 impl Watcher {
     pub fn start(sink: Sink) -> Result<Self> {
         let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).context("cannot start watching")?;
-        let shared = Arc::new(Shared { paths: Mutex::default(), wakeup, stopping: AtomicBool::new(false) });
+        let shared = Arc::new(Shared {
+            paths: Mutex::default(),
+            wakeup,
+            reports_mounts: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
+        });
         // Without /proc, a filesystem that is mounted over a watched directory is found by the resync.
         let (theirs, mounts) = (shared.clone(), File::open("/proc/self/mountinfo").ok());
         let thread = std::thread::Builder::new().name("watch".into());
@@ -80,6 +86,7 @@ impl Watcher {
                     *none = Some(Ruleset::start(self.sink.clone())?);
                 }
             }
+            Subject::Mounts => self.shared.reports_mounts.store(true, Ordering::Release),
             _ => {}
         }
         Ok(())
@@ -90,6 +97,7 @@ impl Watcher {
         self.shared.paths.lock().tree.retain(wanted);
         self.units.lock().take_if(|units| !units.retain(wanted));
         self.ruleset.lock().take_if(|_| !wanted(&Subject::Ruleset));
+        self.shared.reports_mounts.fetch_and(wanted(&Subject::Mounts), Ordering::AcqRel);
         self.shared.wake();
     }
 }
@@ -118,6 +126,9 @@ impl Shared {
                 std::thread::sleep(AFTER_NOISE);
             }
             signals.into_iter().for_each(|signal| sink(signal));
+            if remounted && self.reports_mounts.load(Ordering::Acquire) {
+                sink(Signal::Changed(vec![Subject::Mounts]));
+            }
 
             let mut waits = Vec::from_iter(mounts.map(|mounts| PollFd::new(mounts, PollFlags::PRI)));
             let readable = events.as_deref().into_iter().chain([&self.wakeup]);

@@ -26,6 +26,7 @@ fn fenced(text: &str, language: &str) -> Vec<String> {
 #[test]
 fn every_site_in_the_manual_is_valid() {
     let named = Regex::new(r#"\b(template|source): ([\w./-]+)|secret\(\\?["']([\w-]+)"#).unwrap();
+    let key = Regex::new(r"\bkey: ([\w./-]+\.asc)").unwrap();
     let mut checked = 0;
     for (path, text) in pages() {
         for site in fenced(&text, "yaml") {
@@ -38,6 +39,9 @@ fn every_site_in_the_manual_is_valid() {
                 let is_tree =
                     site[..found.get(0).unwrap().start()].rsplit("\nfiles:").next().unwrap().contains("directories:");
                 node.site_file(&if is_tree && found.get(2).is_some() { format!("{file}/empty") } else { file }, "");
+            }
+            for found in key.captures_iter(&site) {
+                node.site_file(&found[1], "-----BEGIN PGP PUBLIC KEY BLOCK-----\n-----END PGP PUBLIC KEY BLOCK-----\n");
             }
             let ran = node.run(&["validate", "site"]);
             assert_eq!(ran.code, Some(0), "{}:\n{site}\n{}", path.display(), ran.err);

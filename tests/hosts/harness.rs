@@ -4,10 +4,14 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::guest::Guest;
+use crate::guest::{Extras, Guest};
 use crate::support::{HOLDFAST, Ran, wait_for, wait_until};
 
 pub const SITE: &str = "/srv/site";
+
+/// What the functions in `servers` need.
+pub const SERVERS: Extras =
+    Extras { installed: &["podman", "runc", "iptables", "docker-registry", "busybox-static"], offered: &[] };
 
 const AGENT_UNIT: &str = "[Service]
 ExecStart=/usr/local/bin/holdfast run
@@ -35,6 +39,25 @@ impl Host {
         let host = Self::blank();
         host.put(HOLDFAST, "/usr/local/bin/holdfast");
         host
+    }
+
+    /// As [`Self::new`], with more of Debian's packages on offer or installed.
+    pub fn with_extras(extras: Extras) -> Self {
+        let host = Self(Guest::boot_with(&std::env::var("TEST_HOST_SUITE").unwrap_or_default(), extras));
+        host.put(HOLDFAST, "/usr/local/bin/holdfast");
+        host
+    }
+
+    /// A host on which [`Self::serve`] works.
+    pub fn with_servers() -> Self {
+        Self::with_extras(SERVERS)
+    }
+
+    /// Runs a bash script that may call the functions in `servers`.
+    #[track_caller]
+    pub fn serve(&self, script: &str) {
+        let script = format!("{}\n{script}", include_str!("servers"));
+        Ran::of(&mut self.command(&["bash", "-ec", &script])).exits(0);
     }
 
     /// Saves `holdfast.yaml`.

@@ -2,14 +2,18 @@
 
 mod accounts;
 mod adopt;
+mod containers;
+mod failed_jobs;
 mod firewall;
 mod guest;
 mod harness;
 mod homes;
 mod logins;
+mod mounts;
 mod packages;
 mod packaging;
 mod reboot;
+mod repositories;
 mod services;
 #[allow(dead_code, reason = "it serves both test programs")]
 #[path = "../e2e/support.rs"]

@@ -25,7 +25,7 @@ fn samples(field: &Field) -> Vec<Value> {
         Shape::List => vec![Value::List(vec!["a".into()]), Value::List(vec!["\0".into()]), Value::List(Vec::new())],
         Shape::Map => vec![Value::Map(vec![("a".into(), "b".into())]), Value::Map(vec![("=".into(), "\0".into())])],
         Shape::Nested => vec![Value::Nested(Nested::Map(vec![("a".into(), Nested::Null)]))],
-        Shape::Inline | Shape::Source | Shape::Template => vec![Value::Body(Body::inline(*b"a"))],
+        Shape::Inline | Shape::Source | Shape::SmallSource | Shape::Template => vec![Value::Body(Body::inline(*b"a"))],
     }
 }
 

@@ -73,6 +73,7 @@ impl Kind for Directory {
         path::fixed(fields, &["state", "source", "purge"])?;
         let mut relations = path::relations(name, fields);
         relations.claims.push(path::content_claim(name, None));
+        relations.needs.push(Need::Thing(path::mount_at(name)));
         if path::is_absent(fields) {
             // It goes after what is in it. So it must not be their parent, and provides a name that no entry can have.
             relations.provides = vec![Thing::Path(Path::new(name).join("\0"))];

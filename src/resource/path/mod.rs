@@ -87,6 +87,11 @@ pub fn content_claim(name: &str, shared: Option<&'static str>) -> Ownership {
     Ownership { thing: Thing::Path(name.into()), aspect: "content", shared }
 }
 
+/// Provided by a resource that decides what is mounted at `name`.
+pub fn mount_at(name: &str) -> Thing {
+    Thing::Named(format!("the mount at {name}"))
+}
+
 /// Provided by a resource that makes the object at `name` and leaves its content to others.
 pub fn holder(name: &str) -> Thing {
     Thing::Named(format!("holder of {name}"))

@@ -1,21 +1,19 @@
 //! `timer`: a scheduled job, as a systemd timer and the service that it starts.
 
 mod calendar;
+mod last_run;
 
-use std::fmt::Write;
-
-use super::composite::{Composite, PartEdge, Parts, content, derived};
+use super::composite::{Composite, FailedRun, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::service::Service;
+use super::unit_text::{HEADER, UNITS, quote_word};
 use super::{Kind, path, program};
-use crate::model::{Capabilities, Field, FieldError, Fields, KindSchema, Mode, Shape, Value};
+use crate::model::{Capabilities, Field, FieldError, Fields, Id, KindSchema, Mode, Shape, Value};
 
 pub struct Timer;
 
 /// Starts the name of each unit, so that a timer called `nginx` cannot take the place of nginx's own unit.
 const PREFIX: &str = "holdfast-job-";
-const UNITS: &str = "/etc/systemd/system";
-const HEADER: &str = "# Holdfast manages this file, and repairs changes to it.\n";
 /// A running timer that reads a schedule which it cannot parse stays active and never fires again, even once its file
 /// is put back. So such a file must not be written at all.
 const CHECK_SCHEDULE: &str = r"sed -n 's/^OnCalendar=//p' %s | xargs -d '\n' systemd-analyze calendar --";
@@ -73,6 +71,14 @@ impl Composite for Timer {
         parts.edges.extend((0..timer).map(|file| PartEdge { first: file, then: timer, notifies: true }));
         parts.receivers.push(timer);
         Ok(parts)
+    }
+
+    fn runs_by_itself(&self, part: &Id) -> bool {
+        last_run::timer_name(part).is_some()
+    }
+
+    fn failed_runs(&self, parts: &[Id]) -> anyhow::Result<Vec<FailedRun>> {
+        last_run::failed(parts)
     }
 }
 
@@ -168,20 +174,6 @@ impl<'a> Job<'a> {
 fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-}
-
-/// One word of a unit's command line, in which systemd expands nothing.
-fn quote_word(word: &str) -> String {
-    let mut quoted = String::from('"');
-    for letter in word.chars() {
-        match letter {
-            '"' | '\\' => quoted.extend(['\\', letter]),
-            '%' | '$' => quoted.extend([letter, letter]),
-            _ if letter.is_ascii_control() => drop(write!(quoted, "\\x{:02x}", u32::from(letter))),
-            _ => quoted.push(letter),
-        }
-    }
-    quoted + "\""
 }
 
 /// The variables are kept out of the unit, since systemd shows every user what a unit says.

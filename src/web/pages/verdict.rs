@@ -27,7 +27,7 @@ pub struct Problem {
 }
 
 fn is_grave(topic: Topic) -> bool {
-    matches!(topic, Topic::Store | Topic::RolledBack | Topic::Failed | Topic::Site)
+    matches!(topic, Topic::Store | Topic::RolledBack | Topic::Failed | Topic::Site | Topic::Job)
 }
 
 impl Verdict {
@@ -49,6 +49,7 @@ impl Verdict {
                 verdict("bad", &format!("{} failed", count(counts.failed, "resource")), in_force)
             }
             None if has(Topic::Failed) || delivery == "failed" => verdict("bad", "The last revision failed", in_force),
+            None if has(Topic::Job) => verdict("bad", "A scheduled job failed", in_force),
             None if status.revision.is_none() => verdict("warn", "Waiting for a site", in_force),
             None if counts.contested > 0 => verdict("bad", "Something else keeps changing the host", in_force),
             None if counts.waiting > 0 => verdict("warn", "Waiting for a value", in_force),
@@ -115,6 +116,7 @@ impl Problem {
             Topic::Holding => "holding",
             Topic::Drops => "drops",
             Topic::Watch => "watch",
+            Topic::Job => "job",
             Topic::Reboot => "reboot",
         };
         let is_command = |remedy: &String| remedy.starts_with("holdfast ") && first_line(remedy) == remedy;

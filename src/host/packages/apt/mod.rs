@@ -6,6 +6,7 @@ mod forecast;
 mod kept;
 mod marks;
 mod policy;
+pub mod repository;
 mod restore;
 mod run;
 mod session;

@@ -1,0 +1,28 @@
+use crate::harness::{Host, SITE};
+
+#[test]
+fn a_job_whose_last_run_failed_shows_in_status_and_does_not_hold_up_its_fix() {
+    let host = Host::new();
+    host.sh(&format!(
+        "mkdir -p {SITE}/secrets; cd {SITE}; holdfast secret key >secrets/recipients; printf s3cr3t | holdfast secret set token"
+    ));
+    let site = r#"timers:
+  backup: {at: "2099-01-01", run: "echo the disk is full; exit 4"}
+  upload: {at: "2099-01-01", run: "echo $TOKEN; exit 5", env: {TOKEN: "{{ secret('token') }}"}}
+"#;
+    host.converge(site);
+    host.holdfast(&["status", "--check"]).exits(0);
+    assert!(!host.holds("systemctl start holdfast-job-backup holdfast-job-upload"));
+    let status = host.holdfast(&["status", "--check"]).exits(1);
+    assert!(!status.out.contains("s3cr3t"), "{}", status.out);
+    status.says("the last run of timer:backup failed").says("status 4").says("the disk is full").says("timer:upload");
+
+    host.start_agent();
+    let public = host.sh("curl -s http://127.0.0.1:7470/v1/status");
+    assert!(public.contains("timer:backup") && !public.contains("the disk is full"), "{public}");
+
+    host.converge("timers:\n  backup: {at: '2099-01-01', run: 'true'}\n");
+    host.holdfast(&["status", "--check"]).exits(1);
+    host.sh("systemctl start holdfast-job-backup");
+    host.holdfast(&["status", "--check"]).exits(0);
+}

@@ -25,6 +25,12 @@ pub fn large(sizes: &[usize]) {
         let (took, peak) = measure(&apply(dir.path()));
         shell("cmp large site/large", dir.path());
         println!("a source of {size} MiB: {}, {peak:.0} MiB", ms(took));
+        shell("rm -r state large; tar cf site/large.tar -C site --remove-files large", dir.path());
+        let site = format!("directories:\n  {}/unpacked: {{archive: large.tar}}\n", dir.path().display());
+        fs::write(dir.path().join("site/holdfast.yaml"), site).unwrap();
+        let (took, peak) = measure(&apply(dir.path()));
+        shell("tar xOf site/large.tar | cmp - unpacked/large", dir.path());
+        println!("an archive of {size} MiB: {}, {peak:.0} MiB", ms(took));
     }
 }
 

@@ -139,21 +139,24 @@ impl Node {
         loader: Loader,
     ) -> Result<Candidate, Error> {
         let facts = facts::gather();
-        let compile = |downloads: &BTreeMap<String, Content>| {
+        let compile = |tree: &Arc<dyn Tree>, downloads: &BTreeMap<String, Content>| {
             let inputs = || commit.as_ref().map_or_else(|| self.digest_of_times(&site), |it| Digest::of(it.as_bytes()));
             let noted = (loader != Loader::Request).then(|| self.engine.crashes.attempt("the site", inputs));
             let _noted = noted.transpose().context("the site is not loaded").map_err(refused)?;
             self.compile(tree.clone(), facts.clone(), downloads.clone())
         };
-        let mut downloads = BTreeMap::new();
-        let mut graph = compile(&downloads)?;
+        let mut graph = compile(&tree, &BTreeMap::new())?;
         let mut kinds = HashSet::new();
         for node in graph.nodes.iter().filter(|node| kinds.insert(node.kind.schema().kind)) {
             node.kind.supported().with_context(|| format!("{} ({})", node.id, node.origin)).map_err(refused)?;
         }
-        if let Some(fetched) = self.download_all(&graph, loader)? {
-            downloads = fetched;
-            graph = compile(&downloads)?;
+        let fetched = self.download_all(&graph, loader)?;
+        let unpacked = self.unpack_all(&tree, &site, &graph, loader == Loader::Peek)?;
+        let is_more_at_hand = fetched.is_some() || unpacked.is_some();
+        let downloads = fetched.unwrap_or_default();
+        let tree = unpacked.unwrap_or(tree);
+        if is_more_at_hand {
+            graph = compile(&tree, &downloads)?;
         }
         let node = self.engine.node.clone();
         let inputs = Arc::new(Inputs { node, manifest: tree.manifest(), facts: graph.facts.clone(), downloads });

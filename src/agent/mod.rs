@@ -15,6 +15,7 @@ mod resident;
 #[cfg(test)]
 mod tests;
 mod types;
+mod unpack;
 mod wakeup;
 
 use std::sync::Arc;

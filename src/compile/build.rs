@@ -10,6 +10,7 @@ use super::expand::Expander;
 use super::graph::{CompositeResource, Graph, Instance, Ix, Node};
 use super::nodes::NodeMaker;
 use super::order::{self, Cycle, Rank};
+use super::packed;
 use crate::model::{Content, Facts, Id};
 use crate::resource::{FOUNDATIONS, KINDS, Role, schemas};
 use crate::site::{Declared, DeclaredModule, Diagnostics, Faults, Site};
@@ -66,6 +67,7 @@ pub(super) fn build(
     let (mut nodes, positions) = arrange(nodes, &order, &edges.into);
 
     let composites = composites(&drafts, &modules, &positions, &mut nodes);
+    let missing_trees = packed::missing(&drafts);
     let mut index = drafts.index;
     index.retain(|_, draft| positions[*draft].map(|position| *draft = position).is_some());
     let instance = |module: &DeclaredModule| {
@@ -83,6 +85,7 @@ pub(super) fn build(
         instances,
         facts,
         missing,
+        missing_trees,
         shares_keys: maps_keys,
         warnings,
         sensitive_paths,

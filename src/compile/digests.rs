@@ -32,6 +32,7 @@ impl HashInput {
             Nested::Bool(truth) => self.add("bool").number(u64::from(*truth)),
             Nested::Number(text) => self.add("number").add(text),
             Nested::Text(text) => self.add("text").add(text),
+            Nested::Unquoted(text) => self.add("unquoted").add(text),
             Nested::List(items) => items.iter().fold(self.add("list").number(items.len() as u64), Self::nested),
             Nested::Map(pairs) => {
                 let head = self.add("map").number(pairs.len() as u64);

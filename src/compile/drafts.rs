@@ -19,6 +19,8 @@ pub(super) struct Draft<'a> {
     merged: Option<Fields>,
     /// The site does not declare it, but another resource stands for it.
     pub is_part: bool,
+    /// It is the directory of an archive or a commit, or an entry of one.
+    pub is_unpacked: bool,
     /// For a part whose fields are made from what its whole reads of the world.
     pub derivation: Option<Box<Derivation>>,
     /// `None` unless it stands for other resources.
@@ -36,7 +38,15 @@ pub(super) struct Expansion {
 
 impl<'a> Draft<'a> {
     pub fn new(first: Declaration<'a>) -> Self {
-        Self { first, others: Vec::new(), merged: None, is_part: false, derivation: None, expansion: None }
+        Self {
+            first,
+            others: Vec::new(),
+            merged: None,
+            is_part: false,
+            is_unpacked: false,
+            derivation: None,
+            expansion: None,
+        }
     }
 
     pub fn declarations(&self) -> impl Iterator<Item = &Declaration<'a>> + Clone {
@@ -96,13 +106,16 @@ impl<'a> Draft<'a> {
 pub(super) struct Drafts<'a> {
     pub all: Vec<Draft<'a>>,
     pub index: HashMap<Id, usize>,
+    /// Those whose archive or commit has not been unpacked yet.
+    pub lacking_trees: Vec<usize>,
 }
 
 impl<'a> Drafts<'a> {
     /// Groups declarations by id. They come module by module.
     pub fn new(declarations: Vec<Declaration<'a>>, faults: &mut Faults) -> Self {
         let count = declarations.len();
-        let mut drafts = Self { all: Vec::with_capacity(count), index: HashMap::with_capacity(count) };
+        let mut drafts =
+            Self { all: Vec::with_capacity(count), index: HashMap::with_capacity(count), lacking_trees: Vec::new() };
         for declaration in declarations {
             faults.check(drafts.add(declaration));
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashMapExt};
 
 use super::drafts::Drafts;
+use super::packed;
 use crate::model::{Id, MODULE_KIND};
 use crate::resource::{Need, Occupant, Ownership, PartEdge, Thing, schemas};
 use crate::site::{self, Declaration, DeclaredModule, Faults, Reference};
@@ -201,7 +202,12 @@ impl Targets<'_> {
         faults: &mut Faults,
     ) -> Option<usize> {
         let found = self.drafts.index.get(id).copied();
-        if found.is_none() && !self.incomplete && !self.left_out.contains(id) && !faults.has(place) {
+        if found.is_none()
+            && !self.incomplete
+            && !packed::may_be_missing_entry(self.drafts, id)
+            && !self.left_out.contains(id)
+            && !faults.has(place)
+        {
             let fault = Fault::new(place.clone(), format!("{id} is not declared for this node"));
             let fault = fault.help(self.suggest(id)).blame(Blame::Selection);
             faults.push(by.into_iter().fold(fault, |fault, by| by.with_usage(fault)));

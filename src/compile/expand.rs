@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::digests;
 use super::drafts::{Draft, Drafts, Expansion};
 use super::graph::Download;
+use super::packed;
 use super::recipe::{Derivation, Whole, identify, parts_of};
 use crate::model::{Body, Content, Digest, Entry, FieldError, Naming, Shape, Value};
 use crate::resource::{Child, PartEdge, schemas};
@@ -96,7 +97,8 @@ impl<'e, 'a> Expander<'e, 'a> {
         self.missing.extend(take_download(draft, self.downloads));
         self.faults.check(draft.merge());
         let is_composite = draft.schema().capabilities.composite;
-        if is_composite || tree_of(draft).is_some() {
+        draft.is_unpacked |= packed::tree_of(draft).is_some();
+        if is_composite || tree_of(draft).is_some() || packed::tree_of(draft).is_some() {
             let slashes = draft.first.id.name().matches('/').count();
             self.waiting.push(Turn { is_composite, slashes, draft: Reverse(index), depth });
         }
@@ -128,6 +130,7 @@ impl<'e, 'a> Expander<'e, 'a> {
             for child in parts.children {
                 let (part, is_its_own) = self.add_part(&parent, child, entry.as_ref())?;
                 expansion.parts.extend(is_its_own.then_some(part));
+                self.drafts.all[part].is_unpacked |= is_its_own && self.drafts.all[index].is_unpacked;
                 made.push(part);
             }
             let between_drafts = |edge: &PartEdge| PartEdge { first: made[edge.first], then: made[edge.then], ..*edge };
@@ -141,6 +144,11 @@ impl<'e, 'a> Expander<'e, 'a> {
     /// What is in the tree that a draft copies, by path from that tree.
     fn entries(&mut self, index: usize) -> Result<Vec<(String, Entry)>, Fault> {
         let draft = &self.drafts.all[index];
+        if let Some(tree) = packed::tree_of(draft) {
+            let listing = self.tree.unpacked(&tree.key()).cloned();
+            self.drafts.lacking_trees.extend(listing.is_none().then_some(index));
+            return Ok(listing.unwrap_or_default());
+        }
         let Some((field, dir)) = tree_of(draft) else { return Ok(Vec::new()) };
         let room = MAX_RESOURCES.saturating_sub(self.drafts.all.len());
         let place = draft.first.place_of(Some(field));

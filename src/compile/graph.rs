@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::edges::Paths;
+use super::packed::MissingTree;
 use super::provision::{External, Provision};
 use super::recipe::{Recipe, Rendered, Rendering};
 use super::sensitive::{Managed, SensitivePaths};
 use crate::model::{Digest, Facts, Id, Module, ModuleName, Options, Origin, Settings, Subject};
 use crate::render::Reads;
-use crate::resource::{AnyKind, Declarations, Resource};
+use crate::resource::{AnyKind, Declarations, Occupant, Resource};
 
 /// A position in [`Graph::nodes`].
 pub type Ix = usize;
@@ -30,6 +31,8 @@ pub struct Graph {
     pub facts: Facts,
     /// Downloads that `compile` was not given. Such a graph is only good for fetching them and compiling again.
     pub missing: Vec<Download>,
+    /// The same for archives and commits that the site's tree does not have unpacked.
+    pub missing_trees: Vec<MissingTree>,
     /// Some template calls `kv_map`, and the site has several nodes.
     pub shares_keys: bool,
     pub warnings: Vec<String>,
@@ -82,6 +85,10 @@ pub struct Node {
     pub fixed: Option<Rendered>,
     /// It counts toward its module's report.
     pub templated: bool,
+    /// It is the directory of an archive or a commit, or an entry of one.
+    pub is_unpacked: bool,
+    /// What it puts at its path, if it is sure to put something there.
+    pub occupant: Option<Occupant>,
     /// Declared and automatic edges, and senders of notifications.
     pub after: Box<[Ix]>,
     /// The reverse of `after`.

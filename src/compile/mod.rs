@@ -9,6 +9,7 @@ mod graph;
 mod merge;
 mod nodes;
 mod order;
+mod packed;
 mod provision;
 mod recipe;
 mod sensitive;
@@ -17,6 +18,7 @@ mod tests;
 mod validate;
 
 pub use graph::*;
+pub use packed::MissingTree;
 pub use provision::External;
 pub use recipe::{Rendered, Rendering};
 pub use sensitive::Managed;

@@ -96,6 +96,8 @@ impl<'a> NodeMaker<'a> {
             declared,
             fixed: resource.filter(|_| !is_live).map(|resource| Rendered { resource, digest, sensitive }),
             templated: draft.declarations().any(|it| it.templated.is_some()),
+            is_unpacked: draft.is_unpacked,
+            occupant: relations.occupant,
             after: Box::default(),
             before: Box::default(),
             notifies: Box::default(),

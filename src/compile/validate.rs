@@ -9,10 +9,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::build::build;
-use crate::model::Facts;
+use super::packed::MissingTree;
+use crate::model::{Facts, PackedTree};
 use crate::resource::schemas;
 use crate::site::{Diagnostics, Faults, Selection, Site};
-use crate::source::{Blame, Tree};
+use crate::source::{Blame, Fault, Tree, unpack};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Validated {
@@ -32,7 +33,14 @@ pub struct ValidatedNode {
 pub fn validate(tree: Arc<dyn Tree>, facts: &Facts) -> Result<Validated, Diagnostics> {
     let mut faults = Faults::default();
     let validated = Site::read(&*tree, schemas(), None, &mut faults).map(|site| {
-        let mut checker = Checker { tree: &*tree, site, facts, faults: &mut faults, found: Validated::default() };
+        let mut checker = Checker {
+            tree: &*tree,
+            site,
+            facts,
+            faults: &mut faults,
+            found: Validated::default(),
+            archives: HashSet::new(),
+        };
         checker.nodes();
         checker.unused_modules();
         let mut seen = HashSet::new();
@@ -48,6 +56,8 @@ struct Checker<'a> {
     facts: &'a Facts,
     faults: &'a mut Faults,
     found: Validated,
+    /// The keys of the archives that have been read.
+    archives: HashSet<String>,
 }
 
 impl Checker<'_> {
@@ -85,6 +95,16 @@ impl Checker<'_> {
         }
     }
 
+    /// Reads an archive of the site. One at a URL, and a commit, are only checked by the node that fetches them.
+    fn archive(&mut self, MissingTree { tree, place, .. }: &MissingTree) {
+        if let PackedTree::SiteArchive { content, sha256, strip } = tree
+            && self.archives.insert(tree.key())
+            && let Err(error) = unpack::check_site_archive(self.tree, content, sha256.as_deref(), *strip)
+        {
+            self.faults.push(Fault::new(place.clone(), format!("this archive cannot be used: {error:#}")));
+        }
+    }
+
     fn unused_modules(&mut self) {
         for name in self.site.unread_modules() {
             self.found.warnings.push(format!("no node uses the module {name}"));
@@ -114,6 +134,7 @@ impl Checker<'_> {
         let mut faults = Faults::default();
         let declared = self.site.declare(selection, self.facts, &mut faults);
         let graph = build(declared, self.tree, &BTreeMap::new(), &mut faults);
+        graph.missing_trees.iter().for_each(|missing| self.archive(missing));
         for mut fault in faults.into_vec() {
             if excused.contains(&fault.blame) {
                 let whom = whom.map_or_else(|| format!("a node called {}", selection.node), str::to_owned);

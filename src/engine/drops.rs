@@ -76,18 +76,8 @@ pub fn plan(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded, tree: &d
 /// Reverts `dropped`. Their ownership stays until [`Drops::forget`], so that a rollback can take them back.
 pub fn carry_out(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded) -> Result<Drops> {
     let engine = reverter.engine;
-    let pauses = engine.scheduler.pauses();
     let mut drops = Drops::new(reverter);
-    for run in runs(dropped) {
-        reverter.options.show_progress(drops.gone.len(), dropped.len(), run[0].id.as_str());
-        let (due, entries) =
-            drops.originals(engine, run, loaded, |id| loaded.settings.changes_allowed && !pauses.covers(id))?;
-        if !entries.is_empty() {
-            let reverted = reverter.revert(&entries, |_, _| Ok(()))?;
-            due.into_iter().zip(reverted).for_each(|(old, reverted)| drops.add(old, reverted));
-            engine.reload_owed()?;
-        }
-    }
+    drops.revert(reverter, dropped, loaded)?;
     for old in drops.gone.iter().filter(|old| drops.notified.contains(&old.id)) {
         let Some(entry) = original_of(engine, old, loaded)?.filter(is_process) else { continue };
         // A commit forgets this notification. After a rollback, it makes the service load what was put back.
@@ -138,6 +128,23 @@ impl Drops {
             notified,
             vacated,
         }
+    }
+
+    /// Reverts `dropped`, and adds how that went.
+    pub fn revert(&mut self, reverter: &Reverter, dropped: &[Declared], loaded: &Loaded) -> Result<()> {
+        let engine = reverter.engine;
+        let pauses = engine.scheduler.pauses();
+        for run in runs(dropped) {
+            reverter.options.show_progress(self.gone.len(), dropped.len(), run[0].id.as_str());
+            let (due, entries) =
+                self.originals(engine, run, loaded, |id| loaded.settings.changes_allowed && !pauses.covers(id))?;
+            if !entries.is_empty() {
+                let reverted = reverter.revert(&entries, |_, _| Ok(()))?;
+                due.into_iter().zip(reverted).for_each(|(old, reverted)| self.add(old, reverted));
+                engine.reload_owed()?;
+            }
+        }
+        Ok(())
     }
 
     /// Those of `run` that are to be reverted now, with the entry for each. The others are added as done or as held.

@@ -9,9 +9,9 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::diff::LARGEST_DIFFED;
-use super::records::SENSITIVE_PATHS;
-use crate::model::{Blobs, Content, Digest};
-use crate::resource::{Identity, Keeper};
+use super::records::{OWNED, SENSITIVE_PATHS, key, unseal};
+use crate::model::{Blobs, Content, Digest, Id};
+use crate::resource::{Identity, Keeper, Original};
 use crate::source::Tree;
 use crate::store::{Store, Table, Vault, View, Writer};
 
@@ -107,6 +107,13 @@ impl Keeper for KeptBlobs<'_> {
 
     fn leftover(&self, path: &Path) -> Result<Option<Identity>> {
         self.store.read(|view| view.get(&LEFTOVERS, path.as_os_str().as_encoded_bytes()))
+    }
+
+    fn original(&self, id: &Id) -> Result<Option<Original>> {
+        let vault = self.store.vault();
+        let Some(owned) = self.store.read(|view| view.get(&OWNED, key(id)))? else { return Ok(None) };
+        let undo = owned.original(vault).map(|undo| unseal(vault, undo)).transpose()?;
+        Ok(undo.map(|undo| Original { bytes: undo.bytes, sensitive: owned.sensitive }))
     }
 
     fn note_leftovers(&self, leftovers: &[(&Path, Option<Identity>)]) -> Result<()> {

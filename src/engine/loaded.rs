@@ -1,13 +1,16 @@
 //! A revision's graph, with the indexes that enforcing it needs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+
+use parking_lot::RwLock;
 
 use super::records::Declared;
 use crate::compile::{Graph, Ix, Node};
 use crate::model::{Digest, Id, RevisionNo, Subject};
-use crate::resource::Role;
+use crate::resource::{Declarations, Resource, Role};
 
 pub struct Loaded {
     pub revision: RevisionNo,
@@ -16,6 +19,8 @@ pub struct Loaded {
     pub checks: Vec<Ix>,
     /// How many resources read the world.
     pub dynamic: usize,
+    /// The paths of the release that this revision replaces, while its transaction keeps them.
+    pub outgoing: RwLock<HashSet<PathBuf>>,
     /// A one-shot run of a site that reads nothing never needs this.
     watchers: OnceLock<HashMap<Subject, Vec<Ix>>>,
 }
@@ -24,7 +29,7 @@ impl Loaded {
     pub fn new(revision: RevisionNo, graph: Arc<Graph>) -> Arc<Self> {
         let checks = (0..graph.nodes.len()).filter(|ix| graph.nodes[*ix].kind.role() == Role::Judge).collect();
         let dynamic = graph.nodes.iter().filter(|node| node.fixed.is_none()).count();
-        Arc::new(Self { revision, graph, checks, dynamic, watchers: OnceLock::new() })
+        Arc::new(Self { revision, graph, checks, dynamic, outgoing: RwLock::default(), watchers: OnceLock::new() })
     }
 
     /// The resources whose object this subject is.
@@ -65,6 +70,7 @@ impl Loaded {
             digest: node.declared,
             object: object_of(node),
             keep: node.options.keep,
+            is_unpacked: node.is_unpacked,
             notifies: self.ids(&node.notifies),
         });
         declared.collect()
@@ -73,6 +79,28 @@ impl Loaded {
 
 pub fn object_of(node: &Node) -> Option<Digest> {
     node.kind.object(node.fixed.as_ref()?.resource.opaque())
+}
+
+impl Declarations for Loaded {
+    fn declares(&self, id: &Id) -> bool {
+        self.graph.declares(id)
+    }
+
+    fn provides_at_or_under(&self, path: &Path) -> bool {
+        self.graph.provides_at_or_under(path)
+    }
+
+    fn provides_under(&self, path: &Path) -> bool {
+        self.graph.provides_under(path)
+    }
+
+    fn is_outgoing(&self, path: &Path) -> bool {
+        self.outgoing.read().contains(path)
+    }
+
+    fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)> {
+        self.graph.of_kind(kind)
+    }
 }
 
 impl Deref for Loaded {

@@ -26,6 +26,7 @@ mod publish;
 mod reads;
 mod recorder;
 mod records;
+mod releases;
 mod repairs;
 mod report;
 mod retention;

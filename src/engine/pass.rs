@@ -146,6 +146,15 @@ impl<'a> Pass<'a> {
         }
     }
 
+    pub fn has_changed(&self, ix: Ix) -> bool {
+        self.shown.get(&ix).is_some_and(|shown| shown.landed)
+    }
+
+    /// Has the next [`Self::run`] take up these resources once more.
+    pub fn look_again_at(&mut self, resources: Vec<Ix>) {
+        self.todo.extend(resources);
+    }
+
     /// Lets the next one-shot run skip its pass, if this one has left nothing to do.
     pub fn remember_no_op(&self) -> Result<()> {
         no_op::remember(self.engine, self.loaded, &self.objects, self.accounts)

@@ -117,13 +117,16 @@ pub struct Declared {
     pub keep: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notifies: Vec<Id>,
+    /// It came from an archive or a commit.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_unpacked: bool,
 }
 
 impl Declared {
     /// A resource of which only its name is known.
     pub fn named(id: Id, module: ModuleName) -> Self {
         let (origin, digest, object, keep, notifies) = Default::default();
-        Self { id, module, origin, digest, object, keep, notifies }
+        Self { id, module, origin, digest, object, keep, notifies, is_unpacked: false }
     }
 }
 

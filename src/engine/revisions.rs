@@ -132,7 +132,8 @@ impl Revisions {
         let compile = || Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads);
         let graph = contain(|| compile().map_err(|errors| anyhow!("{errors}")));
         let graph = graph.map_err(|error| Unloadable(number, error.to_string()))?;
-        ensure!(graph.missing.is_empty(), "revision {number} needs a download that it was not stored with");
+        let is_whole = graph.missing.is_empty() && graph.missing_trees.is_empty();
+        ensure!(is_whole, "revision {number} needs a download that it was not stored with");
         inputs.node = node.clone();
         inputs.facts = graph.facts.clone();
         let stored = (facts.is_none() || graph.digest == digest).then_some(number);

@@ -16,6 +16,7 @@ use super::parts::Engine;
 use super::pass::Pass;
 use super::recorder::about_revision;
 use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction, Rejected};
+use super::releases::OldRelease;
 use super::report;
 use super::revert::Reverter;
 use super::revisions::{Candidate, set_state, withdraw_cut};
@@ -150,6 +151,7 @@ impl Transaction<'_> {
         // A drop that an earlier revision could not make is broken already, and does not count against this one.
         let overdue: HashSet<&Id> = self.head.undropped.iter().map(|old| &old.id).collect();
         leaving.extend(dropped(self.head.undropped.iter(), loaded));
+        let mut old_release = OldRelease::split_off(&mut leaving, loaded, &scope.members);
         engine.tell_kinds(&*loaded.graph, TransactionStage::Begun);
         engine.install(loaded, Some(&scope.members))?;
 
@@ -157,11 +159,20 @@ impl Transaction<'_> {
         pass.batches.judging = true;
         pass.batches.frozen = Some(Arc::default());
         let reverter = Reverter { in_transaction: true, ..Reverter::for_drops(engine, loaded, pass.number, options) };
-        let drops = drops::carry_out(&reverter, &leaving, loaded)?;
-        let failure = match drops.failures.iter().find(|(id, _)| !overdue.contains(id)) {
-            Some((_, reason)) => Some(reason.clone()),
-            None => pass.run(&|ix| scope.fatal[ix])?,
-        };
+        let apply_after =
+            |drops: &Drops, pass: &mut Pass| match drops.failures.iter().find(|(id, _)| !overdue.contains(id)) {
+                Some((_, reason)) => Ok(Some(reason.clone())),
+                None => pass.run(&|ix| scope.fatal[ix]),
+            };
+        let mut drops = drops::carry_out(&reverter, &leaving, loaded)?;
+        let mut failure = apply_after(&drops, &mut pass)?;
+        if failure.is_none() && !old_release.resources.is_empty() {
+            let affected = old_release.let_go(|ix| pass.has_changed(ix));
+            drops.revert(&reverter, &std::mem::take(&mut old_release.resources), loaded)?;
+            pass.look_again_at(affected);
+            failure = apply_after(&drops, &mut pass)?;
+        }
+        drops.left.append(&mut old_release.resources);
         if let (Some(reason), Some(previous), OnFailure::Rollback) =
             (&failure, &self.previous, loaded.settings.on_failure)
         {

@@ -27,9 +27,29 @@ pub enum Nested {
     /// As it was typed.
     Number(String),
     Text(String),
+    /// Written without quotes, where other YAML readers would see a number or a boolean: `no`, `0644`, `0.50`.
+    Unquoted(String),
     List(Vec<Nested>),
     Map(Vec<(String, Nested)>),
 }
+
+#[cfg(test)]
+impl From<&serde_json::Value> for Nested {
+    fn from(json: &serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(truth) => Self::Bool(*truth),
+            Json::Number(number) => Self::Number(number.to_string()),
+            Json::String(text) => Self::Text(text.clone()),
+            Json::Array(items) => Self::List(items.iter().map(Self::from).collect()),
+            Json::Object(pairs) => Self::Map(pairs.iter().map(|(key, item)| (key.clone(), item.into())).collect()),
+        }
+    }
+}
+
+/// The entry of [`Fields`] that holds the outlines, by field. No schema has such a field.
+const OUTLINES: &str = "(outlines)";
 
 /// The declared fields of one resource, less those that every resource has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +81,21 @@ impl Fields {
         self.get(field) == Some(&Value::Deferred)
     }
 
+    /// The maps and keys of a nested field that reads the world, as far as they are known at load. The rest is null.
+    pub fn outline(&self, field: &str) -> Option<&Nested> {
+        self.0
+            .iter()
+            .find_map(|(name, value)| match value {
+                Value::Nested(Nested::Map(pairs)) if *name == OUTLINES => pairs.iter().find(|(of, _)| of == field),
+                _ => None,
+            })
+            .map(|(_, outline)| outline)
+    }
+
+    pub fn set_outlines(&mut self, outlines: Vec<(String, Nested)>) {
+        self.0.extend((!outlines.is_empty()).then_some((OUTLINES, Value::Nested(Nested::Map(outlines)))));
+    }
+
     pub fn any_deferred(&self) -> bool {
         self.0.iter().any(|(_, value)| *value == Value::Deferred)
     }
@@ -84,6 +119,7 @@ impl Fields {
     getter!(duration, Duration, Duration, |value| *value);
     getter!(list, List, &[String], |value| value);
     getter!(map, Map, &[(String, String)], |value| value);
+    getter!(nested, Nested, &Nested, |value| value);
     getter!(body, Body, &Body, |value| value);
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Digest, Facts, Mode, Module, Settings};
+use super::{Content, Digest, Facts, Listing, Mode, Module, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
@@ -65,6 +65,9 @@ pub struct Manifest {
     pub root: String,
     /// By path from the site's root.
     pub entries: BTreeMap<String, Entry>,
+    /// The archives and commits that the site names, by [`super::PackedTree::key`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unpacked: BTreeMap<String, Listing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,10 +80,16 @@ pub enum Entry {
 
 impl Inputs {
     pub fn blobs(&self) -> impl Iterator<Item = &Content> {
-        let files = self.manifest.entries.values().filter_map(|entry| match entry {
-            Entry::File { content, .. } => Some(content),
+        let unpacked = self.manifest.unpacked.values().flatten().map(|(_, entry)| entry);
+        self.manifest.entries.values().chain(unpacked).filter_map(Entry::content).chain(self.downloads.values())
+    }
+}
+
+impl Entry {
+    pub fn content(&self) -> Option<&Content> {
+        match self {
+            Self::File { content, .. } => Some(content),
             _ => None,
-        });
-        files.chain(self.downloads.values())
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What a kind's section looks like, as data. One table drives parsing, suggestions and the JSON Schema.
 
-use super::{Fields, Mode};
+use super::{Fields, Mode, PackedTree};
 
 #[derive(Debug)]
 pub struct KindSchema {
@@ -29,6 +29,8 @@ pub struct Capabilities {
     pub composite: bool,
     /// Where and how an external provisioner is to place a resource's template; `None` if it cannot take one over.
     pub placement: Option<fn(name: &str, &Fields) -> Placement>,
+    /// The archive or commit whose entries a resource stands for, as it does for those of a [`Shape::Tree`].
+    pub packed_tree: Option<fn(&Fields) -> Option<PackedTree>>,
     pub on_host: &'static [Capability],
 }
 
@@ -49,6 +51,7 @@ impl Capabilities {
         merges_only_if_identical: false,
         composite: false,
         placement: None,
+        packed_tree: None,
         on_host: &[],
     };
     pub const COMPOSITE: Self = Self { composite: true, ..Self::NONE };
@@ -139,7 +142,6 @@ pub enum Shape {
     /// A map of scalars: `Map`.
     Map,
     /// A map or a list of any depth, whose scalars keep their types: `Nested`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no kind has such a field so far"))]
     Nested,
     /// A line for `sh -c` (`Text`), or a program and its arguments (`List`).
     Command,
@@ -153,6 +155,8 @@ pub enum Shape {
     Template,
     /// The path of a directory in the site: `Text`, the path from the site's root.
     Tree,
+    /// As `Source`, or else a URL, which stays `Text`.
+    SourceOrUrl,
     /// An address whose bytes have the digest in the field `sha256`: `Body` once fetched, `Text` until then.
     Download,
 }

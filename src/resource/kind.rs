@@ -206,6 +206,7 @@ pub struct Relations {
 pub enum Occupant {
     /// A regular file, so nothing can be under its path.
     File,
+    Directory,
     Other,
 }
 
@@ -347,6 +348,17 @@ pub trait Keeper: Send + Sync {
 
     /// Remembers leftovers, and forgets those that are `None`. This is durable with the record of the revert.
     fn note_leftovers(&self, leftovers: &[(&Path, Option<Identity>)]) -> Result<()>;
+
+    /// What a drop of this resource would go back to, if Holdfast is in charge of it.
+    fn original(&self, _id: &Id) -> Result<Option<Original>> {
+        Ok(None)
+    }
+}
+
+/// A kind's `Undo`, encoded and in clear.
+pub struct Original {
+    pub bytes: Vec<u8>,
+    pub sensitive: bool,
 }
 
 /// The rest of the revision.
@@ -357,6 +369,10 @@ pub trait Declarations: Send + Sync {
     /// Some resource provides a path under this one. What cannot tell the two apart gives the safer answer.
     fn provides_under(&self, path: &Path) -> bool {
         self.provides_at_or_under(path)
+    }
+    /// The path is of a release that is being replaced, and is dropped once the new one has passed its checks.
+    fn is_outgoing(&self, _path: &Path) -> bool {
+        false
     }
     /// The names of all resources of a kind, each with its spec unless that reads the world.
     fn of_kind(&self, kind: &str) -> Vec<(&str, Option<&Resource>)>;

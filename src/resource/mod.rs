@@ -9,6 +9,7 @@ mod container;
 #[cfg(test)]
 pub mod contract;
 mod directory;
+mod edit;
 mod erased;
 mod file;
 mod firewall;

@@ -18,6 +18,7 @@ pub static KINDS: &[&dyn AnyKind] = &[
     &super::Erased(super::file::File),
     &super::Erased(super::link::Link),
     &super::Erased(super::line::Line),
+    &super::Erased(super::edit::Edit),
     &super::Erased(super::sysctl::Sysctl),
     &super::Erased(super::firewall::Firewall),
     &super::Erased(super::command::Command),

@@ -298,7 +298,7 @@ fn weigh(value: &Value) -> usize {
 fn weigh_nested(nested: &Nested) -> usize {
     let inside = match nested {
         Nested::Null | Nested::Bool(_) => 0,
-        Nested::Number(text) | Nested::Text(text) => text.len(),
+        Nested::Number(text) | Nested::Text(text) | Nested::Unquoted(text) => text.len(),
         Nested::List(items) => items.iter().map(weigh_nested).sum(),
         Nested::Map(pairs) => pairs.iter().map(|(key, item)| key.len() + weigh_nested(item)).sum(),
     };

@@ -3,8 +3,8 @@
 use super::document::{Document, Written, get};
 use super::yaml::{Data, Yaml};
 use super::{Faults, Live, keys, shape};
-use crate::model::{Body, Field, Fields, Shape, Value};
-use crate::render::{Datum, Delimiters, Dialect, Expr, Given, Scope, Term};
+use crate::model::{Body, Field, Fields, Nested, Shape, Value};
+use crate::render::{Datum, Delimiters, Dialect, Expr, Given, Scope, Term, value};
 use crate::source::{Blame, Fault, Place, Tree, paths};
 
 /// The most bytes of a [`Shape::SmallSource`].
@@ -74,6 +74,7 @@ impl FieldReader<'_, '_, '_> {
         let dialect = self.dialect(written, given);
         let Some(dialect) = self.faults.check(dialect) else { return (fields, content) };
         let for_content = Given { delimiters, dialect, content: true, ..given.clone() };
+        let mut outlines = Vec::new();
         for field in schema {
             let Some(yaml) = get(&written.fields, field.name) else { continue };
             let place = self.document.file.at(yaml.span);
@@ -90,6 +91,9 @@ impl FieldReader<'_, '_, '_> {
                     if is_file || (is_live && field.shape == Shape::Inline) {
                         content = Some(expr.clone());
                     }
+                    if is_live && field.shape == Shape::Nested {
+                        outlines.push((field.name.to_owned(), self.outline(&expr, &place)));
+                    }
                     if is_live || (is_file && self.document.external) {
                         live.defer(field, place, expr);
                         Some(Value::Deferred)
@@ -102,7 +106,23 @@ impl FieldReader<'_, '_, '_> {
             };
             fields.0.extend(value.map(|value| (field.name, value)));
         }
+        fields.set_outlines(outlines);
         (fields, content)
+    }
+
+    /// See [`Fields::outline`].
+    fn outline(&mut self, expr: &Expr, place: &Place) -> Nested {
+        let known = match expr {
+            _ if !expr.uses().world => self.scope.evaluate(expr, place).ok().and_then(|datum| shape::nested(&datum)),
+            Expr::Map(pairs) if pairs.iter().all(|(key, _)| !key.uses().world) => {
+                let pair = |(key, item): &(Expr, Expr)| {
+                    Some((value::text(&self.scope.evaluate(key, place).ok()?)?, self.outline(item, place)))
+                };
+                pairs.iter().map(pair).collect::<Option<_>>().map(Nested::Map)
+            }
+            _ => None,
+        };
+        known.unwrap_or(Nested::Null)
     }
 
     fn dialect(&mut self, written: &Written, given: &Given) -> Result<Option<Dialect>, Fault> {
@@ -128,7 +148,13 @@ impl FieldReader<'_, '_, '_> {
         let unusable = |error| Fault::path(file.at(yaml.span), &error, tree).blame(blame_for_path(yaml));
         let value = match field.shape {
             _ if field.name == keys::DELIMITERS => shape::convert(field, &shape::literal(yaml), &file.at(yaml.span))?,
-            Shape::Source => {
+            Shape::SourceOrUrl
+                if let Some(Value::Text(url)) = fixed(self.scope, field, yaml, file, given)?
+                    && url.contains("://") =>
+            {
+                Some(Value::Text(url))
+            }
+            Shape::Source | Shape::SourceOrUrl => {
                 let found = self.path(field, yaml, given)?.map(|path| paths::find_file(tree, &path));
                 found.transpose().map_err(unusable)?.map(|content| Value::Body(Body::blob(content)))
             }

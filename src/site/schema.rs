@@ -81,8 +81,8 @@ fn or_template(schema: Value) -> Value {
     json!({"anyOf": [schema, {"$ref": "#/definitions/template"}, {"type": "null"}]})
 }
 
-fn shape(shape: Shape) -> Value {
-    match shape {
+fn shape(of: Shape) -> Value {
+    match of {
         Shape::Text | Shape::Inline => json!({"type": ["string", "number", "boolean", "null"]}),
         Shape::Source | Shape::SmallSource | Shape::Template | Shape::Tree | Shape::Download => {
             json!({"type": ["string", "null"]})
@@ -96,6 +96,7 @@ fn shape(shape: Shape) -> Value {
             "type": ["array", "string", "number", "boolean", "null"],
             "items": {"type": ["array", "string", "number", "boolean", "null"]},
         }),
+        Shape::SourceOrUrl => shape(Shape::Source),
         Shape::Nested => or_template(json!({"type": ["object", "array"]})),
         Shape::Map => or_template(json!({
             "type": "object",

@@ -97,7 +97,7 @@ pub(super) fn convert(field: &Field, datum: &Datum, place: &Place) -> Result<Opt
 }
 
 /// `None` if it holds bytes or a function, or has a key that is not a single value.
-fn nested(datum: &Datum) -> Option<Nested> {
+pub(super) fn nested(datum: &Datum) -> Option<Nested> {
     if let Some(pairs) = value::pairs(datum) {
         return pairs.map(|(key, item)| value::text(&key).zip(nested(&item))).collect::<Option<_>>().map(Nested::Map);
     }
@@ -109,6 +109,7 @@ fn nested(datum: &Datum) -> Option<Nested> {
         serde_json::Value::Null => Nested::Null,
         serde_json::Value::Bool(truth) => Nested::Bool(truth),
         serde_json::Value::Number(_) => Nested::Number(text),
+        _ if datum.is_safe() && value::typed(&text).is_safe() => Nested::Unquoted(text),
         _ => Nested::Text(text),
     })
 }
@@ -124,6 +125,7 @@ pub(super) fn parse(field: &Field, text: &str, place: &Place) -> Result<Value, F
         Shape::Text | Shape::Command | Shape::Source | Shape::SmallSource | Shape::Tree | Shape::Download => {
             Value::Text(text.to_owned())
         }
+        Shape::SourceOrUrl => Value::Text(text.to_owned()),
         Shape::Inline | Shape::Template => Value::Body(Body::inline(text.as_bytes())),
         Shape::List if word.is_empty() => Value::List(Vec::new()),
         Shape::List => Value::List(vec![text.to_owned()]),
@@ -157,7 +159,7 @@ mod tests {
         };
         let list = [Nested::Number("1".into()), Nested::Text("1".into()), Nested::Bool(true), Nested::Null];
         let inner = Nested::Map(vec![("b".into(), Nested::List(list.into()))]);
-        let expected = Nested::Map(vec![("z".into(), inner), ("a".into(), Nested::Text("1.10".into()))]);
+        let expected = Nested::Map(vec![("z".into(), inner), ("a".into(), Nested::Unquoted("1.10".into()))]);
         assert_eq!(convert("{z: {b: [1, '1', True, ~]}, a: 1.10}").unwrap(), Some(Value::Nested(expected)));
         assert!(convert("word").unwrap_err().message.contains("a map or a list"));
     }

@@ -179,7 +179,7 @@ impl Tree for DirTree {
     fn manifest(&self) -> Manifest {
         let seen = self.seen.lock();
         let found = seen.paths.iter().filter_map(|(path, (_, entry))| Some((path.to_string(), entry.clone()?)));
-        Manifest { root: self.root.clone(), entries: found.collect() }
+        Manifest { root: self.root.clone(), entries: found.collect(), ..Manifest::default() }
     }
 }
 

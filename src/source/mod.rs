@@ -10,6 +10,7 @@ pub mod paths;
 mod stamps;
 mod stored;
 mod tree;
+pub mod unpack;
 
 pub use dir::DirTree;
 pub use fault::*;

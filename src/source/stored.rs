@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::Tree;
-use crate::model::{Blobs, Content, Entry, Manifest};
+use crate::model::{Blobs, Content, Entry, Listing, Manifest};
 
 /// Has what the load that made its manifest found, and nothing else.
 pub struct StoredTree {
@@ -35,6 +35,10 @@ impl Tree for StoredTree {
 
     fn manifest(&self) -> Manifest {
         self.manifest.clone()
+    }
+
+    fn unpacked(&self, key: &str) -> Option<&Listing> {
+        self.manifest.unpacked.get(key)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::model::{Blobs, Entry, Manifest};
+use crate::model::{Blobs, Entry, Listing, Manifest};
 
 /// The first file of a site that is a directory.
 pub const ROOT_FILE: &str = "holdfast.yaml";
@@ -21,4 +21,8 @@ pub trait Tree: Blobs {
     fn list(&self, path: &str) -> io::Result<Vec<String>>;
     /// Everything that `entry` has found so far.
     fn manifest(&self) -> Manifest;
+    /// The entries of an archive or a commit that the site names, once that has been unpacked.
+    fn unpacked(&self, _key: &str) -> Option<&Listing> {
+        None
+    }
 }

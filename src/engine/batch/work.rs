@@ -179,7 +179,7 @@ impl<'a> Batch<'a> {
     }
 
     pub(super) fn cx(&self) -> Cx<'_> {
-        Cx { planning: self.options.planning, ..self.engine.cx(self.kept, &*self.loaded.graph, &self.ticket.cancel) }
+        Cx { planning: self.options.planning, ..self.engine.cx(self.kept, &**self.loaded, &self.ticket.cancel) }
     }
 
     pub(super) fn item(&self, at: usize) -> Item<'_, Opaque> {

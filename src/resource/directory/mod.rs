@@ -1,5 +1,6 @@
 //! `directory`: its owner and mode, a tree copied into it, and the removal of what the site does not declare in it.
 
+mod packed;
 mod purge;
 
 use std::path::Path;
@@ -10,7 +11,7 @@ use self::purge::{Policy, Stray};
 use super::path::undo::{self, Undo};
 use super::path::was::Was;
 use super::path::{self, Access, Found, Survey};
-use super::{Applied, Cacheable, Child, Cx, Item, Kind, Need, Relations, Step, Thing, Undoing, file, link};
+use super::{Applied, Cacheable, Child, Cx, Item, Kind, Need, Occupant, Relations, Step, Thing, Undoing, file, link};
 use crate::host::fs::{Edit, Put, Type, Walk};
 use crate::model::{
     Body, Capabilities, Change, Content, Description, Entry, Field, FieldError, Fields, KindSchema, Shape, Subject,
@@ -45,7 +46,7 @@ impl Kind for Directory {
         about: "A directory, and a tree of files in it.",
         name_is: "an absolute path",
         shorthand: None,
-        capabilities: Capabilities::PATH,
+        capabilities: Capabilities { packed_tree: Some(packed::tree), ..Capabilities::PATH },
         canonical: path::canonical,
         fields: &[
             path::STATE,
@@ -53,6 +54,11 @@ impl Kind for Directory {
             path::OWNER,
             path::GROUP,
             Field::new("source", Shape::Tree, "A directory of the site, copied with its links and permission bits."),
+            packed::ARCHIVE,
+            packed::SHA256,
+            packed::STRIP,
+            packed::GIT,
+            packed::COMMIT,
             Field::new("purge", Shape::Bool, "Removes what is in it that the site does not declare."),
         ],
     };
@@ -65,13 +71,15 @@ impl Kind for Directory {
             errors.push(FieldError::whole("/ can be neither purged nor absent; check the vars in this name"));
         }
         let access = Access::parse(fields, &mut errors);
-        let warning = path::ignored_when_absent(fields, &["source", "mode", "owner", "group"]);
+        let warning = path::ignored_when_absent(fields, &["source", "archive", "git", "mode", "owner", "group"]);
         path::verdict(errors).map(|()| Spec { absent, purge, access, warning })
     }
 
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
-        path::fixed(fields, &["state", "source", "purge"])?;
+        path::fixed(fields, &["state", "source", "purge", "strip", "git", "commit"])?;
+        packed::parse(fields).map_err(|error| vec![error])?;
         let mut relations = path::relations(name, fields);
+        relations.occupant = path::occupant(fields, Occupant::Directory);
         relations.claims.push(path::content_claim(name, None));
         relations.needs.push(Need::Thing(path::mount_at(name)));
         if path::is_absent(fields) {

@@ -32,6 +32,9 @@ pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), policy: Policy) -> R
         for name in walk.list(&dir, &dir_stat)? {
             fs::stop_if_cancelled(cx.cancel)?;
             let path = dir.join(&name);
+            if cx.site.is_outgoing(&path) {
+                continue;
+            }
             let wanted = !doomed && cx.site.provides_at_or_under(&path);
             // Another job may be writing a declared file through that temporary just now.
             if !doomed && !policy.absent && (fs::is_temporary(&name) || wanted && is_declared(cx, &path)) {

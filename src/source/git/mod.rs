@@ -4,6 +4,7 @@
 //! branch or tag, and follows it wherever it is moved.
 
 mod bundle;
+mod commit;
 mod location;
 mod signers;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use crate::git::GitAccess;
 use crate::git::{Cache, Remote, cause, interruptibly};
 use crate::model::Cancel;
 use bundle::Bundle;
+pub use commit::with_commit;
 pub use location::GitLocation;
 pub use signers::Unsigned;
 use tree::GitTree;

@@ -143,7 +143,7 @@ impl Tree for GitTree {
     }
 
     fn manifest(&self) -> Manifest {
-        Manifest { root: self.root.clone(), entries: self.seen.lock().entries.clone() }
+        Manifest { root: self.root.clone(), entries: self.seen.lock().entries.clone(), ..Manifest::default() }
     }
 }
 

@@ -68,6 +68,9 @@ impl Records {
     /// The keys that `action` is about, as they are in `document`.
     pub fn of(document: &Document, action: &Action) -> Self {
         let mut records = Self::default();
+        // The top of a file cannot be put back as one value, so emptying it counts as removing each of its keys.
+        let each_key = Action::Within(document.root.entries().map(|(key, _)| (key.clone(), Action::Remove)).collect());
+        let action = if matches!(action, Action::Within(_)) { action } else { &each_key };
         records.note(document, &mut Vec::new(), action, document.top());
         records
     }

@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::expiry::Expiry;
-use super::review::Review;
-use super::usual_home;
 use crate::host::accounts::Accounts;
 use crate::host::authorized_keys::{self, KeyFile, keys_in};
 use crate::host::shadow;
 use crate::host::users::{self, Database, Tools};
-use crate::model::{Change, Description};
+use crate::model::{Change, Description, Id};
 use crate::resource::Cx;
 use crate::resource::group::Details;
 
@@ -87,6 +85,14 @@ impl Wanted {
     pub fn key_home_of(&self, user: &users::User) -> PathBuf {
         self.key_home.as_ref().or(self.home.as_ref()).unwrap_or(&user.home).clone()
     }
+}
+
+/// What keeps an account that is as declared from working as declared.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// Why none of its keys lets anybody in.
+    pub failure: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -171,6 +177,14 @@ impl Account {
         description.extend(self.key_file.as_ref().map(|file| ("ssh_keys".into(), count(file.keys().len()))));
         description
     }
+}
+
+pub fn usual_home(name: &str) -> PathBuf {
+    Path::new(if name == "root" { "/" } else { "/home" }).join(name)
+}
+
+pub fn declares_namesake(cx: &Cx, name: &str) -> bool {
+    cx.site.declares(&Id::new("group", name))
 }
 
 fn list(groups: &BTreeSet<String>) -> String {

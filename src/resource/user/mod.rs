@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::account::Account;
+use self::account::{Account, declares_namesake, usual_home};
 use self::review::Reviewer;
 use self::spec::Spec;
 use self::undo::{Undo, WayBack};
@@ -22,7 +22,7 @@ use super::{AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Rel
 use crate::host::batch::each;
 use crate::host::users::{self, Database, Tools};
 use crate::host::{authorized_keys, sshd, unit_users};
-use crate::model::{Change, Content, Description, FieldError, Fields, Id, KindSchema, Subject};
+use crate::model::{Change, Content, Description, FieldError, Fields, KindSchema, Subject};
 
 /// For keys in a home that the site does not name and that is not in the usual place, so that it is not watched.
 const UNWATCHED_KEYS_POLL: Duration = Duration::from_secs(60);
@@ -164,18 +164,10 @@ impl Kind for User {
     }
 }
 
-fn usual_home(name: &str) -> PathBuf {
-    Path::new(if name == "root" { "/" } else { "/home" }).join(name)
-}
-
 /// The units that run as this user and that the site declares stopped. Users are applied before services, so removing
 /// the user has to stop them.
 fn units_in_the_way(cx: &Cx, account: &Account) -> Result<Vec<String>> {
     unit_users::run_by(account.user.uid, &cx.stopped_units())
-}
-
-fn declares_namesake(cx: &Cx, name: &str) -> bool {
-    cx.site.declares(&Id::new("group", name))
 }
 
 /// A warning if the site may yet bring the shell, and an error if not: nobody can log in without it.

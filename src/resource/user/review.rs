@@ -1,22 +1,14 @@
-//! What keeps an account that is as declared from working as declared.
+//! Looks beyond an account, at its home and at sshd, for what keeps it from working as declared.
 
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 
-use super::account::{Account, Wanted};
-use super::usual_home;
+use super::account::{Account, Review, Wanted, usual_home};
 use crate::host::users::{Database, User};
 use crate::host::{authorized_keys, sshd};
 use crate::model::Id;
 use crate::resource::Cx;
-
-#[derive(Debug, Default)]
-pub struct Review {
-    /// Why none of its keys lets anybody in.
-    pub failure: Option<String>,
-    pub warnings: Vec<String>,
-}
 
 /// What a batch shares.
 pub struct Reviewer<'a> {

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::account::{self, Account, Hash, Keys, Wanted};
-use super::declares_namesake;
+use super::account::{self, Account, Hash, Keys, Wanted, declares_namesake};
 use super::expiry::Expiry;
 use crate::host::authorized_keys::{self, KeyFile, Link, Permissions, keys_in};
 use crate::host::shadow::{self, Ageing, Grants};

@@ -36,9 +36,17 @@ impl Host {
     }
 
     pub fn new() -> Self {
-        let host = Self::blank();
-        host.put(HOLDFAST, "/usr/local/bin/holdfast");
-        host
+        Self::blank().with_holdfast()
+    }
+
+    /// As [`Self::new`], on one release of Debian whatever the environment says.
+    pub fn of_suite(suite: &str) -> Self {
+        Self(Guest::boot_suite(suite)).with_holdfast()
+    }
+
+    fn with_holdfast(self) -> Self {
+        self.put(HOLDFAST, "/usr/local/bin/holdfast");
+        self
     }
 
     /// As [`Self::new`], with more of Debian's packages on offer or installed.

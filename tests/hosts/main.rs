@@ -8,6 +8,7 @@ mod firewall;
 mod guest;
 mod harness;
 mod homes;
+mod judge;
 mod logins;
 mod mounts;
 mod packages;

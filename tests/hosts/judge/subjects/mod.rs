@@ -1,0 +1,14 @@
+//! The subjects of every kind. Each pattern of what a drop or a rollback leaves has the docs' reason beside it.
+
+mod accounts;
+mod network;
+mod paths;
+mod programs;
+mod software;
+
+use super::subject::Subject;
+
+pub fn all() -> Vec<Subject> {
+    let areas = [accounts::subjects, network::subjects, paths::subjects, programs::subjects, software::subjects];
+    areas.iter().flat_map(|subjects| subjects()).collect()
+}

@@ -345,7 +345,9 @@ impl<'a> Writer<'a> {
         let is_strict = self.syntax.dialect == Dialect::Default;
         match lookup {
             Expr::GetAttr(get) if is_strict => return self.receiver(&get.expr).put(".").put(get.name),
-            Expr::GetItem(get) if is_strict && is_short_text(&get.subscript_expr) => {
+            Expr::GetItem(get)
+                if is_strict && is_short_text(&get.subscript_expr) && !has_digit(&get.subscript_expr) =>
+            {
                 return self.receiver(&get.expr).put("[").any(&get.subscript_expr).put("]");
             }
             Expr::GetAttr(get) => self.receiver(&get.expr).put("._at(").quoted(get.name),
@@ -464,22 +466,20 @@ impl<'a> Writer<'a> {
         self
     }
 
+    /// `a < b < c` stops at the first link that is false, and works out `b` only once.
     fn comparisons(&mut self, chain: &ast::Compare) -> &mut Self {
-        self.expression(&chain.expr, Rank::Filter).put("|_compare(");
-        for link in &chain.ops {
-            let name = match link.op {
-                CompareOpKind::Eq => "eq",
-                CompareOpKind::Ne => "ne",
-                CompareOpKind::Lt => "lt",
-                CompareOpKind::Lte => "le",
-                CompareOpKind::Gt => "gt",
-                CompareOpKind::Gte => "ge",
-                CompareOpKind::In => "in",
-                CompareOpKind::NotIn => "not in",
-            };
-            self.quoted(name).put(", ").any(&link.expr).put(", ");
-        }
-        self.put(")")
+        let mut first = Some(&chain.expr);
+        self.separated(chain.ops.chunks(GROUP), " and ", |this, group| {
+            this.put("(").separated(group, " and ", |this, link| {
+                match first.take() {
+                    Some(left) => this.expression(left, Rank::Filter),
+                    None => this.put("none|_last_linked"),
+                };
+                this.put("|_link(").quoted(comparison_name(link.op)).put(", ").any(&link.expr).put(")");
+            });
+            this.put(")");
+        });
+        self
     }
 
     fn choice(&mut self, choice: &ast::IfExpr) -> &mut Self {
@@ -491,9 +491,23 @@ impl<'a> Writer<'a> {
     }
 }
 
+fn comparison_name(comparison: CompareOpKind) -> &'static str {
+    match comparison {
+        CompareOpKind::Eq => "eq",
+        CompareOpKind::Ne => "ne",
+        CompareOpKind::Lt => "lt",
+        CompareOpKind::Lte => "le",
+        CompareOpKind::Gt => "gt",
+        CompareOpKind::Gte => "ge",
+        CompareOpKind::In => "in",
+        CompareOpKind::NotIn => "not in",
+    }
+}
+
 fn rank(expression: &Expr) -> Rank {
     match expression {
         Expr::IfExpr(_) => Rank::Choice,
+        Expr::Compare(_) => Rank::And,
         Expr::BinOp(operation) if matches!(operation.op, BinOpKind::ScOr) => Rank::Or,
         Expr::BinOp(operation) if matches!(operation.op, BinOpKind::ScAnd) => Rank::And,
         Expr::UnaryOp(unary) if matches!(unary.op, UnaryOpKind::Not) => Rank::Not,
@@ -506,6 +520,11 @@ fn rank(expression: &Expr) -> Rank {
 
 fn is_short_text(expression: &Expr) -> bool {
     matches!(expression, Expr::Const(constant) if constant.value.as_str().is_some_and(|text| text.len() <= MAX_NAME))
+}
+
+/// Such a key may have to find a number.
+fn has_digit(key: &Expr) -> bool {
+    matches!(key, Expr::Const(constant) if constant.value.to_string().contains(|letter: char| letter.is_ascii_digit()))
 }
 
 fn range_of(span: Span) -> Range<u32> {

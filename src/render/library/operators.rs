@@ -33,7 +33,8 @@ pub(super) const FILTERS: &[Entry] = &[
     ("_gt", comparison),
     ("_ge", comparison),
     ("_in", comparison),
-    ("_compare", comparisons),
+    ("_link", link),
+    ("_last_linked", |call| Ok(call.state.get_or_insert_extension_with(LastLinked::default).0.clone())),
     ("_slice", slice),
     ("_set", set_attribute),
     ("_built", built),
@@ -139,18 +140,17 @@ fn comparison(call: &mut Call) -> Outcome {
     binary(call, |call, a, b| compare(call.dialect, &call.name[1..], a, b).map(Value::from))
 }
 
-/// `a < b < c`, as the first operand and then pairs of a name and an operand.
-fn comparisons(call: &mut Call) -> Outcome {
-    let mut left = &call.value;
-    for link in call.rest.chunks_exact(2) {
-        defined(call.state, left)?;
-        defined(call.state, &link[1])?;
-        if !compare(call.dialect, link[0].as_str().unwrap_or_default(), left, &link[1])? {
-            return Ok(Value::from(false));
-        }
-        left = &link[1];
-    }
-    Ok(Value::from(true))
+/// The right side of the latest link in a chain of comparisons, which is the left side of the next.
+#[derive(Default)]
+struct LastLinked(Value);
+
+fn link(call: &mut Call) -> Outcome {
+    let [name, right] = call.take(["name", "right"])?;
+    let right = right.required()?;
+    defined(call.state, &call.value)?;
+    defined(call.state, right)?;
+    call.state.get_or_insert_extension_with(LastLinked::default).0 = right.clone();
+    compare(call.dialect, name.required()?.as_str().unwrap_or_default(), &call.value, right).map(Value::from)
 }
 
 /// `name` is that of an operator or of its test, such as `lt` or `<`.

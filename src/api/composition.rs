@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::{Access, Api, DeclaredBy, PartView, ResourceView};
-use crate::compile::{Graph, Node};
+use crate::compile::{Graph, Vertex};
 use crate::model::{Id, Row, State};
 
 /// The rows of a revision, with one for each composite resource in place of those of its parts.
@@ -15,7 +15,7 @@ pub(super) struct Listing<'a> {
     parts: HashMap<&'a Id, &'a Row>,
 }
 
-fn node<'g>(graph: Option<&'g Graph>, id: &Id) -> Option<&'g Node> {
+fn node<'g>(graph: Option<&'g Graph>, id: &Id) -> Option<&'g Vertex> {
     graph.and_then(|graph| Some(&graph.nodes[graph.find(id)?]))
 }
 

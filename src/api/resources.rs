@@ -11,7 +11,7 @@ use super::{
     ResourcesQuery, Result, Why, page_size,
 };
 use crate::agent::Edges;
-use crate::compile::{Graph, Node};
+use crate::compile::{Graph, Vertex};
 use crate::model::{Id, Row, Subject};
 use crate::resource::{KINDS, schemas};
 
@@ -88,7 +88,7 @@ fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
-fn declared_at<'a>(graph: &'a Graph, path: &Path) -> Option<&'a Node> {
+fn declared_at<'a>(graph: &'a Graph, path: &Path) -> Option<&'a Vertex> {
     named_by(path).find_map(|id| graph.find(&id)).map(|ix| &graph.nodes[ix])
 }
 
@@ -105,7 +105,7 @@ fn covering(graph: &Graph, path: &Path) -> Option<Id> {
     let above = || path.ancestors().skip(1).filter_map(|ancestor| declared_at(graph, ancestor));
     let own = declared_at(graph, path);
     let tree = own.and_then(|own| above().take_while(|node| node.origin == own.origin).last());
-    let purges = |node: &&Node| node.watches.iter().any(|subject| matches!(subject, Subject::Entries(_)));
+    let purges = |node: &&Vertex| node.watches.iter().any(|subject| matches!(subject, Subject::Entries(_)));
     tree.or_else(|| above().find(purges)).map(|node| node.id.clone())
 }
 

@@ -7,7 +7,7 @@ use super::digests;
 use super::drafts::Drafts;
 use super::edges::{Edge, Edges, Targets};
 use super::expand::Expander;
-use super::graph::{CompositeResource, Graph, Instance, Ix, Node};
+use super::graph::{CompositeResource, Graph, Instance, Ix, Vertex};
 use super::nodes::NodeMaker;
 use super::order::{self, Cycle, Rank};
 use super::packed;
@@ -51,7 +51,7 @@ pub(super) fn build(
     let Declared { settings, modules, declarations, left_out, incomplete, facts, mut warnings, .. } = declared;
     let (drafts, missing) = Expander::run(declarations, tree, downloads, faults, &mut warnings);
     let mut maker = NodeMaker::new(&drafts, &modules);
-    let nodes: Vec<Option<Node>> = (0..drafts.all.len()).map(|index| maker.node(index, faults)).collect();
+    let nodes: Vec<Option<Vertex>> = (0..drafts.all.len()).map(|index| maker.node(index, faults)).collect();
     let NodeMaker {
         digests, provisions, matcher, recipes, warnings: more_warnings, maps_keys, sensitive_paths, ..
     } = maker;
@@ -101,7 +101,7 @@ fn composites(
     drafts: &Drafts,
     modules: &[DeclaredModule],
     positions: &[Option<Ix>],
-    nodes: &mut [Node],
+    nodes: &mut [Vertex],
 ) -> BTreeMap<Id, CompositeResource> {
     let mut composites = BTreeMap::new();
     for (index, draft) in drafts.all.iter().enumerate().filter(|(_, draft)| draft.schema().capabilities.composite) {
@@ -139,7 +139,7 @@ fn cycle_fault(cycle: &Cycle, drafts: &Drafts) -> Fault {
 }
 
 /// Puts the nodes in order and gives them their edges. Also gives each draft's position.
-fn arrange(mut drafted: Vec<Option<Node>>, order: &[usize], into: &[Vec<Edge>]) -> (Vec<Node>, Vec<Option<Ix>>) {
+fn arrange(mut drafted: Vec<Option<Vertex>>, order: &[usize], into: &[Vec<Edge>]) -> (Vec<Vertex>, Vec<Option<Ix>>) {
     let mut positions = vec![None; drafted.len()];
     let mut nodes = Vec::with_capacity(drafted.len());
     let (mut before, mut notifies) = (vec![Vec::new(); drafted.len()], vec![Vec::new(); drafted.len()]);

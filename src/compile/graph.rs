@@ -18,7 +18,7 @@ pub type Ix = usize;
 
 pub struct Graph {
     /// In the order of application: every node comes after those in its `after`.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<Vertex>,
     /// These are not among `nodes`, but their parts are.
     pub composites: BTreeMap<Id, CompositeResource>,
     pub settings: Settings,
@@ -68,7 +68,8 @@ pub struct Download {
     pub timeout: Option<std::time::Duration>,
 }
 
-pub struct Node {
+/// One resource in the graph, with its edges.
+pub struct Vertex {
     pub id: Id,
     pub kind: &'static dyn AnyKind,
     /// The first module that declares it.
@@ -100,13 +101,13 @@ pub struct Node {
     pub(super) edits: Option<Box<Path>>,
 }
 
-impl Node {
+impl Vertex {
     pub fn managed(&self) -> Option<Managed<'_>> {
         Managed::of(&self.id, self.edits.as_deref())
     }
 }
 
-impl Node {
+impl Vertex {
     /// Every module that declares it. Its failure counts against each of them.
     pub fn modules(&self) -> impl Iterator<Item = &ModuleName> {
         std::iter::once(&self.module).chain(self.also_declared.iter().map(|(module, _)| module))

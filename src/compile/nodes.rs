@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::digests::{self, ModuleDigests};
 use super::drafts::{Draft, Drafts};
 use super::edges::Matcher;
-use super::graph::Node;
+use super::graph::Vertex;
 use super::merge;
 use super::provision::Provision;
 use super::recipe::{Recipe, Rendered};
@@ -46,7 +46,7 @@ impl<'a> NodeMaker<'a> {
     }
 
     /// `None` for a draft with an error, for a composite, and for a file that another program places.
-    pub fn node(&mut self, index: usize, faults: &mut Faults) -> Option<Node> {
+    pub fn node(&mut self, index: usize, faults: &mut Faults) -> Option<Vertex> {
         let draft = &self.drafts.all[index];
         let first = &draft.first;
         let fields = draft.fields()?;
@@ -85,7 +85,7 @@ impl<'a> NodeMaker<'a> {
         let mut also_declared: Vec<_> = draft.others.iter().filter(|it| it.module != first.module).collect();
         also_declared.sort_by_key(|it| it.module);
         also_declared.dedup_by_key(|it| it.module);
-        Some(Node {
+        Some(Vertex {
             id: first.id.clone(),
             kind,
             module: self.modules[first.module].name.clone(),

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::RwLock;
 
 use super::records::Declared;
-use crate::compile::{Graph, Ix, Node};
+use crate::compile::{Graph, Ix, Vertex};
 use crate::model::{Digest, Id, RevisionNo, Subject};
 use crate::resource::{Declarations, Resource, Role};
 
@@ -52,7 +52,7 @@ impl Loaded {
 
     /// For each resource, its position in `other`, if that declares it in the same way.
     pub fn positions_in(&self, other: Option<&Self>) -> Vec<Option<Ix>> {
-        let position = |node: &Node| {
+        let position = |node: &Vertex| {
             other?.find(&node.id).filter(|at| other.is_some_and(|it| it.nodes[*at].declared == node.declared))
         };
         self.nodes.iter().map(position).collect()
@@ -77,7 +77,7 @@ impl Loaded {
     }
 }
 
-pub fn object_of(node: &Node) -> Option<Digest> {
+pub fn object_of(node: &Vertex) -> Option<Digest> {
     node.kind.object(node.fixed.as_ref()?.resource.opaque())
 }
 

@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::loaded::Loaded;
 use super::records::{Declared, INPUTS};
 use super::revisions::Revisions;
-use crate::compile::{Ix, Node};
+use crate::compile::{Ix, Vertex};
 use crate::model::{Id, Listing, Naming, Subject};
 use crate::resource::{Declarations, Occupant};
 use crate::store::View;
@@ -54,7 +54,7 @@ impl<'a> OldRelease<'a> {
         let unpacked: HashSet<_> =
             leaving.iter().filter(|old| old.is_unpacked).filter_map(path_of).map(Path::to_owned).collect();
         let paths = loaded.nodes.iter().filter(|node| node.kind.schema().capabilities.naming == Naming::Path);
-        let declared: HashMap<&Path, &Node> = paths.map(|node| (Path::new(node.id.name()), node)).collect();
+        let declared: HashMap<&Path, &Vertex> = paths.map(|node| (Path::new(node.id.name()), node)).collect();
         let can_stay = |path: &Path| {
             let mut above = path.ancestors().filter_map(|dir| declared.get(dir));
             let is_in_the_way =

@@ -2,7 +2,7 @@
 
 use super::diff;
 use super::kept::KeptBlobs;
-use crate::compile::Node;
+use crate::compile::Vertex;
 use crate::model::{Change, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
 use crate::store::Vault;
 
@@ -87,7 +87,7 @@ impl ReportBuilder {
         self.finish()
     }
 
-    pub fn add(&mut self, node: &Node, trouble: Option<&Trouble>, shown: Option<ShownChange>, cached: bool) {
+    pub fn add(&mut self, node: &Vertex, trouble: Option<&Trouble>, shown: Option<ShownChange>, cached: bool) {
         let state = match trouble.map(|trouble| trouble.state) {
             Some(State::Failed) => LineState::Failed,
             Some(State::Skipped) => LineState::Skipped,
@@ -111,7 +111,7 @@ impl ReportBuilder {
         self.report.warnings.extend(warnings.iter().map(|warning| format!("{id}: {warning}")));
     }
 
-    pub fn unreached(&mut self, node: &Node) {
+    pub fn unreached(&mut self, node: &Vertex) {
         self.count(LineState::Skipped);
         let line = line(&node.id, &node.module, LineState::Skipped, None, &mut self.report.warnings);
         self.report.resources.push(Line { reason: Some("the revision had failed before its turn".to_owned()), ..line });

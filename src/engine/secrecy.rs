@@ -14,7 +14,7 @@ use anyhow::Result;
 use super::records::{OWNED, Owned, SENSITIVE_PATHS, SensitivePath, key, seal, unseal};
 use super::revisions::Revisions;
 use super::scheduler::Scheduler;
-use crate::compile::{Graph, Managed, Node};
+use crate::compile::{Graph, Managed, Vertex};
 use crate::model::Id;
 use crate::store::{Sealer, Secret, Store, Table, View, Writer};
 
@@ -32,7 +32,7 @@ fn spellings(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Whether some resource of `graph`, or an earlier one, has put a secret in the file that this one manages.
-pub fn shares_a_secret(view: &impl View, graph: &Graph, node: &Node) -> Result<bool> {
+pub fn shares_a_secret(view: &impl View, graph: &Graph, node: &Vertex) -> Result<bool> {
     let declared = |path: &Path| graph.sensitive_paths.with_file_name_of(path);
     let edited = match node.managed() {
         None => return Ok(false),
@@ -54,7 +54,7 @@ pub fn shares_a_secret(view: &impl View, graph: &Graph, node: &Node) -> Result<b
 }
 
 /// Whether a resource that is new finds a file that an earlier, sensitive resource left at its path.
-pub fn inherits_a_secret(view: &impl View, node: &Node) -> Result<bool> {
+pub fn inherits_a_secret(view: &impl View, node: &Vertex) -> Result<bool> {
     let Some(Managed::Whole(path)) = node.managed() else { return Ok(false) };
     let was_sensitive = view.get(&SENSITIVE_PATHS, bytes(path))?.is_some_and(|stored| stored.whole);
     Ok(was_sensitive && path.symlink_metadata().is_ok_and(|found| found.is_file()))
@@ -155,7 +155,7 @@ struct NewSecret<'a> {
 impl<'a> NewSecret<'a> {
     fn of(view: &impl View, graph: &Graph, paths: HashSet<&'a Path>) -> Result<Self> {
         let leads_there = |path: &Path| spellings(path).any(|path| paths.contains(&*path));
-        let manages_it = |node: &&Node| match node.managed() {
+        let manages_it = |node: &&Vertex| match node.managed() {
             Some(Managed::Whole(path)) => paths.contains(path),
             Some(Managed::Part(path)) => leads_there(path),
             None => false,

@@ -13,7 +13,7 @@ use crate::store::{Store, View};
 const NODE: &str = "n";
 
 /// Its clock ticks one second at each step.
-struct Node {
+struct Rig {
     store: Store,
     second: i64,
 }
@@ -42,7 +42,7 @@ fn standing(modules: &[Module], troubles: &[(&str, bool, State)]) -> Standing {
     derive(modules, troubles.iter().map(|(id, module, templated, trouble)| (id, module, *templated, trouble)))
 }
 
-impl Node {
+impl Rig {
     fn new() -> Self {
         Self { store: Store::in_memory().unwrap(), second: 0 }
     }
@@ -105,7 +105,7 @@ impl Node {
 
 #[test]
 fn a_node_that_was_sent_nothing_is_pending() {
-    let node = Node::new();
+    let node = Rig::new();
     assert_eq!((node.delivery().state, node.delivery().since, node.modules()), (Pending, None, vec![]));
 }
 
@@ -127,7 +127,7 @@ fn the_states_of_resources_give_the_verdict() {
         (skipping(true), Failed, Some("provisioning failed (web: file:web: it is failed)")),
         (skipping(false), Failed, Some("file:web: it is failed")),
     ] {
-        let delivery = Node::new().apply(1, &[templated("web", "1")], &troubles);
+        let delivery = Rig::new().apply(1, &[templated("web", "1")], &troubles);
         assert_eq!((delivery.state, delivery.reason.as_deref()), (state, reason), "{troubles:?}");
         assert_eq!(delivery.waits_for == ["port"], troubles.iter().any(|it| it.2 == State::Waiting), "{troubles:?}");
     }
@@ -135,7 +135,7 @@ fn the_states_of_resources_give_the_verdict() {
 
 #[test]
 fn a_report_keeps_its_time_until_it_changes_and_a_repair_does_not_unsettle_it() {
-    let (mut node, site) = (Node::new(), [templated("web", "1")]);
+    let (mut node, site) = (Rig::new(), [templated("web", "1")]);
     node.apply(1, &site, &[("web", true, State::Waiting)]);
     assert!(!node.store.read(|view| Ok(is_recorded(view, NODE, RevisionNo(1), &standing(&site, &[])))).unwrap());
     let (applied, modules) = (node.record(1, &site, &[]), node.modules());
@@ -149,7 +149,7 @@ fn a_report_keeps_its_time_until_it_changes_and_a_repair_does_not_unsettle_it() 
 
 #[test]
 fn a_failed_module_is_carried_again_by_an_unrelated_change() {
-    let mut node = Node::new();
+    let mut node = Rig::new();
     node.apply(1, &[external("web", "1"), plain("db", "1")], &[]);
     assert_eq!(node.report(&external("web", "1"), ModuleStatus::Applied).state, Applied);
     assert_eq!(node.apply(2, &[external("web", "2"), plain("db", "1")], &[]).state, Pending);
@@ -161,7 +161,7 @@ fn a_failed_module_is_carried_again_by_an_unrelated_change() {
 #[test]
 fn what_broke_after_it_was_delivered_does_not_fail_an_unrelated_change() {
     let site = |text| [templated("web", "1"), plain("db", "1"), plain("motd", text)];
-    let (mut node, broken) = (Node::new(), [("web", true, State::Failed), ("db", false, State::Failed)]);
+    let (mut node, broken) = (Rig::new(), [("web", true, State::Failed), ("db", false, State::Failed)]);
     node.apply(1, &site("1"), &[]);
     assert_eq!(node.record(1, &site("1"), &broken).state, Failed);
     assert_eq!(node.apply(2, &site("2"), &broken).state, Applied);
@@ -170,7 +170,7 @@ fn what_broke_after_it_was_delivered_does_not_fail_an_unrelated_change() {
 
 #[test]
 fn a_rollback_is_final_for_its_send_and_a_retry_is_a_new_send() {
-    let (mut node, old, new) = (Node::new(), [templated("web", "1")], [templated("web", "2")]);
+    let (mut node, old, new) = (Rig::new(), [templated("web", "1")], [templated("web", "2")]);
     node.apply(1, &old, &[]);
     node.send(2, &new);
     node.fail(2);
@@ -188,7 +188,7 @@ fn a_rollback_is_final_for_its_send_and_a_retry_is_a_new_send() {
 
 #[test]
 fn a_failed_revision_that_is_kept_answers_for_every_module_until_it_recovers() {
-    let (mut node, site) = (Node::new(), |text| [plain("web", text), plain("checks", "1")]);
+    let (mut node, site) = (Rig::new(), |text| [plain("web", text), plain("checks", "1")]);
     node.apply(1, &site("1"), &[]);
     node.send(2, &site("2"));
     node.fail(2);
@@ -199,7 +199,7 @@ fn a_failed_revision_that_is_kept_answers_for_every_module_until_it_recovers() {
 
 #[test]
 fn a_module_that_leaves_shows_as_removed_and_does_not_count_when_it_returns() {
-    let (mut node, web) = (Node::new(), external("web", "1"));
+    let (mut node, web) = (Rig::new(), external("web", "1"));
     node.apply(1, std::slice::from_ref(&web), &[]);
     node.report(&web, ModuleStatus::Applied);
     assert_eq!(node.apply(2, &[], &[]).state, Applied);
@@ -212,7 +212,7 @@ fn a_module_that_leaves_shows_as_removed_and_does_not_count_when_it_returns() {
 
 #[test]
 fn only_the_newest_sends_are_kept() {
-    let mut node = Node::new();
+    let mut node = Rig::new();
     for number in 0..ledger::SENDS_KEPT + 5 {
         node.apply(number, &[], &[]);
     }

@@ -64,7 +64,7 @@ struct Role {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Node {
+struct WatchedPath {
     role: Role,
     watch: Option<i32>,
 }
@@ -73,7 +73,7 @@ struct Node {
 pub struct Tree {
     /// The inotify instance, made when it is first needed.
     inotify: Option<Arc<OwnedFd>>,
-    nodes: BTreeMap<Key, Node>,
+    nodes: BTreeMap<Key, WatchedPath>,
     /// Links can give one directory several paths.
     watched: HashMap<i32, Vec<Key>>,
     /// From each link to its target, and back.
@@ -123,7 +123,7 @@ impl Tree {
 
     pub fn retain(&mut self, wanted: &dyn Fn(&Subject) -> bool) {
         let mut needed = Vec::new();
-        for (Key(path), Node { role, .. }) in &mut self.nodes {
+        for (Key(path), WatchedPath { role, .. }) in &mut self.nodes {
             let entries = role.entries && wanted(&Subject::Entries(path.clone()));
             *role = Role { path: role.path && wanted(&Subject::Path(path.clone())), entries, ..Role::default() };
             needed.extend((role.path || role.entries).then(|| Key(path.clone())));
@@ -137,13 +137,13 @@ impl Tree {
             let led_to =
                 self.targets.get(&key).map(|target| (&*target.0, (|role| role.target = true) as fn(&mut Role)));
             for (path, mark) in above.into_iter().chain(led_to) {
-                let Some(Node { role, .. }) = self.nodes.get_mut(bytes(path)) else { continue };
+                let Some(WatchedPath { role, .. }) = self.nodes.get_mut(bytes(path)) else { continue };
                 let before = *role;
                 mark(role);
                 needed.extend((*role != before).then(|| Key(path.into())));
             }
         }
-        let is_idle = |node: &Node| node.role == Role::default() || node.watch.is_some() && !node.role.parent;
+        let is_idle = |node: &WatchedPath| node.role == Role::default() || node.watch.is_some() && !node.role.parent;
         for key in Vec::from_iter(self.nodes.iter().filter(|(_, node)| is_idle(node)).map(|(key, _)| key.clone())) {
             self.arm(&key);
         }

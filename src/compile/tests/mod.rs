@@ -70,7 +70,7 @@ fn holding(field: &'static str, text: &str) -> Digest {
 
 impl Graph {
     #[track_caller]
-    fn node(&self, id: &str) -> &Node {
+    fn node(&self, id: &str) -> &Vertex {
         &self.nodes[self.find(&id.parse().unwrap()).unwrap_or_else(|| panic!("no {id} in {:?}", self.ids()))]
     }
 

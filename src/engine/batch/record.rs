@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::work::{Batch, Work, by_key};
-use crate::compile::Node;
+use crate::compile::Vertex;
 use crate::engine::cache::{self, SEEN, Seen};
 use crate::engine::recorder::{append, describe_change, headline, mirror_batch};
 use crate::engine::records::{JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, Owned, Sealable, key, owe};
@@ -65,7 +65,7 @@ impl Batch<'_> {
     fn take_charge(&self, writer: &mut Writer, mut transaction: JournalBatch) -> Result<()> {
         self.kept.commit(writer)?;
         for work in by_key(self.loaded, &self.works) {
-            let Node { id, module, .. } = &self.loaded.nodes[work.task.ix];
+            let Vertex { id, module, .. } = &self.loaded.nodes[work.task.ix];
             if let Some(owned) = &work.to_store.owned {
                 writer.put(&OWNED, key(id), owned)?;
             }
@@ -217,7 +217,7 @@ impl Batch<'_> {
     }
 
     /// The event of the change or of the failure first, then any that follows from it.
-    fn events(&self, node: &Node, work: &Work) -> Vec<Event> {
+    fn events(&self, node: &Vertex, work: &Work) -> Vec<Event> {
         let about = |what, summary: &str| Event {
             id: Some(node.id.clone()),
             module: Some(node.module.clone()),

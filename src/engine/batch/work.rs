@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::compile::{Node, Rendered};
+use crate::compile::{Rendered, Vertex};
 use crate::engine::cache::Seen;
 use crate::engine::kept::KeptBlobs;
 use crate::engine::loaded::Loaded;
@@ -174,7 +174,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    pub(super) fn node(&self, at: usize) -> &'a Node {
+    pub(super) fn node(&self, at: usize) -> &'a Vertex {
         &self.loaded.nodes[self.works[at].task.ix]
     }
 

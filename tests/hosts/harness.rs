@@ -39,9 +39,9 @@ impl Host {
         Self::blank().with_holdfast()
     }
 
-    /// As [`Self::new`], on one release of Debian whatever the environment says.
+    /// As [`Self::with_servers`], on one release of Debian whatever the environment says.
     pub fn of_suite(suite: &str) -> Self {
-        Self(Guest::boot_suite(suite)).with_holdfast()
+        Self(Guest::boot_with(suite, SERVERS)).with_holdfast()
     }
 
     fn with_holdfast(self) -> Self {
@@ -51,9 +51,7 @@ impl Host {
 
     /// As [`Self::new`], with more of Debian's packages on offer or installed.
     pub fn with_extras(extras: Extras) -> Self {
-        let host = Self(Guest::boot_with(&std::env::var("TEST_HOST_SUITE").unwrap_or_default(), extras));
-        host.put(HOLDFAST, "/usr/local/bin/holdfast");
-        host
+        Self(Guest::boot_with(&std::env::var("TEST_HOST_SUITE").unwrap_or_default(), extras)).with_holdfast()
     }
 
     /// A host on which [`Self::serve`] works.

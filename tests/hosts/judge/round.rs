@@ -10,7 +10,7 @@ use crate::harness::{Host, SITE};
 use crate::support::Ran;
 
 const PICTURE: &str = include_str!("picture");
-const PRELUDE: &str = include_str!("prelude");
+const PRELUDE: &str = concat!(include_str!("prelude"), include_str!("../servers"));
 /// A public key, which sites have as `key` and the scripts that prepare a host as `$KEY`.
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 const FAILING_CHECK: &str = "never: {run: 'false', within: 1ms}";

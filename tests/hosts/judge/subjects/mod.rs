@@ -5,10 +5,18 @@ mod network;
 mod paths;
 mod programs;
 mod software;
+mod storage;
 
 use super::subject::Subject;
 
 pub fn all() -> Vec<Subject> {
-    let areas = [accounts::subjects, network::subjects, paths::subjects, programs::subjects, software::subjects];
+    let areas = [
+        accounts::subjects,
+        network::subjects,
+        paths::subjects,
+        programs::subjects,
+        software::subjects,
+        storage::subjects,
+    ];
     areas.iter().flat_map(|subjects| subjects()).collect()
 }

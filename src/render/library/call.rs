@@ -9,7 +9,8 @@ use crate::render::weight::{Weight, weighed};
 use crate::render::{Dialect, print, value};
 use crate::source::did_you_mean;
 
-pub(super) type Entry = (&'static str, fn(&mut Call) -> Outcome);
+pub(super) type Operation = fn(&mut Call) -> Outcome;
+pub(super) type Entry = (&'static str, Operation);
 
 /// What is done with the arguments before a row runs.
 #[derive(Clone, Copy, PartialEq, Eq)]

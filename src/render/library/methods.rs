@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 use minijinja_contrib::pycompat;
 
-use super::call::{Arguments, Call, Entry};
+use super::call::{Arguments, Call, Entry, Operation};
 use super::support::{settled, tuple};
 use super::{collections, jinja, operators, text};
 use crate::render::budget::{self, ITEM, Outcome, invalid};
@@ -126,7 +126,7 @@ fn table(kind: ValueKind) -> &'static [Entry] {
 }
 
 /// `None` too for the maps that are MiniJinja's own, so that an imported macro may have any name.
-pub(super) fn find(value: &Value, name: &str) -> Option<(Arguments, fn(&mut Call) -> Outcome)> {
+pub(super) fn find(value: &Value, name: &str) -> Option<(Arguments, Operation)> {
     let is_foreign = value.kind() == ValueKind::Map && !value::is_plain_map(value) && !mutable::is_mutable(value);
     let (_, method) = table(value.kind()).iter().find(|(known, _)| *known == name && !is_foreign)?;
     Some((if value.kind() == ValueKind::String { Arguments::Whole } else { Arguments::Unchecked }, *method))

@@ -30,7 +30,7 @@ pub(super) use support::{short_name, undefined_part};
 
 use crate::render::budget::{self, Outcome, invalid};
 use crate::render::{Dialect, mutable};
-use call::{Arguments, Call, Entry};
+use call::{Arguments, Call, Entry, Operation};
 use support::defined;
 
 const FILTERS: &[(Arguments, &[Entry])] = &[
@@ -105,7 +105,7 @@ pub(super) fn install(env: &mut Environment<'static>, dialect: Dialect) {
     });
 }
 
-fn invoke(mut call: Call, role: Role, checks: Arguments, run: fn(&mut Call) -> Outcome) -> Outcome {
+fn invoke(mut call: Call, role: Role, checks: Arguments, run: Operation) -> Outcome {
     if let Some(undefined) = call.prepare(checks)? {
         // In Ansible a filter hands an undefined value on, so that a `default` further along can still replace it.
         return if role == Role::Filter { Ok(undefined) } else { defined(call.state, &undefined).map(Value::from) };

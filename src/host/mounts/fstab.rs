@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, split_options, unescape};
+use super::entry::{Entry, split_options, unescape};
 use crate::host::fs::{self, Attributes};
 use crate::host::process::Run;
 use crate::host::systemd;

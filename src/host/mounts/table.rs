@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{split_options, unescape};
+use super::entry::{split_options, unescape};
 
 const MOUNTINFO: &str = "/proc/self/mountinfo";
 

@@ -9,17 +9,20 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::names::{canonical, unit_name};
 use super::reference::Reference;
-use super::{ARCHIVE, IMAGE, canonical, unit_name};
 use crate::host::batch::each;
 use crate::host::notes::Notes;
 use crate::host::podman::{self, Podman};
-use crate::model::{Body, Capabilities, Change, Description, FieldError, Fields, KindSchema, Subject};
+use crate::model::{Body, Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
 use crate::resource::{Applied, Cx, Item, Kind, Need, Relations, Step, Thing, TransactionStage, Undoing};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const NO_PODMAN: &str = "podman is not installed; add `podman` to `packages`";
+
+pub const IMAGE: Field = Field::new("image", Shape::Text, "The image, as REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:….");
+pub const ARCHIVE: Field = Field::new("archive", Shape::Source, "In place of `image`: a site file from `podman save`.");
 
 pub struct Image;
 

@@ -1,15 +1,13 @@
 //! `container`: a podman container as a systemd service, with its image and a file for its variables.
 
 mod image;
+mod names;
 mod reference;
 mod settings;
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 pub use self::image::Image;
-use self::reference::COMPONENT;
+use self::image::{ARCHIVE, IMAGE};
+use self::names::{canonical, unit_name};
 use self::settings::Settings;
 use super::Kind;
 use super::composite::{Composite, PartEdge, Parts, content, derived};
@@ -20,9 +18,6 @@ use crate::host::podman::NETWORK_LABEL;
 use crate::model::{Capabilities, Field, FieldError, Fields, KindSchema, Merging, Mode, Shape, Value};
 
 pub struct Container;
-
-const IMAGE: Field = Field::new("image", Shape::Text, "The image, as REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:….");
-const ARCHIVE: Field = Field::new("archive", Shape::Source, "In place of `image`: a site file from `podman save`.");
 
 const SCHEMA: KindSchema = KindSchema {
     kind: "container",
@@ -74,23 +69,6 @@ impl Composite for Container {
         parts.receivers.push(service);
         Ok(parts)
     }
-}
-
-/// The name is also part of an image's name, which has the narrowest rules.
-fn canonical(name: &str) -> Result<String, String> {
-    static FORM: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&format!("^{COMPONENT}$")).expect("the pattern is fixed"));
-    if name.len() > 128 || !FORM.is_match(name) {
-        return Err(
-            "a container's name is at most 128 lower-case letters and digits, with `-`, `_` or `.` between them".into(),
-        );
-    }
-    Ok(name.to_owned())
-}
-
-/// It has a prefix, so that a container called `nginx` cannot take the place of nginx's own unit.
-fn unit_name(name: &str) -> String {
-    format!("holdfast-container-{name}.service")
 }
 
 /// podman takes all that follows the first `=` of a line as the value, so nothing is quoted.

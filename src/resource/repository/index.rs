@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::canonical;
 use crate::host::notes::Notes;
 use crate::host::packages;
 use crate::host::packages::repository::Candidate;
@@ -41,6 +40,18 @@ pub struct Proven {
     current: Option<String>,
     /// Newest first, the current one included.
     all: Vec<String>,
+}
+
+/// apt passes over a file with any other character in its name.
+pub fn canonical(name: &str) -> Result<String, String> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    if name.len() > 200
+        || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        || !name.chars().all(is_allowed)
+    {
+        return Err("a repository's name is at most 200 letters, digits, `-`, `_` and `.`, such as grafana".into());
+    }
+    Ok(name.to_owned())
 }
 
 impl Kind for Index {

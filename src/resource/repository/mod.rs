@@ -6,6 +6,7 @@ mod key;
 use reqwest::Url;
 
 pub use self::index::Index;
+use self::index::canonical;
 use self::key::Key;
 use super::Kind;
 use super::composite::{Composite, PartEdge, Parts, content, derived};
@@ -67,18 +68,6 @@ impl Composite for Repository {
         parts.receivers.push(index);
         Ok(parts)
     }
-}
-
-/// apt passes over a file with any other character in its name.
-fn canonical(name: &str) -> Result<String, String> {
-    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
-    if name.len() > 200
-        || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        || !name.chars().all(is_allowed)
-    {
-        return Err("a repository's name is at most 200 letters, digits, `-`, `_` and `.`, such as grafana".into());
-    }
-    Ok(name.to_owned())
 }
 
 /// A repository's fields, checked. One that is deferred counts as empty.

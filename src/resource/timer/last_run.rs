@@ -6,13 +6,15 @@ use anyhow::Result;
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{PREFIX, SCHEMA};
 use crate::host::process::Run;
 use crate::model::{Cancel, Id};
 use crate::resource::Kind;
 use crate::resource::composite::FailedRun;
 use crate::resource::service::Service;
 
+pub const KIND: &str = "timer";
+/// Starts the name of each unit, so that a timer called `nginx` cannot take the place of nginx's own unit.
+pub const PREFIX: &str = "holdfast-job-";
 /// `status` must answer even when systemd does not.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,7 +43,7 @@ fn failure(properties: &str) -> Option<FailedRun> {
     let ago =
         since_boot.saturating_sub(Duration::from_micros(property("StateChangeTimestampMonotonic")?.parse().ok()?));
     Some(FailedRun {
-        whole: Id::new(SCHEMA.kind, unit.strip_prefix(PREFIX)?.strip_suffix(".service")?),
+        whole: Id::new(KIND, unit.strip_prefix(PREFIX)?.strip_suffix(".service")?),
         unit: unit.to_owned(),
         how,
         at: Timestamp::now().checked_sub(ago).ok()?,

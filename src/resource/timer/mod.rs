@@ -3,6 +3,7 @@
 mod calendar;
 mod last_run;
 
+use self::last_run::{KIND, PREFIX};
 use super::composite::{Composite, FailedRun, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::service::Service;
@@ -12,14 +13,12 @@ use crate::model::{Capabilities, Field, FieldError, Fields, Id, KindSchema, Mode
 
 pub struct Timer;
 
-/// Starts the name of each unit, so that a timer called `nginx` cannot take the place of nginx's own unit.
-const PREFIX: &str = "holdfast-job-";
 /// A running timer that reads a schedule which it cannot parse stays active and never fires again, even once its file
 /// is put back. So such a file must not be written at all.
 const CHECK_SCHEDULE: &str = r"sed -n 's/^OnCalendar=//p' %s | xargs -d '\n' systemd-analyze calendar --";
 
 const SCHEMA: KindSchema = KindSchema {
-    kind: "timer",
+    kind: KIND,
     section: "timers",
     about: "A job that systemd runs on a schedule.",
     name_is: "a name of letters, digits, `-`, `_` and `.`",

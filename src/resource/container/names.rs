@@ -1,0 +1,24 @@
+//! A container's name, and that of its unit.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::reference::COMPONENT;
+
+/// The name is also part of an image's name, which has the narrowest rules.
+pub fn canonical(name: &str) -> Result<String, String> {
+    static FORM: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("^{COMPONENT}$")).expect("the pattern is fixed"));
+    if name.len() > 128 || !FORM.is_match(name) {
+        return Err(
+            "a container's name is at most 128 lower-case letters and digits, with `-`, `_` or `.` between them".into(),
+        );
+    }
+    Ok(name.to_owned())
+}
+
+/// It has a prefix, so that a container called `nginx` cannot take the place of nginx's own unit.
+pub fn unit_name(name: &str) -> String {
+    format!("holdfast-container-{name}.service")
+}

@@ -38,11 +38,23 @@ pub(super) struct Labels {
     instance: String,
     /// From the id as the module writes it to the id that everything else knows.
     ids: HashMap<Id, Id>,
+    /// The commands whose output the values of its params read.
+    given_outputs: Vec<Reference>,
 }
 
 impl Labels {
-    pub fn of(instance: &str) -> Self {
-        Self { instance: instance.to_owned(), ids: HashMap::new() }
+    pub fn of(instance: &str, given_outputs: Vec<Reference>) -> Self {
+        Self { instance: instance.to_owned(), ids: HashMap::new(), given_outputs }
+    }
+
+    /// A param is rendered inside the instance, so its `output()` would read the instance's command of that label.
+    fn check_given_outputs(&self, faults: &mut Faults) {
+        for Reference { id, place } in &self.given_outputs {
+            let Some(own) = self.ids.get(id) else { continue };
+            let message = format!("this reads the output of {id}, but the instance has its own command of that label");
+            let help = format!("write `{own}` for the instance's command, or give the other one a different label");
+            faults.push(Fault::new(place.clone(), message).help(help));
+        }
     }
 
     fn qualify(&mut self, id: Id) -> Id {
@@ -77,6 +89,7 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
             self.declared.incomplete |= self.faults.check(outcome).is_none();
         }
         if let Some(labels) = &self.labels {
+            labels.check_given_outputs(self.faults);
             self.declared.declarations[start..].iter_mut().for_each(|declaration| labels.resolve(declaration));
         }
     }

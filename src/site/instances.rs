@@ -98,6 +98,19 @@ impl Instance<'_> {
         self.has_alias || self.file.params.is_some()
     }
 
+    /// The commands whose output is read by the `vars` of the entries that use it.
+    pub fn given_outputs(&self) -> Vec<Reference> {
+        let mut outputs = Vec::new();
+        for GivenVar { var, .. } in &self.given {
+            if let Term::Bound(Ok(expr)) = &var.term {
+                for id in expr.uses().outputs.keys() {
+                    outputs.push(Reference { id: id.clone(), place: var.place.clone() });
+                }
+            }
+        }
+        outputs
+    }
+
     /// Where it is used, for errors in it. `None` if what it declares is the same wherever it is used.
     pub fn usage(&self) -> Option<Note> {
         let label = || format!("in the instance `{}`, which is used here", self.name);

@@ -76,12 +76,25 @@ impl Live {
 
     /// The same for two that have the same conditions; `None` if it has none.
     pub fn when_digest(&self) -> Option<Digest> {
-        (!self.when.is_empty()).then(|| digest(&self.when))
+        (!self.when.is_empty()).then(|| self.digest_with_commands(&self.when))
     }
 
     /// The same for two that render `field` alike; `None` if it is not deferred.
     pub fn field_digest(&self, field: &str) -> Option<Digest> {
-        self.fields.iter().find(|(known, ..)| known.name == field).map(|(_, _, expr)| digest([expr]))
+        let (_, _, expr) = self.fields.iter().find(|(known, ..)| known.name == field)?;
+        Some(self.digest_with_commands(std::slice::from_ref(expr)))
+    }
+
+    /// One template reads another command in each instance, if its `output()` names a label of the instance.
+    fn digest_with_commands(&self, expressions: &[Expr]) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        for expr in expressions {
+            expr.feed(&mut hasher);
+            for full in expr.uses().outputs.keys().filter_map(|id| self.own_commands.get(id)) {
+                hasher.update(full.as_str().as_bytes());
+            }
+        }
+        hasher.finalize().into()
     }
 
     /// `fields` with the deferred ones rendered; `None` while `when` is false.

@@ -140,7 +140,7 @@ impl<'a> Site<'a> {
             for var in &document.vars {
                 faults.check(scope.check(&var.name));
             }
-            let labels = instance.has_alias.then(|| Labels::of(&instance.name));
+            let labels = instance.has_alias.then(|| Labels::of(&instance.name, instance.given_outputs()));
             places.push(&instance.used.place);
             declared.incomplete |= document.incomplete;
             declared.modules.push(DeclaredModule {

@@ -118,6 +118,24 @@ commands: {global: {run: x, on_notify: true, after: command:shop/reload}, reload
 }
 
 #[test]
+fn instances_that_read_their_own_commands_disagree() {
+    let module = "files: {/f: {content: \"{{ output('command:v') }}\"}}\ncommands: {v: {run: x, on_notify: true}}";
+    let clash = site("modules: [{use: app, as: a}, {use: app, as: b}]").with(APP, module);
+    clash.fails("modules/app/module.yaml:1:23", &["two instances", "`content` differs"]);
+}
+
+#[test]
+fn a_param_does_not_read_the_instances_command_in_place_of_the_sites() {
+    let module = "params: {v: string}\ncommands: {v: {run: x, on_notify: true}}\nfiles: {/f: {content: '{{ v }}'}}";
+    let reading = |id: &str| {
+        let yaml = "modules: [{use: app, as: a, vars: {v: \"{{ output('ID') }}\"}}]";
+        site(&(yaml.replace("ID", id) + "\ncommands: {v: {run: y, on_notify: true}}")).with(APP, module)
+    };
+    reading("command:v").fails("holdfast.yaml:1:36", &["its own command", "`command:a/v`"]);
+    reading("command:a/v").graph().gives("file:/f", &[("command:a/v", "own"), ("command:v", "site")], "own");
+}
+
+#[test]
 fn a_needed_module_is_used_once_and_applied_first() {
     let site = site("modules: [{use: app, as: a}, {use: app, as: b}]")
         .with(APP, "modules: [runtime]\nusers: {'{{ instance }}': }\npackages: {curl: }")

@@ -1,6 +1,6 @@
 //! A tree that a site names but does not hold as files: the contents of an archive, or of a git commit.
 
-use super::{Content, Digest, Entry};
+use super::{Content, Digest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PackedTree {
@@ -20,9 +20,6 @@ pub enum PackedTree {
         commit: String,
     },
 }
-
-/// What is in a tree, by path from its top. A directory comes before its entries.
-pub type Listing = Vec<(String, Entry)>;
 
 impl PackedTree {
     /// The same for two that unpack to the same, wherever they are fetched from.

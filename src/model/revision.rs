@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Content, Digest, Facts, Listing, Mode, Module, Settings};
+use super::{Content, Digest, Facts, Mode, Module, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
@@ -69,6 +69,9 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unpacked: BTreeMap<String, Listing>,
 }
+
+/// What is in a tree, by path from its top. A directory comes before its entries.
+pub type Listing = Vec<(String, Entry)>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -7,12 +7,11 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Edit;
 use super::record::{Record, Records};
-use super::spec::Spec;
+use super::spec::{KIND, Spec};
 use super::undo::Undo;
 use crate::model::Id;
-use crate::resource::{Cx, Kind};
+use crate::resource::Cx;
 
 /// The keys that one edit has been in charge of.
 struct Held {
@@ -21,7 +20,7 @@ struct Held {
 }
 
 fn held_by(cx: &Cx, label: &str, spec: &Spec) -> Result<Held> {
-    let Some(stored) = cx.keeper.original(&Id::new(Edit::SCHEMA.kind, label))? else {
+    let Some(stored) = cx.keeper.original(&Id::new(KIND, label))? else {
         return Ok(Held { records: Records::default(), sensitive: false });
     };
     let undo: Undo = rmp_serde::from_slice(&stored.bytes)?;
@@ -31,7 +30,7 @@ fn held_by(cx: &Cx, label: &str, spec: &Spec) -> Result<Held> {
 
 /// An edit whose record cannot be read, as while the node's key is missing, must not hold up the others.
 fn held_by_others(cx: &Cx, label: &str, spec: &Spec) -> Vec<Held> {
-    let others = cx.site.of_kind(Edit::SCHEMA.kind).into_iter().filter(|(other, resource)| {
+    let others = cx.site.of_kind(KIND).into_iter().filter(|(other, resource)| {
         let path: Option<&Path> = resource.and_then(|it| it.spec::<Spec>()).map(|other| &*other.path);
         *other != label && path.is_none_or(|path| path == spec.path)
     });

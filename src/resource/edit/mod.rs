@@ -45,7 +45,7 @@ impl Kind for Edit {
     type Undo = Undo;
 
     const SCHEMA: &'static KindSchema = &KindSchema {
-        kind: "edit",
+        kind: spec::KIND,
         section: "edits",
         about: "Keys of an ini, env, JSON, TOML or YAML file whose other keys, comments and layout are left alone.",
         name_is: "a label",

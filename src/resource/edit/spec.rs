@@ -10,6 +10,8 @@ use crate::model::{Field, FieldError, Fields, Merging, Nested, Shape};
 use crate::resource::program::{VALIDATE, Validator};
 use crate::resource::{Ownership, Thing, path};
 
+pub const KIND: &str = "edit";
+
 pub const FIELDS: &[Field] = &[
     Field::new("path", Shape::Text, "The absolute path of the file."),
     Field::new("format", Shape::Keyword(Format::NAMES), "The file's format. The default follows from its extension."),

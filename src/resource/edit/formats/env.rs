@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::as_text;
+use super::scalars::as_text;
 use crate::resource::edit::text::{Text, is_blank};
 use crate::resource::edit::tree::{Entry, Layout, Malformed, Map, Node, Output, Syntax, Target};
 use crate::resource::edit::value::Value;

@@ -5,7 +5,8 @@ use std::ops::Range;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 
-use super::{braces, number_or_refusal};
+use super::braces;
+use super::scalars::number_or_refusal;
 use crate::resource::edit::text::Text;
 use crate::resource::edit::tree::{DEEPEST, Entry, Layout, Malformed, Map, Node, Output, Syntax, Target, utf8};
 use crate::resource::edit::value::{Notation, Value, quoted};

@@ -7,6 +7,7 @@ pub mod braces;
 mod env;
 mod ini;
 mod json;
+mod scalars;
 mod toml;
 mod yaml;
 
@@ -15,7 +16,6 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::tree::Syntax;
-use super::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -57,24 +57,5 @@ impl Format {
             Self::Toml => &toml::Toml,
             Self::Yaml => &yaml::Yaml,
         }
-    }
-}
-
-/// An unquoted word in a format that has types, but fewer ways to write them than YAML has.
-fn number_or_refusal(word: &str) -> Result<Value, String> {
-    match serde_json::from_str::<serde_json::Number>(word) {
-        Ok(_) => Ok(Value::Number(word.to_owned())),
-        Err(_) => {
-            Err(format!("is {word}, which may or may not be text; put it in quotes, or write true, false or a number"))
-        }
-    }
-}
-
-/// A single value in a format that has only text.
-fn as_text(value: &Value) -> Option<String> {
-    match value {
-        Value::Bool(truth) => Some(truth.to_string()),
-        Value::Number(text) | Value::Text(text) | Value::Verbatim(text) => Some(text.clone()),
-        Value::Null | Value::List(_) | Value::Map(_) => None,
     }
 }

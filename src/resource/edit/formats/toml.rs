@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use toml_edit::{InlineTable, Item, Key, Table};
 
-use super::{braces, number_or_refusal};
+use super::braces;
+use super::scalars::number_or_refusal;
 use crate::resource::edit::text::Text;
 use crate::resource::edit::tree::{Entry, Layout, Malformed, Map, Node, Output, Syntax, Target, utf8};
 use crate::resource::edit::value::{Notation, Value, bare_or_quoted, dotted, quoted, quoted_like};

@@ -13,8 +13,8 @@ use crate::host::authorized_keys::{self, KeyFile, keys_in};
 use crate::host::shadow;
 use crate::host::users::{self, Database, Tools};
 use crate::model::{Change, Description, Id};
-use crate::resource::Cx;
-use crate::resource::group::Details;
+use crate::resource::group::{Details, Group};
+use crate::resource::{Cx, Kind};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Hash(pub String);
@@ -184,7 +184,7 @@ pub fn usual_home(name: &str) -> PathBuf {
 }
 
 pub fn declares_namesake(cx: &Cx, name: &str) -> bool {
-    cx.site.declares(&Id::new("group", name))
+    cx.site.declares(&Id::new(Group::SCHEMA.kind, name))
 }
 
 fn list(groups: &BTreeSet<String>) -> String {

@@ -8,7 +8,8 @@ use super::account::{Account, Review, Wanted, usual_home};
 use crate::host::users::{Database, User};
 use crate::host::{authorized_keys, sshd};
 use crate::model::Id;
-use crate::resource::Cx;
+use crate::resource::directory::Directory;
+use crate::resource::{Cx, Kind};
 
 /// What a batch shares.
 pub struct Reviewer<'a> {
@@ -47,7 +48,7 @@ impl Reviewer<'_> {
         } else if let Some(fault) = authorized_keys::home_fault(self.database, &user, self.sshd.strict_modes)? {
             let message = format!("sshd ignores the keys while {home} {fault}; mend its owner and mode");
             // Directories are applied after users, so a failure here would keep the site from mending the home.
-            match self.cx.site.declares(&Id::new("directory", &home.to_string())) {
+            match self.cx.site.declares(&Id::new(Directory::SCHEMA.kind, &home.to_string())) {
                 true => review.warnings.push(message),
                 false => review.failure = Some(message),
             }

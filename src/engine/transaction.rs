@@ -96,7 +96,9 @@ impl Transaction<'_> {
         if let Some(before) = before {
             self.options.show_progress(0, loaded.nodes.len(), "running `before`");
             let ticket = engine.running.start(Some(loaded.digest));
-            if let Err(error) = Run::new(before, BEFORE_TIMEOUT).succeed(&ticket.cancel) {
+            // No transaction is open yet to count the deaths that it causes.
+            let noted = engine.crashes.attempt("before", || loaded.digest).map_err(anyhow::Error::from);
+            if let Err(error) = noted.and_then(|_noted| Run::new(before, BEFORE_TIMEOUT).succeed(&ticket.cancel)) {
                 return self.give_up(explain(
                     engine.store.vault(),
                     &ticket.explain(error).context(BEFORE_FAILED),

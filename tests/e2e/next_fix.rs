@@ -192,3 +192,12 @@ fn a_slow_fight_between_a_file_and_its_notified_command_is_contested() {
     wait_until("the fight to be seen", || node.status()["troubled"][0]["state"] == "contested");
     assert_eq!(events(&node, "contested").len(), 1);
 }
+
+#[test]
+fn a_before_that_kills_the_agent_twice_is_set_aside() {
+    let node = Node::new();
+    let mut agent = on_first_commit(&node, "", "1h");
+    agent.push(&site("two", "before: 'kill -9 $PPID; sleep 5'\n"));
+    agent.wait_for_status("it to be set aside", |status| status["delivery"].to_string().contains("set aside"));
+    assert_eq!((agent.deaths, node.read("a").as_deref()), (2, Some("one")));
+}

@@ -14,16 +14,16 @@ use super::options::PassOptions;
 use super::parts::Engine;
 use super::recorder::{about_revision, append, mirror_batch};
 use super::records::{
-    Cut, Declared, HEAD, Head, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, OpenTransaction, Rejected, key,
-    owe,
+    Cut, Declared, HEAD, Head, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, OpenTransaction, REVISIONS,
+    Rejected, key, owe,
 };
 use super::revert::{Reverted, Reverter, is_process};
-use super::revisions::set_state;
+use super::revisions::{revision_key, set_state};
 use crate::inventory;
 use crate::mirror::Observation;
 use crate::model::{Event, Id, Revision, RevisionNo, RevisionState, What};
 use crate::resource::{Declarations, Purpose, Resource, TransactionStage};
-use crate::store::{Writer, is_full};
+use crate::store::{View, Writer, is_full};
 
 const ROOM_FOR_A_RETRY: u64 = 16 << 20;
 const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power, which it may itself have caused";
@@ -251,7 +251,9 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
     inventory::fail(writer, &engine.node, revision, &reason, Timestamp::now())?;
     head.interrupted = None;
     // The failure of another site must not make the agent forget what it is to leave alone in its own.
-    if !by_hand && (head.rejected.is_none() || head.site == Some(site)) {
+    let earlier = head.rejected.as_ref().map(|rejected| writer.get(&REVISIONS, &revision_key(rejected.revision)));
+    let is_from_own_site = earlier.transpose()?.flatten().is_some_and(|earlier| Some(earlier.site) == head.site);
+    if !by_hand && (!is_from_own_site || head.site == Some(site)) {
         // Something else may have filled the disk. Each retry needs twice the room, so there are few of them.
         let may_retry = transaction.disk_was_full && undone.left.is_empty();
         let retry_with_free_space =

@@ -201,3 +201,14 @@ fn a_before_that_kills_the_agent_twice_is_set_aside() {
     agent.wait_for_status("it to be set aside", |status| status["delivery"].to_string().contains("set aside"));
     assert_eq!((agent.deaths, node.read("a").as_deref()), (2, Some("one")));
 }
+
+#[test]
+fn each_revision_that_kills_the_agent_is_given_up_while_none_is_in_force() {
+    let node = Node::new();
+    let mut agent = Supervised::new(&node);
+    for (revision, text) in [(1, "one"), (2, "two")] {
+        agent.push(&site(text, "commands: {c: {run: 'kill -9 $PPID; sleep 5', creates: @HOST/never}}\n"));
+        agent.wait_for_notice(&format!("revision {revision} was rolled back"));
+    }
+    assert_eq!(agent.deaths, 4);
+}

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use indicatif::HumanBytes;
 
 use super::parts::Engine;
-use super::records::JournalEntry;
+use super::records::{Declared, JournalEntry};
 use super::revisions::Candidate;
 use crate::compile::Graph;
 use crate::host::space;
@@ -27,7 +27,8 @@ pub fn shortage(engine: &Engine, candidate: &Candidate) -> Result<Option<String>
     let state = engine.store.state_dir().and_then(|dir| Some((space::device(dir)?, dir)));
     let mut disks: HashMap<u64, Disk> = HashMap::default();
     let mut devices = HashMap::default();
-    for (path, len) in files_to_write(graph) {
+    let outline = engine.revisions.outline()?;
+    for (path, len) in files_to_write(graph, &outline) {
         let directory = path.parent().unwrap_or(path);
         if let Some(device) = *devices.entry(directory).or_insert_with(|| space::device(directory)) {
             disks.entry(device).or_insert_with(|| Disk::at(directory)).files.push((path, len));
@@ -49,7 +50,6 @@ pub fn shortage(engine: &Engine, candidate: &Candidate) -> Result<Option<String>
             needed += unstored.saturating_sub(engine.store.reusable_space()?);
             room += engine.store.reserved();
         }
-        let outline = engine.revisions.outline()?;
         let dropped = outline.iter().filter(|old| graph.find(&old.id).is_none()).map(|old| Path::new(old.id.name()));
         let dropped = dropped.filter(|path| path.is_absolute() && space::device(path) == Some(device));
         let needed =
@@ -77,8 +77,10 @@ impl<'a> Disk<'a> {
     }
 }
 
-/// Leaves out what comes after a program, which may mount a disk or free some space.
-fn files_to_write(graph: &Graph) -> Vec<(&Path, u64)> {
+/// Leaves out what comes after a program, which may mount a disk or free some space. Also leaves out what is declared
+/// as in `in_force`, so that a file that cannot be repaired does not keep out the revision that makes room for it.
+fn files_to_write<'a>(graph: &'a Graph, in_force: &[Declared]) -> Vec<(&'a Path, u64)> {
+    let earlier: HashMap<_, _> = in_force.iter().map(|old| (&old.id, old.digest)).collect();
     let mut is_unknown = Vec::with_capacity(graph.nodes.len());
     let mut files = Vec::new();
     for node in &graph.nodes {
@@ -86,7 +88,9 @@ fn files_to_write(graph: &Graph) -> Vec<(&Path, u64)> {
         let footprint = spec.and_then(|spec| node.kind.footprint(node.id.name(), spec));
         let follows_program = node.after.iter().any(|before| is_unknown[*before]);
         is_unknown.push(follows_program || (footprint.is_none() && spec.is_none_or(|spec| node.kind.slow(spec))));
-        files.extend(footprint.filter(|_| !follows_program && node.options.enforce && graph.settings.changes_allowed));
+        let is_changed = earlier.get(&node.id) != Some(&node.declared);
+        let is_written = is_changed && node.options.enforce && graph.settings.changes_allowed;
+        files.extend(footprint.filter(|_| is_written && !follows_program));
     }
     files
 }

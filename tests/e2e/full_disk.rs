@@ -169,3 +169,18 @@ fn a_revision_that_failed_on_a_full_disk_is_tried_again_when_there_is_room() {
     wait_until("the revision", || node.status()["revision"] == 2);
     assert_eq!(files(&node), 61);
 }
+
+#[test]
+fn a_file_that_cannot_be_repaired_does_not_keep_out_the_revision_that_makes_room() {
+    let node = Node::new();
+    let disk = Disk::at(&node.host(""), "1m");
+    let file = "on_failure: keep\nfiles:\n  @HOST/a: {content: right}\n";
+    node.declare(file);
+    node.apply(0);
+    fs::remove_file(node.host("a")).unwrap();
+    disk.fill();
+    node.declare(&format!("{file}commands:\n  tidy: {{run: 'rm @HOST/filler', unless: 'test ! -e @HOST/filler'}}\n"));
+    node.run(&["apply", "site"]);
+    node.apply(0);
+    assert_eq!(node.read("a").as_deref(), Some("right"));
+}

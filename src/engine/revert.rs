@@ -14,6 +14,7 @@ use super::parts::Engine;
 use super::recorder::{append, describe_change, headline, mirror_batch};
 use super::records::{JournalBatch, JournalEntry, key, owe, seal, unseal};
 use super::report::ShownChange;
+use super::room::reserve_for_undo;
 use super::verdict::explain;
 use crate::mirror::{Mirrored, Observation};
 use crate::model::{Change, Content, Digest, Event, RevisionNo, UndoData, What};
@@ -240,7 +241,11 @@ impl<'a> Reverter<'a> {
             self.engine.journal.append(writer, &undrops)?;
             self.engine.journal.append(writer, &reverts)
         };
-        (!reverts.entries.is_empty()).then(|| self.engine.store.write(write)).transpose()
+        let journalled = (!reverts.entries.is_empty()).then(|| self.engine.store.write(write)).transpose()?;
+        if journalled.is_some() {
+            reserve_for_undo(&self.engine.store, &undrops.entries);
+        }
+        Ok(journalled)
     }
 
     fn record(&self, writer: &mut Writer, entries: &[JournalEntry], plans: &[Result<Planned>]) -> Result<Option<u64>> {

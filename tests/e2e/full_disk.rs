@@ -184,3 +184,16 @@ fn a_file_that_cannot_be_repaired_does_not_keep_out_the_revision_that_makes_room
     node.apply(0);
     assert_eq!(node.read("a").as_deref(), Some("right"));
 }
+
+#[test]
+fn a_dropped_file_comes_back_when_the_revision_fills_the_disk() {
+    let node = Node::new();
+    let _disk = Disk::shared(&node, "64m");
+    let large = "x".repeat(6 << 20);
+    node.site_file("large", &large);
+    node.declare("kv: {first: yes}\nfiles:\n  @HOST/a: {source: large}\n");
+    node.apply(0);
+    node.declare("kv: {first: yes}\ncommands: {fill: {run: 'cat /dev/zero > @HOST/filler', creates: @HOST/never}}\n");
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+    assert!(node.read("a") == Some(large));
+}

@@ -37,6 +37,11 @@ const BEFORE_FAILED: &str = "the site's `before` command failed";
 
 /// Converges to a candidate: as a transaction if it is not the revision in force.
 pub fn apply(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions) -> Result<Report> {
+    // Recording a repair that the full disk has cut needs room too, and a new revision waits for that.
+    let is_new = engine.revisions.in_force()?.is_none_or(|revision| revision.digest != candidate.graph.digest);
+    if is_new && engine.store.free_space() < engine.store.reserved() {
+        engine.store.release_reserve();
+    }
     recover(engine)?;
     let head = engine.revisions.head()?;
     let loaded = &Loaded::new(engine.revisions.number_for(candidate)?, candidate.graph.clone());
@@ -52,9 +57,6 @@ pub fn apply(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions)
             failure: None,
             disk_was_full: false,
         };
-        if engine.store.free_space() < engine.store.reserved() {
-            engine.store.release_reserve();
-        }
         Transaction { engine, candidate, loaded, options, head, previous: engine.revisions.in_force()?, record }
             .run()
             .inspect(|_| engine.store.renew_reserve())

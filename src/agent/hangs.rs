@@ -13,6 +13,7 @@ use parking_lot::MutexGuard;
 use super::load::Loader;
 use super::node::{Following, Node};
 use super::types::Resident;
+use super::wakeup::Cause;
 use crate::engine;
 use crate::model::Digest;
 use crate::source::Location;
@@ -54,6 +55,8 @@ impl Node {
             return Ok(());
         }
         engine.running.cancel_overdue(limit, |digest| digest != wanted && !(is_rejected && in_force == Some(digest)));
+        // Otherwise the loop would sleep until its next poll, and what was cancelled could start to hang again.
+        self.wakeup.wake(Cause::Asked);
         Ok(())
     }
 

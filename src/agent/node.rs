@@ -19,7 +19,7 @@ pub struct Node {
     pub site: Mutex<Option<Location>>,
     /// Held by whatever may change which revision is in force: a turn of the node loop, or a request.
     pub following: Mutex<Following>,
-    /// A request holds `following`.
+    /// A request holds `following`, or the loop is finishing one that was cut.
     pub serves_request: AtomicBool,
     pub wakeup: Wakeup,
 }

@@ -4,6 +4,7 @@
 //! takes every step even if an earlier one has failed or panicked.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -150,7 +151,11 @@ impl Node {
         let Some(cut) = cut else { return Ok(()) };
         match self.engine.revisions.load(cut.revision, None) {
             Ok(again) => {
-                engine::apply(&self.engine, &Candidate { by_hand: true, ..again }, &PassOptions::default()).map(drop)
+                let again = Candidate { by_hand: true, ..again };
+                self.serves_request.store(true, Relaxed);
+                let report = engine::contain(|| engine::apply(&self.engine, &again, &PassOptions::default()));
+                self.serves_request.store(false, Relaxed);
+                report.map(drop)
             }
             Err(error) => self.show_unloadable(error),
         }

@@ -74,7 +74,8 @@ impl Node {
     fn follow_git(&self, following: &mut Following, source: &GitSource) -> Result<Next> {
         let engine = &self.engine;
         let mut fetched = source.fetch(&engine.cancel);
-        if fetched.is_err() && engine.store.is_nearly_full() && engine.store.release_reserve() {
+        let lacked_space = fetched.as_ref().is_err_and(|error| format!("{error:#}").contains("No space left"));
+        if lacked_space && engine.store.is_nearly_full() && engine.store.release_reserve() {
             fetched = source.fetch(&engine.cancel);
         }
         let fetched = match fetched {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, ensure};
 
 use super::cache::SEEN;
-use super::crashes::Noted;
+use super::crashes::{Noted, SetAside};
 use super::kept::KeptBlobs;
 use super::loaded::Loaded;
 use super::options::{Interrupted, PassOptions};
@@ -161,7 +161,7 @@ impl<'a> Reverter<'a> {
     }
 
     fn carry_out(&self, kept: &KeptBlobs, entries: &[JournalEntry], plans: &mut [Result<Planned>]) -> Result<()> {
-        let _noted = self.note_programs(entries, plans);
+        let _noted = self.note(entries, plans);
         let revert = |kind: &dyn AnyKind, cx: &Cx, undoings: &[Undoing<&UndoData>], _: &[Option<&Change>]| {
             inject("revert", undoings.iter().map(|undoing| undoing.name));
             kind.revert(cx, undoings)
@@ -173,13 +173,18 @@ impl<'a> Reverter<'a> {
         Ok(())
     }
 
-    /// Notes the reverts that run a site's own program, in case one kills the agent, and fails those that have.
-    fn note_programs(&self, entries: &[JournalEntry], plans: &mut [Result<Planned>]) -> Vec<Noted<'a>> {
+    /// Notes the reverts in case they kill the agent, and fails those that have. A command's is noted by itself.
+    fn note(&self, entries: &[JournalEntry], plans: &mut [Result<Planned>]) -> Vec<Noted<'a>> {
+        let is_alone = entries.first().is_some_and(|entry| kind_of(entry).is_ok_and(AnyKind::alone));
+        let size = if is_alone { 1 } else { entries.len().max(1) };
         let mut noted = Vec::new();
-        for (entry, plan) in entries.iter().zip(plans).filter(|(entry, _)| kind_of(entry).is_ok_and(AnyKind::alone)) {
-            match self.engine.crashes.attempt(&format!("undoing {}", entry.id), || Digest::of(&entry.undo.bytes)) {
+        for (entries, plans) in entries.chunks(size).zip(plans.chunks_mut(size)) {
+            // Other objects get a new try with each revision, since the deaths may have had another cause.
+            let revision = if is_alone { 0 } else { self.revision.0 }.to_be_bytes();
+            let inputs = || Digest::of_parts(entries.iter().map(|it| &it.undo.bytes[..]).chain([&revision[..]]));
+            match self.engine.crashes.attempt(&format!("undoing {}", entries[0].id), inputs) {
                 Ok(note) => noted.push(note),
-                Err(set_aside) => *plan = Err(set_aside.into()),
+                Err(SetAside) => plans.iter_mut().for_each(|plan| *plan = Err(SetAside.into())),
             }
         }
         noted

@@ -250,10 +250,11 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
     let Revision { digest, site, .. } = set_state(writer, revision, state, Some(&reason))?;
     inventory::fail(writer, &engine.node, revision, &reason, Timestamp::now())?;
     head.interrupted = None;
-    // The failure of another site must not make the agent forget what it is to leave alone in its own.
+    // The failure of another site must not make the agent forget what it is to leave alone in its own. Only
+    // the agent's own tries are counted, so a revision that was cut twice is always one to leave alone.
     let earlier = head.rejected.as_ref().map(|rejected| writer.get(&REVISIONS, &revision_key(rejected.revision)));
     let is_from_own_site = earlier.transpose()?.flatten().is_some_and(|earlier| Some(earlier.site) == head.site);
-    if !by_hand && (!is_from_own_site || head.site == Some(site)) {
+    if !by_hand && (!is_from_own_site || times > 1 || head.site == Some(site)) {
         // Something else may have filled the disk. Each retry needs twice the room, so there are few of them.
         let may_retry = transaction.disk_was_full && undone.left.is_empty();
         let retry_with_free_space =

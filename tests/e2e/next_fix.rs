@@ -158,9 +158,12 @@ fn a_site_or_an_undo_that_kills_the_agent_twice_is_set_aside() {
     let kills = "commands: {c: {run: 'false', creates: @HOST/never, undo: 'kill -9 $PPID; sleep 5'}}\n";
     agent.push(&site("three", kills));
     agent.wait_for_notice("could not be reverted: it is set aside");
-    let fix = agent.push(&site("four", ""));
+    agent.push(&site("four", "links: {@HOST/abort-in-revert: {target: a}}\nchecks: {c: {run: 'false', within: 0s}}\n"));
+    agent.wait_for_notice("abort-in-revert could not be reverted: it is set aside");
+    assert_eq!(agent.deaths, 6);
+    let fix = agent.push(&site("five", "links: {@HOST/abort-in-revert: {target: a}}\n"));
     agent.wait_for_commit(&fix);
-    assert_eq!((agent.deaths, node.read("a").as_deref()), (4, Some("four")));
+    assert_eq!(node.read("a").as_deref(), Some("five"));
 }
 
 #[test]

@@ -24,6 +24,9 @@ pub const INIT_SCRIPTS: &str = "/etc/init.d";
 /// One file for each unit file or directory of drop-ins that Holdfast has changed since the boot. It holds the time of
 /// the change, in microseconds of the monotonic clock, which is how systemd tells when a unit started.
 const CHANGE_TIMES: &str = "/run/holdfast-unit-changes";
+/// The firewall's drop-in. It is no reason to restart nftables, which would empty other programs' tables, so it does not
+/// count as a change. The name sorts after an admin's `override.conf`.
+pub const FIREWALL_DROP_IN: &str = "/etc/systemd/system/nftables.service.d/zz-holdfast.conf";
 
 /// The names of a unit's file and of its directories of drop-ins, those of its template included.
 fn entry_names(unit: &str) -> Vec<String> {
@@ -66,7 +69,7 @@ pub fn in_effect(unit: &str) -> Vec<PathBuf> {
 
 /// Has systemd read its files again if any of these changed paths is among them.
 pub fn reload_after<'a>(changed: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let entries: Vec<_> = changed.filter_map(entry_of).collect();
+    let entries: Vec<_> = changed.filter(|path| *path != Path::new(FIREWALL_DROP_IN)).filter_map(entry_of).collect();
     if entries.is_empty() || !systemd::is_running() {
         return Ok(());
     }

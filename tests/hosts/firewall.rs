@@ -199,3 +199,19 @@ fn neither_nftables_nor_a_lost_file_takes_a_zone_away_and_null_sources_are_warne
     host.drop_all();
     assert_eq!(host.sh("find /etc /var/lib -name '*holdfast-firewall*' -o -path '/etc/*/nftables.service.*'"), "");
 }
+
+#[test]
+fn a_zone_does_not_turn_a_reload_of_nftables_into_a_restart_that_empties_other_tables() {
+    let host = Host::new();
+    let site = |number: u32| {
+        format!(
+            "files: {{/etc/nftables.conf: {{content: \"# {number}\\n\", notify: [service:nftables]}}}}\n\
+             services: {{nftables: {{state: running, on_notify: reload}}}}\n\
+             firewall: {{rest: {{policy: accept}}}}\n"
+        )
+    };
+    host.converge(&site(1));
+    host.sh("nft add table ip other");
+    host.converge(&site(2));
+    host.sh("nft list table ip other");
+}

@@ -28,8 +28,8 @@ const LINKS: [&str; 2] = [
     "/etc/systemd/system/sysinit.target.wants/holdfast-firewall.service",
     "/etc/systemd/system/nftables.service.wants/holdfast-firewall.service",
 ];
-/// That unit also empties the ruleset when it is reloaded or stopped. The name sorts after an admin's `override.conf`.
-const DROP_IN: &str = "/etc/systemd/system/nftables.service.d/zz-holdfast.conf";
+/// That unit also empties the ruleset when it is reloaded or stopped.
+const DROP_IN: &str = super::unit_files::FIREWALL_DROP_IN;
 /// All that the firewall keeps on disk.
 pub const FILES: [&str; 6] = [SCRIPT, UNIT, LINKS[0], LINKS[1], DROP_IN, SPARE_SCRIPT];
 const LISTING_MARK: &str = "# listed as ";

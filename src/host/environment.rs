@@ -12,9 +12,11 @@ const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin"
 const OF_THE_UNIT: [&str; 6] =
     ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID"];
 /// These change what a line of shell does.
-const OF_THE_SHELL: [&str; 5] = ["BASH_ENV", "CDPATH", "ENV", "OLDPWD", "POSIXLY_CORRECT"];
-/// The starts of names that lead to the caller's own directories and sockets, which another user cannot use.
-const OF_THE_CALLER: [&str; 7] = ["DBUS_SESSION_", "MAIL", "SSH_AUTH_SOCK", "SUDO_", "TMP", "XAUTHORITY", "XDG_"];
+const OF_THE_SHELL: [&str; 4] = ["BASH_ENV", "CDPATH", "OLDPWD", "POSIXLY_CORRECT"];
+/// These lead to the caller's own directories and sockets, which another user cannot use.
+const OF_THE_CALLER: [&str; 5] = ["MAIL", "SSH_AUTH_SOCK", "TMP", "TMPDIR", "XAUTHORITY"];
+/// So do the names that start with one of these.
+const STARTS_OF_THE_CALLER: [&str; 3] = ["DBUS_SESSION_", "SUDO_", "XDG_"];
 /// Where systemd looks for the locale that it gives to services.
 const LOCALE_FILES: [&str; 2] = ["/etc/locale.conf", "/etc/default/locale"];
 
@@ -22,10 +24,14 @@ fn is_locale(name: &str) -> bool {
     matches!(name, "LANG" | "LANGUAGE") || name.starts_with("LC_")
 }
 
+fn is_personal(name: &str) -> bool {
+    OF_THE_CALLER.contains(&name) || STARTS_OF_THE_CALLER.iter().any(|start| name.starts_with(start))
+}
+
 /// `login` is whom the program runs as, if that user has an account.
 pub(super) fn prepare(command: &mut Command, login: Option<&Login>, changes_user: bool) {
     for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        let personal = changes_user && OF_THE_CALLER.iter().any(|start| name.starts_with(start));
+        let personal = changes_user && is_personal(&name);
         if personal || is_locale(&name) || OF_THE_UNIT.contains(&&*name) || OF_THE_SHELL.contains(&&*name) {
             command.env_remove(name);
         }

@@ -23,6 +23,14 @@ fn a_command_gets_the_same_surroundings_whoever_calls() {
 }
 
 #[test]
+fn variables_that_only_look_like_the_callers_own_are_inherited() {
+    let node = Node::new();
+    node.declare("commands:\n  c: {run: 'echo $ENV $MAILTO $TMPL $MAIL >@HOST/f', user: daemon, creates: '@HOST/f'}\n");
+    let script = "chmod 777 . ..; export ENV=prod MAILTO=ops TMPL=page MAIL=/var/mail/root; apply; cat f";
+    assert_eq!(sh(&node, script), "prod ops page\n");
+}
+
+#[test]
 fn a_program_that_only_the_callers_path_has_is_still_found() {
     let node = Node::new();
     node.declare("commands:\n  c: {run: [own-tool, '@HOST/f'], creates: '@HOST/f'}\n");

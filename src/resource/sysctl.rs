@@ -81,7 +81,11 @@ impl Kind for Sysctl {
 
     fn observe(&self, cx: &Cx, items: &[Item<Setting>]) -> Vec<Result<Live>> {
         let later = boot_file::set_later();
-        let files = BootFile::read().map(|file| (file.arranged(&declared_order(cx)), file));
+        let files = BootFile::read().map(|mut file| {
+            // A key that is about to leave the file does not put the others out of place.
+            file.0.retain(|(key, _)| is_declared(cx, key) || items.iter().any(|item| item.name == key));
+            (file.arranged(&declared_order(cx)), file)
+        });
         each(files, items, |(arranged, file), item| {
             let position = |file: &BootFile| file.0.iter().position(|(key, _)| key == item.name);
             Ok(Live {

@@ -1,4 +1,4 @@
-use crate::harness::Host;
+use crate::harness::{Host, SITE};
 
 #[test]
 fn values_are_set_now_and_at_boot_and_a_refused_one_is_not_kept() {
@@ -30,6 +30,9 @@ fn the_declared_order_holds_and_a_general_key_spares_the_others() {
     assert_eq!(keys_at_boot(), "tcp_syncookies ip_default_ttl");
     host.converge(&format!("sysctl:\n{ttl}{cookies}"));
     assert_eq!(keys_at_boot(), "ip_default_ttl tcp_syncookies");
+    host.declare(&format!("sysctl:\n{ttl}"));
+    let plan = host.holdfast(&["plan", SITE]).exits(0);
+    assert!(!plan.out.contains("order at boot"), "dropping a key moves no other: {}", plan.out);
 
     let general = "  net.ipv4.ip_forward: 1\n";
     let particular = "  net.ipv4.conf.lo.forwarding: 0\n";

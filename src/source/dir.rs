@@ -68,14 +68,14 @@ impl DirTree {
             _ => return Err(named(io::Error::other("its name is not UTF-8"))),
         };
         let fd = open_dir(&dir).map_err(named)?;
-        let earlier = earlier.map(|stamps| stamps.paths).unwrap_or_default();
+        let earlier = earlier.filter(|stamps| stamps.has_no_pointers).map(|stamps| stamps.paths).unwrap_or_default();
         Ok(Self { site, real, dir, fd, root, earlier, seen: Mutex::default() })
     }
 
     /// Everything that has been read, missed or listed so far.
     pub fn stamps(&self) -> Stamps {
         let paths = self.seen.lock().paths.iter().map(|(path, (stamp, _))| (path.to_string(), stamp.clone())).collect();
-        Stamps { site: self.site.clone(), real: self.real.clone(), dir: self.dir.clone(), paths }
+        Stamps { site: self.site.clone(), real: self.real.clone(), dir: self.dir.clone(), paths, has_no_pointers: true }
     }
 
     /// The lock is not held while the disk is read. If two threads look at one path, both give what the first stored.

@@ -27,6 +27,9 @@ pub struct Stamps {
     pub(super) real: PathBuf,
     pub(super) dir: PathBuf,
     pub(super) paths: BTreeMap<String, Stamp>,
+    /// No content in `paths` is a Git LFS pointer. The first release did not look.
+    #[serde(default)]
+    pub(super) has_no_pointers: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -86,6 +86,18 @@ fn a_stamp_from_the_tick_of_the_last_change_is_not_taken_at_its_word() {
 }
 
 #[test]
+fn a_file_that_was_stamped_without_a_look_for_lfs_pointers_is_read_again() {
+    let dir = scratch();
+    let_the_clock_tick();
+    let site = dir.path().join("site");
+    let mut stamps = load(&site);
+    stamps.has_no_pointers = false;
+    stamps.paths.get_mut("holdfast.yaml").unwrap().content = Some(Content::of(b"old"));
+    let tree = DirTree::open(&site, Some(stamps)).unwrap();
+    assert_eq!(paths::find_file(&tree, "holdfast.yaml").unwrap(), Content::of(b"one"));
+}
+
+#[test]
 fn what_was_read_is_what_is_watched() {
     let dir = scratch();
     let real = dir.path().canonicalize().unwrap().join("a");

@@ -67,6 +67,8 @@ pub(super) fn variable(name: &str, node: &Value) -> Option<Value> {
     Some(match name {
         "ansible_managed" => Value::from("Ansible managed"),
         "ansible_check_mode" => Value::from(false),
+        // Roles put this in the first line of their scripts. Ansible finds the same interpreter on Debian.
+        "ansible_python" => Value::from(Serde(json!({"executable": "/usr/bin/python3"}))),
         "inventory_hostname" => node.clone(),
         "inventory_hostname_short" => Value::from(node.as_str()?.split('.').next()?),
         "omit" => Value::from_object(Omit),

@@ -93,7 +93,7 @@ fn what_cannot_be_adopted_is_named() {
     node.run(&["adopt", "@HOST/pipe"]).exits(1).says("FIFO");
     node.run(&["adopt", "@HOST/missing"]).exits(1).says("nothing is there");
     node.run(&["adopt", "package:no-such-package"]).exits(1).says("not installed");
-    node.run(&["adopt", "check:front"]).exits(2).says("file, directory, link");
+    node.run(&["adopt", "check:front"]).exits(2).says("directory, file, link");
     node.run(&["adopt", "@HOST"]).exits(0).says("--recursive");
     node.run(&["adopt"]).exits(2);
 }

@@ -170,7 +170,8 @@ impl Kind for Command {
             Field::new("unless", Shape::Command, "It runs only if this command fails."),
             Field::new("only_if", Shape::Command, "It runs only if this command succeeds."),
             Field::new("on_notify", Shape::Bool, "It runs only when notified."),
-            Field::new("user", Shape::Text, "Whom it runs as, with that user's groups and home."),
+            Field::new("user", Shape::Text, "Whom it runs as, with that user's groups and home.")
+                .warn_if_null("it runs as root"),
             Field::new("cwd", Shape::Text, "Where it runs. The default is `/`."),
             Field::new("env", Shape::Map, "Variables to add to its environment."),
             Field::new("undo", Shape::Command, "Takes it back, in a rollback or when it leaves the site."),

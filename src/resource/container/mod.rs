@@ -35,7 +35,8 @@ const SCHEMA: KindSchema = KindSchema {
         Field::new("ports", Shape::List, "Ports to publish, each as [ADDRESS:]HOST_PORT:PORT[/udp]."),
         Field::new("volumes", Shape::List, "Each as SOURCE:PATH[:OPTIONS], with a path or a volume's name as SOURCE."),
         Field::new("network", Shape::Text, "host, none, or the name of a podman network, which is made if need be."),
-        Field::new("user", Shape::Text, "Whom it runs as inside, as USER[:GROUP]."),
+        Field::new("user", Shape::Text, "Whom it runs as inside, as USER[:GROUP].")
+            .warn_if_null("it runs as the user that its image names, which is often root"),
         Field::new("state", Shape::Keyword(&["running", "stopped"]), "Whether it runs now and at boot, as by default.")
             .merging(Merging::AgreeWithDefault("running")),
     ],

@@ -28,7 +28,7 @@ const SCHEMA: KindSchema = KindSchema {
     fields: &[
         Field::new("run", Shape::Command, "A line for `sh -c`, or a list for no shell."),
         Field::new("at", Shape::Text, "When it runs, in systemd's calendar form or as cron's five fields."),
-        Field::new("user", Shape::Text, "Whom it runs as. The default is root."),
+        Field::new("user", Shape::Text, "Whom it runs as. The default is root.").warn_if_null("it runs as root"),
         Field::new("env", Shape::Map, "Variables to add to its environment. Only root can read them."),
         Field::new("cwd", Shape::Text, "Where it runs. The default is `/`."),
         Field::new("catch_up", Shape::Bool, "Makes up for a run that was missed while the host was off."),

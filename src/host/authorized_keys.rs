@@ -40,15 +40,12 @@ impl Permissions {
     pub fn restore(&self, home: &Path, bytes: Option<&[u8]>) -> Result<()> {
         let path = path(home);
         let now = Walk::default().stat(&path)?.filter(|stat| stat.is == Type::File);
-        match self.file.zip(bytes) {
-            Some((attributes, bytes)) => {
-                if now.is_none_or(|now| !attributes.hold_for(&now)) || fs::read(&path, LIMIT)?.as_deref() != Some(bytes)
-                {
-                    fs::write(&path, bytes, attributes)?;
-                }
+        if let Some((attributes, bytes)) = self.file.zip(bytes) {
+            if now.is_none_or(|now| !attributes.hold_for(&now)) || fs::read(&path, LIMIT)?.as_deref() != Some(bytes) {
+                fs::write(&path, bytes, attributes)?;
             }
-            None if now.is_some() => fs::remove(&path)?,
-            None => {}
+        } else if now.is_some() {
+            fs::remove(&path)?;
         }
         match (Walk::default().resolve(&home.join(".ssh"))?, self.directory) {
             ((directory, Some(now)), Some(attributes)) if !attributes.hold_for(&now) => {

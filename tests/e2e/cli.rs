@@ -257,7 +257,6 @@ fn a_holder_that_does_not_answer_is_named() {
 
     agent.signal(Signal::STOP);
     node.run(&["status", "--lock-wait", "200ms"]).exits(1).says(&pid);
-    agent.signal(Signal::CONT);
     fs::remove_file(node.state().join("control.sock")).unwrap();
     node.run(&["kv", "set", "a", "1", "--lock-wait", "200ms"]).exits(1).says(&pid);
 }

@@ -92,8 +92,9 @@ impl Schedule {
 
     fn is_free(&self, loaded: &Loaded, ix: Ix) -> bool {
         let node = &loaded.nodes[ix];
+        let waits_for_suspect = self.is_suspect_running && self.is_suspect(loaded, ix);
         !self.is_running(ix)
-            && !(self.is_suspect_running && self.is_suspect(loaded, ix))
+            && !waits_for_suspect
             && !node.after.iter().any(|before| self.is_running(*before))
             && !node.locks.iter().any(|lock| self.locks.contains(lock))
     }

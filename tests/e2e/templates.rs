@@ -142,3 +142,20 @@ fn a_refusal_says_what_to_write_instead() {
     refuses(ANSIBLE, "{{ groups.web | default([]) }}", "kv_map");
     refuses("", "{{ ansible_facts.os_family }}", "set `dialect: ansible`");
 }
+
+#[test]
+fn values_that_a_loop_nests_through_filters_are_freed_without_recursion() {
+    for wrapped in ["[1] | map(attribute='x', default=ns.inner)", "ns.values()"] {
+        let each = ["{% set ns.inner = ", wrapped, " %}"].concat();
+        let start = "{% set ns = namespace(inner=[]) %}{% for i in range(50000) %}";
+        renders("", &[start, each.as_str(), "{% endfor %}done"].concat(), "done");
+    }
+}
+
+#[test]
+fn going_through_a_map_pays_for_its_keys() {
+    let template = "{% set m = {'a' * 9000000: 1} %}{% for i in range(100000) %}{% set x = m.items() %}{% endfor %}";
+    // Comparing spends most of the budget first, and far faster than hashing the key would.
+    let spend = "{% set s = 'a' * 9000000 %}{% for i in range(100) %}{% set x = s == s %}{% endfor %}";
+    refuses("", &[spend, template].concat(), "1 GiB of data");
+}

@@ -212,6 +212,8 @@ impl Argument {
     pub fn pairs(&self) -> Outcome<Vec<(Value, Value)>> {
         let value = self.required()?;
         budget::make(value.len().unwrap_or(0), 3 * ITEM)?;
-        Ok(value::pairs(value).ok_or_else(|| self.wrong("a map"))?.collect())
+        let pairs = value::pairs(value).ok_or_else(|| self.wrong("a map"))?;
+        // Finding each value reads all of its key.
+        pairs.map(|(key, item)| weighed(&key).map(|_| (key, item))).collect()
     }
 }

@@ -21,7 +21,7 @@ pub(super) const SURFACE: &[Entry] = &[
     ("first", builtin),
     ("last", builtin),
     ("list", builtin),
-    ("items", builtin),
+    ("items", |call| pay_for_keys(call).and_then(|()| builtin(call))),
     ("reverse", builtin),
     ("bool", boolean),
     ("attr", |call| operators::item(call.dialect, &call.value, call.take(["name"])?[0].required()?)),
@@ -240,6 +240,13 @@ fn number(call: &mut Call) -> Outcome {
         }
     }
     builtin(call)
+}
+
+fn pay_for_keys(call: &Call) -> Outcome<()> {
+    match call.value.kind() {
+        ValueKind::Map => value::items(&call.value).try_for_each(|key| weighed(&key).map(drop)),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn pay_for_trimming(call: &Call) -> Outcome<()> {

@@ -115,7 +115,18 @@ fn invoke(mut call: Call, role: Role, checks: Arguments, run: Operation) -> Outc
     budget::read(0)?;
     match call.name {
         "_whole" | "_copy" => Ok(result),
+        _ if may_deepen(&call) => mutable::adopt(result).map(mutable::keep),
         _ => mutable::adopt(result),
+    }
+}
+
+/// Whether the call wraps a container that was not weighed, so that repeating it could nest values without limit.
+fn may_deepen(call: &Call) -> bool {
+    let mut arguments = call.rest.iter().chain(call.named.iter().map(|(_, value)| value));
+    match call.name {
+        "map" => arguments.any(|argument| argument.as_object().is_some()),
+        "items" | "values" | "copy" => mutable::is_mutable(&call.value),
+        _ => false,
     }
 }
 

@@ -110,6 +110,10 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[VarNames]) -> Fault
         (ErrorKind::SyntaxError, _) => {
             fault(range, format!("the template is nested past the parser's limit: {detail}"))
         }
+        // MiniJinja's words for text in `range()` or in the bounds of a slice.
+        (kind, _) if matches!(detail, "cannot convert string to isize" | "cannot convert string to i64") => {
+            fault(range, format!("{kind}: this takes a whole number, not text; convert it with `| int`"))
+        }
         (kind, _) if detail.is_empty() => fault(range, kind.to_string()),
         (kind, _) => fault(range, format!("{kind}: {detail}")),
     }

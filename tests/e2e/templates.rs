@@ -96,6 +96,10 @@ fn text_that_is_a_number_gives_the_right_answer_or_asks_for_int() {
         refuses(vars, &format!("{{{{ {expression} }}}}"), "`| int`");
     }
     refuses(ANSIBLE, "{{ '12' == 12 }}", "`| int`");
+    renders(vars, "{{ {'a': three} == {'a': 3} }} {{ {'a': three} == {'b': 3} }}", "true false");
+    for template in ["{{ [three] is subset([3]) }}", "{{ range(three) }}", "{{ 'abcd'[:three] }}"] {
+        refuses(vars, template, "`| int`");
+    }
     let node = site("", "{{ kv('load') > 10 }} {{ facts.os_major == facts.os_version | int }}");
     node.ok(&["kv", "set", "load", "3"]);
     node.apply(0);

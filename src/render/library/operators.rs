@@ -196,6 +196,15 @@ fn equal_parts(dialect: Dialect, a: &Value, b: &Value) -> Outcome<bool> {
         let mut pairs = value::items(a).zip(value::items(b));
         return pairs.try_fold(true, |so_far, (a, b)| Ok(so_far && equal_parts(dialect, &a, &b)?));
     }
+    if value::is_plain_map(a) && value::is_plain_map(b) && a.len() == b.len() {
+        for (key, item) in value::pairs(a).into_iter().flatten() {
+            let Some(other) = b.as_object().and_then(|map| map.get_value(&key)) else { return Ok(false) };
+            if !equal_parts(dialect, &item, &other)? {
+                return Ok(false);
+            }
+        }
+        return Ok(true);
+    }
     match as_numbers(a, b) {
         // Ansible would say that they differ, which is not what anyone means.
         Some((x, y)) if x == y && dialect == Dialect::Ansible => {

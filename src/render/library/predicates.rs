@@ -100,6 +100,13 @@ fn truthy(call: &mut Call) -> Outcome {
 fn subset(call: &mut Call) -> Outcome {
     let own: IndexSet<Value> = call.subject().items()?.into_iter().collect();
     let other: IndexSet<Value> = call.take(["b"])?[0].items()?.into_iter().collect();
+    for (texts, numbers) in [(&own, &other), (&other, &own)] {
+        for text in texts.difference(numbers) {
+            if number_in(text).is_some_and(|number| numbers.contains(&number) && !texts.contains(&number)) {
+                return Err(text_meets_number(text, &format!("`is {}`", call.name)));
+            }
+        }
+    }
     Ok(Value::from(if call.name.ends_with("subset") { own.is_subset(&other) } else { own.is_superset(&other) }))
 }
 

@@ -200,6 +200,9 @@ fn select(call: &mut Call) -> Outcome {
     for item in items {
         arguments[0] = path.as_ref().map_or_else(|| Ok(item.clone()), |path| attribute(call.dialect, &item, path))?;
         budget::read(arguments.len() * ITEM)?;
+        if test.is_none() && call.is_ansible() {
+            defined(call.state, &arguments[0])?;
+        }
         let passes = test.map_or(Ok(arguments[0].is_true()), |test| call.state.perform_test(test, &arguments))?;
         if passes == call.name.starts_with("select") {
             chosen.push(item);
@@ -211,7 +214,11 @@ fn select(call: &mut Call) -> Outcome {
 fn sum(call: &mut Call) -> Outcome {
     let [path, start] = call.take(["attribute", "start"])?;
     let mut total = start.given().cloned().unwrap_or(Value::from(0));
-    for item in attributes(call, &path)?.iter().filter(|item| !item.is_undefined()) {
+    let items = attributes(call, &path)?;
+    if call.is_ansible() {
+        items.iter().try_for_each(|item| defined(call.state, item))?;
+    }
+    for item in items.iter().filter(|item| !item.is_undefined()) {
         total = operators::add(call, &total, item)?;
         // Now and then a sum of lists is copied whole.
         budget::read(if total.kind() == ValueKind::Seq { total.len().unwrap_or(0) * ITEM } else { 0 })?;
@@ -397,6 +404,15 @@ fn ordered(call: &mut Call, names: &[&'static str]) -> Outcome {
     let paths = path.as_deref().map_or(1, |path| path.split(',').count());
     budget::make(count, paths * ITEM + path.as_deref().map_or(0, str::len))?;
     budget::read((call.weight.text + count * ITEM).saturating_mul(passes).saturating_mul(paths))?;
+    // Ansible cannot compare an item that lacks the attribute, where MiniJinja puts it first.
+    if call.is_ansible() && count > 1 && named("default").is_none() {
+        for name in path.iter().flat_map(|path| path.split(',')) {
+            let name = Value::from(name.trim());
+            for item in value::items(&call.value) {
+                defined(call.state, &attribute(call.dialect, &item, &name)?)?;
+            }
+        }
+    }
     if !matches!(call.name, "unique" | "groupby") {
         let by_value = named("by").and_then(Value::as_str) == Some("value");
         let key = |item: Value| match &path {

@@ -118,11 +118,11 @@ impl Writer {
     fn text(&mut self, text: &str) -> Outcome<()> {
         budget::make(text.len(), 2)?;
         let quoted = serde_json::to_string(text).map_err(invalid)?;
-        if !self.only_ascii || quoted.is_ascii() {
+        if !self.only_ascii || quoted.bytes().all(|byte| byte < 0x7f) {
             return self.put(&quoted);
         }
         quoted.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
-            Ok(byte @ ..0x80) => self.put(char::from(byte).encode_utf8(&mut [0])),
+            Ok(byte @ ..0x7f) => self.put(char::from(byte).encode_utf8(&mut [0])),
             _ => self.put(&format!("\\u{unit:04x}")),
         })
     }

@@ -63,6 +63,11 @@ fn human_to_bytes(call: &mut Call) -> Outcome {
     let text = call.subject().text()?;
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let number: f64 = number.trim().parse().map_err(|_| invalid("`human_to_bytes` takes a size such as 10M"))?;
+    let after_letter = unit.trim_end().chars().skip(1).collect::<String>().to_lowercase();
+    let is_word = ["byte", "bit"].iter().any(|word| unit.to_lowercase().contains(word));
+    if !is_word && !matches!(after_letter.as_str(), "" | "b" | "ib") {
+        return Err(invalid("`human_to_bytes` takes a size such as 10M"));
+    }
     let power = power_of(&if unit.is_empty() { usual_unit.text_or("B")? } else { unit.to_owned() })?;
     Ok(Value::from((number * 1024f64.powi(power as i32)).round_ties_even() as i128))
 }

@@ -115,6 +115,8 @@ fn translate(python: &str, is_multiline: bool) -> String {
                 class_start = None;
             }
             ('[' | ']' | '&' | '~', Some(_)) => out.extend(['\\', letter]),
+            // Two dashes in a class would subtract one set from another.
+            ('-', Some(start)) if out.len() == start || out.ends_with('-') => out.push_str(r"\x2d"),
             ('$', None) if !is_multiline => out.push_str(&format!(r"(?:\z|(?P<{END}{}>)\n\z)", out.len())),
             ('{', None) => {
                 let bounds = rest.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ',');

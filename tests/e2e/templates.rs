@@ -158,8 +158,8 @@ fn values_that_a_loop_nests_through_filters_are_freed_without_recursion() {
 
 #[test]
 fn going_through_a_map_pays_for_its_keys() {
-    let template = "{% set m = {'a' * 9000000: 1} %}{% for i in range(100000) %}{% set x = m.items() %}{% endfor %}";
-    // Comparing spends most of the budget first, and far faster than hashing the key would.
-    let spend = "{% set s = 'a' * 9000000 %}{% for i in range(100) %}{% set x = s == s %}{% endfor %}";
+    let template = "{% set m = {'a' * 9000000: 1} %}{% for i in range(12) %}{% set x = m.items() %}{% endfor %}";
+    // `is upper` spends most of the budget first, and far faster than hashing the key would.
+    let spend = "{% set s = 'a' * 9000000 %}{% for i in range(110) %}{% if s is upper %}{% endif %}{% endfor %}";
     refuses("", &[spend, template].concat(), "1 GiB of data");
 }

@@ -141,7 +141,9 @@ impl Node {
         };
         let mut report = engine::plan(&self.engine, candidate, options)?;
         report.resources.retain(|line| line.state != LineState::Changed);
-        report.summary.waiting += std::mem::take(&mut report.summary.changed);
+        let not_made = std::mem::take(&mut report.summary.changed);
+        *if outcome == Outcome::Waiting { &mut report.summary.waiting } else { &mut report.summary.skipped } +=
+            not_made;
         Ok(Report { outcome, reason: Some(reason), ..report })
     }
 

@@ -69,8 +69,8 @@ fn an_acl_a_capability_and_other_attributes_survive_new_content_and_its_drop() {
 #[test]
 fn a_full_disk_leaves_the_old_file_whole_is_named_and_converges_once_there_is_room() {
     let node = Node::new();
-    node.declare("files: {\"@HOST/disk/f\": {source: big}}");
-    node.site_file("big", &"x".repeat(600_000));
+    // The size of a content that reads a key is not known beforehand, so the write is really tried.
+    node.declare("files: {\"@HOST/disk/f\": {content: \"{{ kv('k', default='x') * 600000 }}\"}}");
     let text =
         "mkdir disk; mount -t tmpfs -o size=1m none disk; echo old >disk/f; head -c 800000 /dev/zero >disk/filler
                 apply || echo exit $?; cat disk/f; ls -A disk; rm disk/filler; apply; wc -c <disk/f";
@@ -193,13 +193,18 @@ fn a_url_is_checked_before_anything_is_touched_and_fetched_only_once() {
 
 /// `HOLDFAST_TEST_MIB=1024` tries a whole GiB.
 #[test]
-fn a_large_source_is_streamed_within_64_mib() {
-    let (node, mib) = (Node::new(), std::env::var("HOLDFAST_TEST_MIB").unwrap_or("128".into()));
-    node.declare("files: {\"@HOST/f\": {source: big}}");
-    let text = format!(
-        "head -c {mib}M /dev/urandom >$SITE/big; env time -o peak -f %M $HOLDFAST apply $SITE >&2; cmp f $SITE/big; cat peak"
-    );
-    let kib: u64 = sh(&node, &text).trim().parse().unwrap();
-    println!("{mib} MiB took {kib} KiB");
-    assert!(kib < 64 << 10, "{kib} KiB resident");
+fn a_large_source_is_streamed() {
+    let peak = |size: &str| -> u64 {
+        let node = Node::new();
+        node.declare("files: {\"@HOST/f\": {source: big}}");
+        let text = format!(
+            "head -c {size} /dev/urandom >$SITE/big; env time -o peak -f %M $HOLDFAST apply $SITE >&2; cmp f $SITE/big; cat peak"
+        );
+        sh(&node, &text).trim().parse().unwrap()
+    };
+    // Most of what a debug build has resident is its own code, so only the growth counts.
+    let mib = std::env::var("HOLDFAST_TEST_MIB").unwrap_or("128".into());
+    let kib = peak(&format!("{mib}M")).saturating_sub(peak("1K"));
+    println!("{mib} MiB took {kib} KiB more than 1 KiB did");
+    assert!(kib < 16 << 10, "{kib} KiB more are resident");
 }

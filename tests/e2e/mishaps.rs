@@ -15,7 +15,7 @@ use crate::supervised::{Supervised, VERSION};
 use crate::support::Node;
 
 /// The rounds are shared between this many nodes, since most of a round is waiting.
-const NODES: u64 = 3;
+const NODES: u64 = 5;
 
 const HANG: &str = "commands: {c: {run: 'sleep 600', creates: @HOST/never}}";
 

@@ -1,7 +1,9 @@
 //! An agent that is started again whenever it ends, as systemd would, on a git source.
 
 use std::fs;
-use std::path::PathBuf;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 
@@ -21,10 +23,19 @@ static UPGRADED: LazyLock<PathBuf> = LazyLock::new(|| {
     let scratch = path.with_extension(std::process::id().to_string());
     fs::write(&scratch, version.replace_all(&fs::read(HOLDFAST).unwrap(), newer.as_bytes())).unwrap();
     // A file that this process has written could still be open in a child between fork and exec.
-    Ran::of(Command::new("install").arg(&scratch).arg(&path)).exits(0);
+    let executable = scratch.with_added_extension("run");
+    Ran::of(Command::new("install").arg(&scratch).arg(&executable)).exits(0);
+    fs::rename(executable, &path).unwrap();
     fs::remove_file(scratch).unwrap();
     path
 });
+
+/// `None` while nothing answers. The command line is not used, since it would open the database in place of a dead agent.
+fn status_at(socket: &Path) -> Option<Value> {
+    let mut stream = UnixStream::connect(socket).ok()?;
+    stream.write_all(b"GET /v1/status HTTP/1.0\r\nHost: localhost\r\n\r\n").ok()?;
+    serde_json::from_str(std::io::read_to_string(stream).ok()?.split_once("\r\n\r\n")?.1).ok()
+}
 
 pub struct Supervised<'a> {
     node: &'a Node,
@@ -79,11 +90,7 @@ impl<'a> Supervised<'a> {
     #[track_caller]
     pub fn wait_for_status(&mut self, what: &str, mut holds: impl FnMut(&Value) -> bool) {
         let socket = self.node.state().join("control.sock");
-        self.wait_until(what, || {
-            let status =
-                Ran::of(Command::new("curl").args(["-s", "localhost/v1/status", "--unix-socket"]).arg(&socket));
-            serde_json::from_str(&status.out).is_ok_and(|status: Value| status["agent"] == true && holds(&status))
-        });
+        self.wait_until(what, || status_at(&socket).is_some_and(|status| status["agent"] == true && holds(&status)));
     }
 
     #[track_caller]

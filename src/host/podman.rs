@@ -151,3 +151,12 @@ impl Podman<'_> {
         self.run(&["rm", "--force", "--ignore", "--volumes", name]).map(drop)
     }
 }
+
+/// podman reads an archive several times, so it needs a file.
+pub fn save_archive(archive: &mut dyn std::io::Read, path: &Path) -> Result<()> {
+    let mut write = || {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::io::copy(archive, &mut std::fs::File::create(path)?)
+    };
+    write().map(drop).with_context(|| format!("cannot unpack the archive to {}", path.display()))
+}

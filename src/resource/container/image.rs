@@ -245,22 +245,12 @@ fn obtain(cx: &Cx, item: &Item<Source>, earlier: Option<&Fetched>) -> Result<Fet
         }
         Source::Archive(body) => {
             let path = notes(cx).path(&format!("{}.tar", item.name))?;
-            let loaded = unpack(cx, body, &path).and_then(|()| podman.load(&path, tag));
+            let loaded = podman::save_archive(&mut body.open(cx.blobs)?, &path).and_then(|()| podman.load(&path, tag));
             crate::host::fs::remove(&path)?;
             loaded?
         }
     };
     Ok(Fetched { source: item.spec.label(), id: image.id, digest: image.digest })
-}
-
-/// podman reads an archive several times, so it needs a file.
-fn unpack(cx: &Cx, body: &Body, path: &std::path::Path) -> Result<()> {
-    let mut archive = body.open(cx.blobs)?;
-    let mut write = || {
-        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-        std::io::copy(&mut archive, &mut std::fs::File::create(path)?)
-    };
-    write().map(drop).with_context(|| format!("cannot unpack the archive to {}", path.display()))
 }
 
 /// Records `kept`, and makes its current image the one that the unit runs. An image that has gone from the disk is

@@ -155,11 +155,17 @@ impl<'a> Solver<'a> {
     }
 
     /// If a side effect goes against the site: the argument that forbids it, and what to say if apt cannot obey.
-    fn objection(&self, moves: &[Move], Effect { name, to, .. }: &Effect) -> Option<(String, String)> {
-        let to = to.as_ref().filter(|_| moves.iter().all(|one| one.name != *name))?;
-        match self.declared(name)? {
-            Goal::Absent => Some((format!("{name}-"), format!("it needs {name}, which the site declares absent"))),
-            Goal::Present { version: Some(pin), .. } if !version_matches(pin, to) => Some((
+    fn objection(&self, moves: &[Move], Effect { name, from, to }: &Effect) -> Option<(String, String)> {
+        let goal = self.declared(name).filter(|_| moves.iter().all(|one| one.name != *name))?;
+        match (goal, to) {
+            (Goal::Present { .. }, None) => Some((
+                format!("{name}={}", from.as_ref()?),
+                format!("apt would also remove {name}, which the site declares"),
+            )),
+            (Goal::Absent, Some(_)) => {
+                Some((format!("{name}-"), format!("it needs {name}, which the site declares absent")))
+            }
+            (Goal::Present { version: Some(pin), .. }, Some(to)) if !version_matches(pin, to) => Some((
                 format!("{name}={}", without_zero_epoch(pin)),
                 format!("it needs version {to} of {name}, which the site pins at {pin}"),
             )),

@@ -34,7 +34,7 @@ struct Round<'a> {
 }
 
 /// Gives the faults that it finds. Every one of `sections` must take part.
-pub fn play(suite: &str, seed: u64, subjects: &[Subject], sections: &BTreeSet<String>) -> Vec<String> {
+pub fn play<'a>(suite: &str, seed: u64, subjects: &'a [Subject], sections: &BTreeSet<String>) -> Vec<String> {
     let mut round = Round {
         host: Host::of_suite(suite),
         rng: Rng::with_seed(seed),
@@ -55,10 +55,11 @@ pub fn play(suite: &str, seed: u64, subjects: &[Subject], sections: &BTreeSet<St
     // The first revision has nothing to be rolled back to.
     round.host.drop_all();
 
-    for (turn, share) in [1.0, 0.6].into_iter().enumerate() {
-        let failing = round.draw(share);
+    for turn in 0..2 {
+        let draw = |round: &mut Round<'a>| if turn == 0 { round.draw_every_kind(sections) } else { round.draw(0.6) };
+        let failing = draw(&mut round);
         let before = round.roll_back(&failing);
-        let revision = round.draw(share);
+        let revision = draw(&mut round);
         round.plan(&revision, &before);
         if round.apply(&revision) && boot_after == Some(turn) {
             round.boot(&revision);
@@ -124,6 +125,12 @@ impl<'a> Round<'a> {
         }
         self.rng.shuffle(&mut revision);
         revision
+    }
+
+    /// Declares every subject. Some declarations stand in for another kind, so it may take a few draws to have all.
+    fn draw_every_kind(&mut self, wanted: &BTreeSet<String>) -> Revision<'a> {
+        let has_all = |revision: &Revision| sections(revision).collect::<BTreeSet<_>>() == *wanted;
+        (0..100).map(|_| self.draw(1.0)).find(has_all).expect("a subject for every kind; add the missing one")
     }
 
     fn run(&mut self, verb: &str, yaml: &str) -> Ran {

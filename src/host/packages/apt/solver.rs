@@ -293,12 +293,16 @@ impl<'a> Solver<'a> {
             names.iter().position(|name| *name == effects[at].name).or_else(|| names.iter().position(provides))
         };
         let mut causes: Vec<_> = (0..effects.len()).map(own).collect();
-        let mut pending: Vec<_> = (0..effects.len()).filter(|at| causes[*at].is_some()).rev().collect();
-        while let Some(at) = pending.pop() {
-            for other in 0..effects.len() {
-                if causes[other].is_none() && releases[at].zip(releases[other]).is_some_and(|(a, b)| a.brings(b)) {
-                    causes[other] = causes[at];
-                    pending.push(other);
+        // First what an order brings with it, and then what has to move because it depends on any of that.
+        for dependents_too in [false, true] {
+            let is_tied = |(a, b): (&Release, &Release)| a.brings(b) || (dependents_too && b.brings(a));
+            let mut pending: Vec<_> = (0..effects.len()).filter(|at| causes[*at].is_some()).rev().collect();
+            while let Some(at) = pending.pop() {
+                for other in 0..effects.len() {
+                    if causes[other].is_none() && releases[at].zip(releases[other]).is_some_and(is_tied) {
+                        causes[other] = causes[at];
+                        pending.push(other);
+                    }
                 }
             }
         }

@@ -154,6 +154,21 @@ impl<'a> Client<'a> {
         Ok(Some(Own { holder, socket }))
     }
 
+    /// Whoever holds the database plans and applies under its own name, so another name is refused and not ignored.
+    pub fn check_node(&mut self) -> Result<()> {
+        let Some(wanted) = self.config.node.clone().filter(|_| self.state_dir.join(SOCKET).exists()) else {
+            return Ok(());
+        };
+        let status = self.ask::<api::Status>(&Call::get("/v1/status"))?;
+        if status.agent && status.node != wanted {
+            return Err(Failure::refused(format!(
+                "the running agent is the node {}, not {wanted}\nLeave out --node, stop the agent, or use another --state-dir.",
+                status.node
+            )));
+        }
+        Ok(())
+    }
+
     /// Settings take effect only in the process that opens the database, so warn if those typed for this command do not.
     pub fn check_typed_settings(&mut self) -> Result<()> {
         if self.config.typed.is_empty() {

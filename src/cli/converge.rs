@@ -115,6 +115,7 @@ fn exit(report: &Report) -> Exit {
 }
 
 fn converge(mut client: Client, call: Call) -> Result<Report> {
+    client.check_node()?;
     client.check_typed_settings()?;
     if !std::io::stderr().is_terminal() {
         return client.ask(&call);

@@ -254,6 +254,7 @@ fn a_holder_that_does_not_answer_is_named() {
     let pid = format!("pid {}", agent.child.id());
     node.run(&["run", "--listen", "127.0.0.1:0"]).exits(2).says("already running").says(&pid);
     node.run(&["apply", "site", "--allowed-signers", "keys"]).exits(2).says("its own settings");
+    node.run(&["plan", "site", "--node", "edge-7"]).exits(2).says("is the node test-node, not edge-7");
 
     agent.signal(Signal::STOP);
     node.run(&["status", "--lock-wait", "200ms"]).exits(1).says(&pid);

@@ -51,6 +51,7 @@ fn repository() -> Subject {
     }
 }
 
+/// On the host's network, since podman keeps its bridge and its firewall chains once it has made them.
 fn container() -> Subject {
     Subject {
         name: "container",
@@ -66,7 +67,10 @@ fn container() -> Subject {
                 "containers judge: {archive: judge-two.tar, network: host, env: {PORT: 8072}, user: 1000}",
                 "prints two fetch 8072; prints 1000 podman exec judge id -u",
             ),
-            declare("containers judge: {archive: judge-two.tar, state: stopped}", "prints '' podman ps --all --quiet"),
+            declare(
+                "containers judge: {archive: judge-two.tar, network: host, state: stopped}",
+                "prints '' podman ps --all --quiet",
+            ),
         ],
     }
 }

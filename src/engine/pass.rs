@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::batch::{self, Batch, BatchOptions, Work};
+use super::batch::{self, Batch, BatchOptions, MOST_AHEAD, Work};
 use super::loaded::Loaded;
 use super::options::{Interrupted, PassOptions};
 use super::parts::Engine;
@@ -82,6 +82,7 @@ impl<'a> Pass<'a> {
             self.options.show_progress(done, nodes.len(), nodes[job.tasks[0].ix].id.as_str());
             let done = batch::run(self.engine, job, &self.batches.clone(), |batch| {
                 batch.works.iter().for_each(|work| self.note(batch, work));
+                self.look_ahead(batch);
             });
             self.todo.extend(done.woken);
             done.unrecorded.map_or(Ok(()), Err)?;
@@ -90,6 +91,18 @@ impl<'a> Pass<'a> {
             if failure.is_some() && !self.engine.cancel.is_cancelled() {
                 return Ok(failure);
             }
+        }
+    }
+
+    /// A command that had nothing to do is a sign that the next ones have nothing either, so their guards are asked at once.
+    fn look_ahead(&self, batch: &Batch) {
+        let nodes = &self.loaded.nodes;
+        let done = &nodes[batch.works[0].task.ix];
+        if batch.works.iter().any(|work| work.effect.attempted()) {
+            self.batches.ahead.forget();
+        } else if done.kind.slow_to_observe() && batch.works.iter().all(Work::is_converged) {
+            let next = self.todo.iter().copied().take_while(|ix| nodes[*ix].id.kind() == done.id.kind());
+            batch.observe_ahead(&next.take(MOST_AHEAD).collect::<Vec<_>>());
         }
     }
 

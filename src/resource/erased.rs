@@ -16,6 +16,7 @@ pub trait AnyKind: Send + Sync {
     fn schema(&self) -> &'static KindSchema;
     fn role(&self) -> Role;
     fn alone(&self) -> bool;
+    fn slow_to_observe(&self) -> bool;
     fn adopter(&self) -> Option<super::Adopter>;
     fn parse(&self, name: &str, fields: &Fields) -> Result<Resource, Vec<FieldError>>;
     fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>>;
@@ -99,6 +100,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn alone(&self) -> bool {
         K::ALONE
+    }
+
+    fn slow_to_observe(&self) -> bool {
+        K::SLOW_TO_OBSERVE
     }
 
     fn adopter(&self) -> Option<super::Adopter> {

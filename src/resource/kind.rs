@@ -162,6 +162,9 @@ pub trait Kind: Send + Sync + 'static {
     /// Each of its resources is a batch of its own, because what one does decides what the next observes.
     const ALONE: bool = false;
 
+    /// Observing one of its resources waits for a program of the site, so a pass observes several at once.
+    const SLOW_TO_OBSERVE: bool = false;
+
     /// For `holdfast adopt KIND:NAME`.
     const ADOPTER: Option<super::Adopter> = None;
 }

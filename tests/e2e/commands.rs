@@ -90,3 +90,53 @@ fn a_check_is_given_time_to_pass_and_is_probed_again_by_the_agent() {
     sh(&node, "rm down");
     node.wait_ready();
 }
+
+#[test]
+fn guards_are_asked_side_by_side_and_a_change_discards_their_answers() {
+    let node = Node::new();
+    // Neither guard answers until the other has started.
+    let meets = |own: &str, other: &str| {
+        format!("{{run: 'false', cwd: '@HOST', unless: 'touch {own}; until test -e {other}; do sleep 0.01; done'}}")
+    };
+    node.declare(&format!(
+        "commands:
+  first: {{run: 'false', unless: 'true'}}
+  left: {}
+  right: {}
+  due: {{run: 'rm done; touch ran', cwd: '@HOST', unless: 'until test -e asked; do sleep 0.01; done; test -e ran'}}
+  later: {{run: 'echo again >done', cwd: '@HOST', unless: 'test -e done && touch asked'}}
+",
+        meets("left", "right"),
+        meets("right", "left")
+    ));
+    node.write("done", "");
+    assert_eq!(node.apply(0)["summary"]["changed"], 2);
+    assert_eq!(node.read("done").unwrap(), "again\n");
+}
+
+#[test]
+fn a_guard_that_waits_for_an_earlier_command_does_not_hold_it_up() {
+    let node = Node::new();
+    node.declare(
+        "commands:
+  first: {run: 'false', unless: 'true'}
+  start: {run: touch up, cwd: '@HOST', creates: up}
+  use: {run: touch used, cwd: '@HOST', unless: 'until test -e up; do sleep 0.01; done; test -e used'}
+",
+    );
+    assert_eq!(node.apply(0)["summary"]["changed"], 2);
+}
+
+#[test]
+fn a_guard_that_calls_for_a_run_beside_others_is_asked_again_alone() {
+    let node = Node::new();
+    node.declare(
+        "commands:
+  first: {run: 'false', unless: 'true'}
+  upset: {run: touch ran, cwd: '@HOST', unless: 'test -e asked || ! touch asked'}
+  last: {run: 'false', unless: 'true'}
+",
+    );
+    assert_eq!(node.apply(0)["summary"]["changed"], 0);
+    assert_eq!((node.read("asked").is_some(), node.read("ran")), (true, None));
+}

@@ -3,10 +3,12 @@
 //! Plans, transactions and repairs all go through here. Each step works on the resources that have no verdict yet.
 
 mod act;
+mod ahead;
 mod record;
 mod run;
 mod survey;
 mod work;
 
+pub use self::ahead::MOST_AHEAD;
 pub use self::run::run;
 pub use self::work::{Batch, BatchOptions, Work};

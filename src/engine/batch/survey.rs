@@ -27,11 +27,28 @@ impl Batch<'_> {
             self.step(at, |batch| batch.render(at));
         }
         self.ask_cache()?;
+        if self.kind.slow_to_observe() {
+            self.take_answers_from_ahead();
+        }
         for (at, live) in self.observe() {
             self.works[at].effect = Effect::Observed;
             self.step(at, |batch| batch.compare(at, live?));
         }
         Ok(())
+    }
+
+    fn take_answers_from_ahead(&mut self) {
+        let open = self.open().into_iter().filter(|at| self.works[*at].task.owed.is_none());
+        let open: Vec<_> = open.map(|at| (at, self.works[at].task.ix)).collect();
+        if self.options.planning {
+            self.observe_ahead(&open.iter().map(|(_, ix)| *ix).collect::<Vec<_>>());
+        }
+        for (at, ix) in open {
+            if let Some(live) = self.options.ahead.take(self.engine, ix) {
+                self.works[at].effect = Effect::Observed;
+                self.step(at, |batch| batch.compare(at, live));
+            }
+        }
     }
 
     fn render(&mut self, at: usize) -> Result<()> {

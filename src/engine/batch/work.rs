@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::compile::{Rendered, Vertex};
+use super::ahead::Ahead;
+use crate::compile::{Ix, Rendered, Vertex};
 use crate::engine::cache::Seen;
 use crate::engine::kept::KeptBlobs;
 use crate::engine::loaded::Loaded;
@@ -110,6 +111,7 @@ pub struct BatchOptions {
     /// Somebody wants to see what differs, even where it is left so.
     pub diffs: bool,
     pub frozen: Option<Frozen>,
+    pub ahead: Arc<Ahead>,
 }
 
 pub struct Batch<'a> {
@@ -158,6 +160,11 @@ impl<'a> Batch<'a> {
             ShownChange::new(self.engine.store.vault(), blobs, id, work.change.as_ref()?, work.is_sensitive());
         shown.landed = if self.options.planning { work.is_converged() } else { work.effect.landed().is_some() };
         Some(shown)
+    }
+
+    /// Observes resources whose turn is yet to come. They share its locks, so no repair of their kind runs meanwhile.
+    pub fn observe_ahead(&self, next: &[Ix]) {
+        self.options.ahead.observe(self.engine, self.loaded, self.kept, next, self.options.planning);
     }
 
     /// The positions in `works` of those with no verdict.

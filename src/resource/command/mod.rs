@@ -156,6 +156,7 @@ impl Kind for Command {
     type Undo = Undo;
 
     const ALONE: bool = true;
+    const SLOW_TO_OBSERVE: bool = true;
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: "command",
         section: "commands",

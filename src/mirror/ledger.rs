@@ -16,7 +16,7 @@ use super::identity::{self, Identity};
 use super::names;
 use super::outbox::{self, Chunk};
 use super::pack::{ObjectId, PackWriter};
-use super::packing::{self, Caps, Damaged};
+use super::packing::{self, Caps, Damaged, Hurry};
 use super::plan::{self, Tally};
 use super::report::{NodeState, Published};
 use super::state::Draft;
@@ -87,11 +87,11 @@ impl Ledger {
     }
 
     /// Commits all that waits, mending the repository first if it needs that.
-    pub fn drain(&mut self, cancel: &Cancel) -> Result<()> {
-        self.drain_chunks(cancel).with_context(|| format!("cannot write the mirror {}", self.bare.dir.display()))
+    pub fn drain(&mut self, cancel: &Cancel, hurry: Hurry) -> Result<()> {
+        self.drain_chunks(cancel, hurry).with_context(|| format!("cannot write the mirror {}", self.bare.dir.display()))
     }
 
-    fn drain_chunks(&mut self, cancel: &Cancel) -> Result<()> {
+    fn drain_chunks(&mut self, cancel: &Cancel, hurry: Hurry) -> Result<()> {
         let unused = self.store.read(|reader| {
             Ok(head(reader)?.report.is_none() && outbox::queue(reader)?.is_empty() && outbox::node(reader)?.is_none())
         })?;
@@ -102,7 +102,7 @@ impl Ledger {
         loop {
             outbox::admit_overflow(&self.store)?;
             let is_last = self.commit_chunk()?;
-            match self.tidy() {
+            match self.tidy(hurry) {
                 Err(error) if error.is::<Damaged>() => self.examine()?,
                 tidied => tidied?,
             }
@@ -179,10 +179,10 @@ impl Ledger {
         Ok(chunk)
     }
 
-    fn tidy(&self) -> Result<()> {
+    fn tidy(&self, hurry: Hurry) -> Result<()> {
         let head = self.head()?;
         let Some(tip) = head.tip else { return Ok(()) };
-        match packing::tidy(&self.bare, &head.packs, tip, self.caps)? {
+        match packing::tidy(&self.bare, &head.packs, tip, self.caps, hurry)? {
             Some(packs) => self.keep(Head { packs, ..head }),
             None => Ok(()),
         }

@@ -25,6 +25,17 @@ impl Caps {
     pub const DEFAULT: Self = Self { packs: 24, span: 1000, commits: 10_000, bytes: 64 << 20 };
 }
 
+/// Whether somebody waits for the mirror to be written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hurry {
+    None,
+    /// A long merge is left for later, while the mirror stays within its bounds.
+    Awaited,
+}
+
+/// Of the packs to be merged.
+const LARGEST_AWAITED_MERGE: u64 = 1 << 20;
+
 /// Some object that the history needs cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[error("the mirror is damaged: {0}")]
@@ -48,6 +59,13 @@ fn due(packs: &[Pack], caps: Caps) -> Option<(usize, Level)> {
     }
 }
 
+/// A host with no agent has nobody to leave the merge to, so it is put off only up to a point.
+fn can_wait(packs: &[Pack], from: usize, caps: Caps) -> bool {
+    let (commits, bytes) = totals(packs);
+    let is_within_bounds = packs.len() < 10 * caps.packs && commits <= caps.commits && bytes <= caps.bytes;
+    is_within_bounds && totals(&packs[from..]).1 > LARGEST_AWAITED_MERGE
+}
+
 /// How many of the oldest packs must go, leaving room for those to come.
 fn surplus(packs: &[Pack], caps: Caps) -> usize {
     let fits = |from: &usize| {
@@ -62,8 +80,9 @@ fn totals(packs: &[Pack]) -> (u64, u64) {
 }
 
 /// Merges and cuts if it is time, and gives the packs to keep. The caller records them, then deletes the others.
-pub fn tidy(bare: &Bare, packs: &[Pack], tip: ObjectId, caps: Caps) -> Result<Option<Vec<Pack>>> {
-    let Some((from, level)) = due(packs, caps) else { return Ok(None) };
+pub fn tidy(bare: &Bare, packs: &[Pack], tip: ObjectId, caps: Caps, hurry: Hurry) -> Result<Option<Vec<Pack>>> {
+    let due = due(packs, caps).filter(|(from, _)| hurry == Hurry::None || !can_wait(packs, *from, caps));
+    let Some((from, level)) = due else { return Ok(None) };
     let repo = git::open(&bare.dir).map_err(damaged)?;
     let (commits, _) = totals(&packs[from..]);
     let name = write(bare, || select(&repo, tip, Some(commits), level))?;

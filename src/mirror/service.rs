@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{self, Ledger};
 use super::outbox;
-use super::packing::Caps;
+use super::packing::{Caps, Hurry};
 use super::push::{self, SharedLedger};
 use crate::git::{self, Address, GitAccess, Remote};
 use crate::model::Cancel;
@@ -116,7 +116,7 @@ impl Mirror {
 
     /// Returns when the outbox is committed.
     pub fn flush(&self) -> Result<()> {
-        self.shared.drain()
+        self.shared.drain(Hurry::Awaited)
     }
 
     /// Flushes, and waits at most this long for the remote to have it all.
@@ -191,8 +191,8 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    fn drain(self: &Arc<Self>) -> Result<()> {
-        let drained = push::with(&self.ledger, |ledger| ledger.drain(&self.cancel));
+    fn drain(self: &Arc<Self>, hurry: Hurry) -> Result<()> {
+        let drained = push::with(&self.ledger, |ledger| ledger.drain(&self.cancel, hurry));
         if !self.cancel.is_cancelled() {
             self.work.lock().commits.note(&drained);
         }
@@ -220,7 +220,7 @@ impl Shared {
             while self.cancel.sleep(SETTLE) && Instant::now() < deadline && self.has_open_pass() {}
             let asked = self.work.lock().commits.asked;
             let started = Instant::now();
-            failures = if self.drain().is_ok() { 0 } else { failures + 1 };
+            failures = if self.drain(Hurry::None).is_ok() { 0 } else { failures + 1 };
             if started.elapsed() > LONG_DRAIN {
                 crate::host::memory::release();
             }

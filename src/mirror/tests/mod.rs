@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ledger::Ledger;
-use super::packing::Caps;
+use super::packing::{Caps, Hurry};
 use super::*;
 use crate::git::GitAccess;
 use crate::model::{Cancel, RevisionNo, What};
@@ -70,7 +70,7 @@ impl Rig {
     }
 
     fn drain(&mut self) {
-        self.ledger.drain(&Cancel::default()).unwrap();
+        self.ledger.drain(&Cancel::default(), Hurry::None).unwrap();
     }
 
     fn pass(&mut self, found: Vec<Observation>, changed: Vec<Observation>) {
@@ -222,6 +222,21 @@ fn after_any_passes_the_tip_holds_the_last_word_on_each_resource() {
 }
 
 #[test]
+fn a_long_merge_is_left_for_when_nobody_waits() {
+    let mut rig = Rig::new();
+    let mut random = fastrand::Rng::with_seed(1);
+    for pass in 0..SMALL.packs {
+        let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(600_000).collect();
+        rig.queue(vec![], vec![seen(&format!("m{pass}"), &format!("/{pass}"), Some(&noise))]);
+        rig.ledger.drain(&Cancel::default(), Hurry::Awaited).unwrap();
+    }
+    let packs = |rig: &Rig| fs::read_dir(rig.repo().join("objects/pack")).unwrap().count() / 2;
+    assert_eq!((packs(&rig), rig.subjects().len()), (SMALL.packs, SMALL.packs));
+    rig.drain();
+    assert_eq!((packs(&rig), rig.subjects().len()), (1, SMALL.packs));
+}
+
+#[test]
 fn hostile_names_make_a_sound_repository() {
     let mut rig = Rig::named("../a b.lock");
     let modules = [".git", "..", "a/b", "web", "web.yaml", "GIT~1", "", "nul\0"];
@@ -288,7 +303,7 @@ fn a_crash_at_either_step_neither_loses_nor_doubles_a_commit() {
 
     for store in [rig.store.clone(), unrecorded.1] {
         fs::write(&branch, &before).unwrap();
-        Ledger::new(store, rig.dir.path(), "edge-1", SMALL).drain(&Cancel::default()).unwrap();
+        Ledger::new(store, rig.dir.path(), "edge-1", SMALL).drain(&Cancel::default(), Hurry::None).unwrap();
         assert_eq!(rig.subjects().len(), 2);
         assert_eq!(rig.state()["file:/a"].1, "two");
     }
@@ -300,10 +315,10 @@ fn a_restored_database_goes_on_from_the_newer_history_and_a_new_name_from_the_ol
     rig.repair("one");
     let restored = copy_of(&rig.store);
     rig.repair("two");
-    Ledger::new(restored.1.clone(), rig.dir.path(), "edge-1", SMALL).drain(&Cancel::default()).unwrap();
+    Ledger::new(restored.1.clone(), rig.dir.path(), "edge-1", SMALL).drain(&Cancel::default(), Hurry::None).unwrap();
     assert_eq!((rig.subjects().len(), rig.state()["file:/a"].1.as_str()), (3, "one"));
 
-    Ledger::new(restored.1, rig.dir.path(), "edge-2", SMALL).drain(&Cancel::default()).unwrap();
+    Ledger::new(restored.1, rig.dir.path(), "edge-2", SMALL).drain(&Cancel::default(), Hurry::None).unwrap();
     assert_eq!(rig.git("for-each-ref --format=%(refname)"), "refs/heads/state/edge-2\n");
     assert_eq!(rig.subjects().len(), 4);
 }

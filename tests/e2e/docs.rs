@@ -53,7 +53,9 @@ fn every_site_in_the_manual_is_valid() {
 
 #[test]
 fn every_example_is_valid() {
-    for example in fs::read_dir(root().join("examples")).unwrap() {
+    for example in
+        fs::read_dir(root().join("examples")).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir())
+    {
         Node::new().ok(&["validate", example.unwrap().path().to_str().unwrap()]);
     }
 }
@@ -95,13 +97,17 @@ fn the_tutorial_runs() {
 #[test]
 fn the_readme_s_first_command_runs_without_root_in_a_folder_of_its_own() {
     let readme = fs::read_to_string(root().join("README.md")).unwrap();
-    let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let first_command = readme.lines().skip_while(|line| *line != "```sh").nth(1).unwrap();
     let (home, nobody) = (tempfile::tempdir().unwrap(), 65534);
     std::os::unix::fs::chown(&home, Some(nobody), Some(nobody)).unwrap();
     Ran::of(Command::new("cp").arg("-r").arg(root().join("examples")).arg(HOLDFAST).arg(home.path())).exits(0);
+    // The build is done already, so this stands in for `cargo run`.
+    let cargo = "#!/bin/sh\nuntil [ \"$1\" = -- ]; do shift; done; shift; exec ./holdfast \"$@\"\n";
+    let install = format!("install -m755 /dev/stdin examples/cargo <<'END'\n{cargo}END");
+    Ran::of(Command::new("sh").args(["-c", &install]).current_dir(&home)).exits(0);
     let mut command = Command::new("bash");
     command
-        .args(["-c", &format!("exec ./holdfast {arguments} --listen 127.0.0.1:0")])
+        .args(["-c", &format!("PATH=$PWD/examples:$PATH; exec {first_command} --listen 127.0.0.1:0")])
         .current_dir(&home)
         .env("HOME", home.path());
     std::os::unix::process::CommandExt::uid(&mut command, nobody);

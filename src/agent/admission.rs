@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::node::Node;
+use super::window;
 use crate::engine::{self, Candidate};
-use crate::model::Id;
+use crate::model::{Id, SENT, time_with_zone};
 use crate::source::GitSource;
 use crate::source::fleet::{self, Gate};
 
@@ -27,13 +29,15 @@ pub struct Hold {
     pub reason: String,
     pub remedy: Option<String>,
     pub next: Next,
+    /// When the window opens, if the site waits for that.
+    pub opens: Option<Timestamp>,
 }
 
 impl Hold {
     fn until_applied(why: String, candidate: &Candidate) -> Self {
         let site = shlex::try_quote(&candidate.site).unwrap_or_default();
         let remedy = Some(format!("if that is meant, run `holdfast apply {site}`"));
-        Self { reason: format!("{why}, so it waits for an explicit apply"), remedy, next: Next::Settled }
+        Self { reason: format!("{why}, so it waits for an explicit apply"), remedy, next: Next::Settled, opens: None }
     }
 }
 
@@ -46,23 +50,52 @@ fn some_of(ids: &[Id]) -> String {
 impl Node {
     /// Why a site needs `--replace`: it is empty, or not the one in force, and would drop resources.
     pub(super) fn objection(&self, candidate: &Candidate) -> Result<Option<String>> {
-        let what = match self.engine.revisions.head()?.site {
+        let head = self.engine.revisions.head()?;
+        let is_pinned = head.pin.is_some_and(|pin| pin.site == candidate.site);
+        let what = match head.site {
             _ if candidate.graph.nodes.is_empty() => "declares nothing for this node".to_owned(),
-            Some(site) if site != candidate.site => format!("is not the site in force ({site})"),
+            Some(site) if site != candidate.site && !is_pinned => format!("is not the site in force ({site})"),
             _ => return Ok(None),
         };
         let dropped = engine::would_drop(&self.engine, &candidate.graph)?;
+        let site = if candidate.site == SENT { "the site that was sent" } else { &candidate.site };
         Ok((!dropped.is_empty())
-            .then(|| format!("{} {what}, and would drop {}; {NEEDS_REPLACE}", candidate.site, some_of(&dropped))))
+            .then(|| format!("{site} {what}, and would drop {}; {NEEDS_REPLACE}", some_of(&dropped))))
     }
 
     pub(super) fn hold(&self, candidate: &Candidate, git: Option<&GitSource>, replace: bool) -> Result<Option<Hold>> {
+        if let Some(hold) = self.held_by_pin(candidate)? {
+            return Ok(Some(hold));
+        }
+        // The window comes last, because the rollout's gate times a soak only from when it is first asked.
+        match self.hold_at_any_hour(candidate, git, replace)? {
+            None => self.held_by_window(candidate),
+            hold => Ok(hold),
+        }
+    }
+
+    /// The window is the incoming site's, so that a fix can lift it.
+    fn held_by_window(&self, candidate: &Candidate) -> Result<Option<Hold>> {
+        let replaced = self.engine.revisions.in_force()?.filter(|revision| revision.digest != candidate.graph.digest);
+        let Some(closed) = window::closed(&candidate.graph.settings, replaced.as_ref()) else { return Ok(None) };
+        let what = candidate.commit.as_ref().map_or("the changed site".to_owned(), |it| format!("commit {it:.12}"));
+        let site = shlex::try_quote(&candidate.site).unwrap_or_default();
+        Ok(Some(Hold {
+            reason: format!("{what} waits for the window, which opens {}", time_with_zone(closed.opens)),
+            remedy: Some(format!("to take it now, run `holdfast apply {site}`")),
+            next: Next::Again(Some(closed.opens_in)),
+            opens: Some(closed.opens),
+        }))
+    }
+
+    fn hold_at_any_hour(&self, candidate: &Candidate, git: Option<&GitSource>, replace: bool) -> Result<Option<Hold>> {
         let engine = &self.engine;
         if let Some(end) = engine::paused_for(engine, candidate)? {
             return Ok(Some(Hold {
                 reason: "the site has changed, and what it changes is paused".into(),
                 remedy: Some("holdfast resume".into()),
                 next: Next::Again(Some(end.saturating_duration_since(Instant::now()))),
+                opens: None,
             }));
         }
         let in_force = engine.revisions.in_force()?;
@@ -88,7 +121,7 @@ impl Node {
                 Ok(Gate::Hold { reason, recheck_in }) => (reason, Next::Again(recheck_in)),
                 Err(error) => (format!("the earlier waves' reports cannot be read: {error:#}"), Next::BackOff),
             };
-        Ok(Some(Hold { reason, remedy: None, next }))
+        Ok(Some(Hold { reason, remedy: None, next, opens: None }))
     }
 
     pub(super) fn warnings(&self, candidate: &Candidate) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -11,9 +11,9 @@ use super::admission::{BY_HAND, Hold, Next};
 use super::load::{Loader, facts_hold, refused};
 use super::node::{Following, Node};
 use super::types::Error;
-use crate::engine::{self, Candidate, Interrupted, Offer, PassOptions, back_off};
-use crate::model::{Event, Outcome, Subject, Topic, What};
-use crate::source::{GitSource, Location, Stamps, Unsigned};
+use crate::engine::{self, Candidate, Interrupted, Offer, OutageRetry, PassOptions, back_off};
+use crate::model::{Event, Outcome, Subject, Topic, Wait, WaitCause, What};
+use crate::source::{GitSource, Location, NotStored, Stamps, Unsigned};
 use crate::watch::Watcher;
 
 /// A site in a directory is taken only if it is still the same this long after it was read.
@@ -73,19 +73,25 @@ impl Node {
 
     fn follow_git(&self, following: &mut Following, source: &GitSource) -> Result<Next> {
         let engine = &self.engine;
+        let began = Instant::now();
         let mut fetched = source.fetch(&engine.cancel);
-        let lacked_space = fetched.as_ref().is_err_and(|error| format!("{error:#}").contains("No space left"));
-        if lacked_space && engine.store.is_nearly_full() && engine.store.release_reserve() {
+        let is_unstored = fetched.as_ref().is_err_and(|error| error.is::<NotStored>());
+        if is_unstored && engine.store.is_nearly_full() && engine.store.release_reserve() {
             fetched = source.fetch(&engine.cancel);
         }
         let fetched = match fetched {
             Ok(fetched) => fetched,
             Err(error) => {
-                let unsigned = error.downcast_ref::<Unsigned>().map(|unsigned| unsigned.commit.clone());
-                following.settled.take_if(|_| unsigned.is_some());
-                return self.not_loaded(if unsigned.is_some() { refused(error) } else { error.into() }, unsigned);
+                let Some(unsigned) = error.downcast_ref::<Unsigned>().map(|unsigned| unsigned.commit.clone()) else {
+                    let next = self.not_loaded(error.into(), None)?;
+                    return Ok(self.note_source_away(following, began)?.unwrap_or(next));
+                };
+                following.settled = None;
+                self.note_source_reached(following);
+                return self.not_loaded(refused(error), Some(unsigned));
             }
         };
+        self.note_source_reached(following);
         engine.status.amend(|board| board.last_fetch = Some(Timestamp::now()));
         engine.status.clear(Topic::Fetch);
         let commit = Some(fetched.commit.clone());
@@ -151,21 +157,25 @@ impl Node {
             return self.refuse(objection, MEND, commit).map(|()| Next::Settled);
         }
         let rejected = engine.revisions.head()?.rejected.filter(|rejected| rejected.digest == candidate.graph.digest);
+        let rejected = rejected.filter(|rejected| rejected.retry_after_outage != Some(OutageRetry::Due));
         let has_room_now = |needed: u64| engine.store.free_space() >= needed;
         if let Some(rejected) = rejected.filter(|rejected| !rejected.retry_with_free_space.is_some_and(has_room_now)) {
             engine.status.clear(Topic::Site);
             engine.status.clear(Topic::Holding);
             let offer = |commit| match rejected.reason {
                 Some(reason) => Offer::Refused { commit, reason },
-                None => Offer::Held { commit, reason: BY_HAND.to_owned() },
+                None => Offer::Held { commit, reason: BY_HAND.to_owned(), opens: None },
             };
             engine::offer(engine, commit.map(offer));
             return Ok(if rejected.retry_with_free_space.is_some() { Next::Again(None) } else { Next::Settled });
         }
-        if let Some(Hold { reason, remedy, next }) = self.hold(candidate, git, following.replace)? {
+        if let Some(Hold { reason, remedy, next, opens }) = self.hold(candidate, git, following.replace)? {
             engine.status.clear(Topic::Site);
-            engine.status.notice(Topic::Holding, reason.clone(), remedy);
-            engine::offer(engine, commit.map(|commit| Offer::Held { commit, reason }));
+            match opens.map(|until| Wait { cause: WaitCause::Window, revision: None, commit: commit.clone(), until }) {
+                Some(wait) => engine.status.show_wait(wait, reason.clone(), remedy),
+                None => _ = engine.status.notice(Topic::Holding, reason.clone(), remedy),
+            }
+            engine::offer(engine, commit.map(|commit| Offer::Held { commit, reason, opens }));
             return Ok(next);
         }
         if let Some(shortage) = engine::shortage(engine, candidate)? {
@@ -176,10 +186,14 @@ impl Node {
         let mut next = Next::Settled;
         if !engine::refresh(engine, candidate)? {
             self.warnings(candidate).iter().for_each(|warning| tracing::warn!("{warning}"));
-            let report = engine::apply(engine, candidate, &PassOptions::default())?;
+            let report = self.take_revision(following, candidate, &PassOptions::default(), None)?;
             let head = engine.revisions.head()?;
             next = match head.rejected.filter(|rejected| rejected.revision == report.revision) {
                 Some(rejected) if rejected.retry_with_free_space.is_some() => Next::Again(None),
+                // The one retry could not even begin, so it is still to come.
+                Some(rejected) if rejected.retry_after_outage == Some(OutageRetry::Due) => Next::BackOff,
+                // Whether the source is back after the rollback is to be seen at once.
+                Some(rejected) if rejected.retry_after_outage.is_some() => Next::Again(Some(Duration::ZERO)),
                 None if head.revision != Some(report.revision) && report.outcome == Outcome::Failed => Next::BackOff,
                 _ => Next::Settled,
             };
@@ -187,16 +201,5 @@ impl Node {
         engine::offer(engine, None);
         following.replace = false;
         Ok(next)
-    }
-
-    /// An operator has applied `site`, so that is the one to follow from now on.
-    pub(super) fn turn_to(&self, following: &mut Following, site: &str) {
-        let site = Location::parse(site);
-        let is_same = self.site.lock().replace(site.clone()) == Some(site);
-        *following = Following { stamps: following.stamps.take().filter(|_| is_same), ..Following::default() };
-        for topic in [Topic::Site, Topic::Fetch, Topic::Holding] {
-            self.engine.status.clear(topic);
-        }
-        engine::offer(&self.engine, None);
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::node::Node;
 use super::types::Error;
 use crate::compile::{Download, Graph};
-use crate::engine::{self, Candidate};
+use crate::engine::{self, Candidate, Follow};
 use crate::git::interruptibly;
 use crate::host::{download, facts};
 use crate::model::{Content, Digest, Facts, Inputs};
@@ -160,7 +160,16 @@ impl Node {
         }
         let node = self.engine.node.clone();
         let inputs = Arc::new(Inputs { node, manifest: tree.manifest(), facts: graph.facts.clone(), downloads });
-        Ok(Candidate { site, commit, graph: Arc::new(graph), inputs, tree, stored: None, by_hand: false })
+        Ok(Candidate {
+            site,
+            commit,
+            graph: Arc::new(graph),
+            inputs,
+            tree,
+            stored: None,
+            by_hand: false,
+            follow: Follow::Site,
+        })
     }
 
     /// Compiles on a thread of its own, which a shutdown does not wait for. A panic refuses the site.

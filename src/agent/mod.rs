@@ -4,11 +4,15 @@
 //! go on beside them.
 
 mod admission;
+mod commit;
+mod confirm;
 mod follow;
 mod hangs;
 mod identity;
+mod lifeline;
 mod load;
 mod node;
+mod pin;
 mod reboot;
 mod requests;
 mod resident;
@@ -17,6 +21,7 @@ mod tests;
 mod types;
 mod unpack;
 mod wakeup;
+mod window;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -88,7 +93,32 @@ impl Agent {
     }
 
     pub fn rollback(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
-        self.node.on_request(Wanted::Rollback, |_| self.node.roll_back(to, progress))
+        self.node.on_request(Wanted::Rollback, |following| match following.withdraw(to)? {
+            Some(report) => Ok(report),
+            None => self.node.roll_back(following, to, progress),
+        })
+    }
+
+    /// Commits the revision that awaits confirmation. With `revision`, only if it is that one.
+    pub fn confirm(&self, revision: Option<RevisionNo>) -> Result<Report, Error> {
+        self.node.on_request(Wanted::Stored, |following| self.node.confirm(following, revision))
+    }
+
+    /// The site that the node loop follows.
+    pub fn follows(&self) -> Option<String> {
+        self.node.site.lock().as_ref().filter(|_| self.config().resident.is_some()).map(ToString::to_string)
+    }
+
+    /// The site of the revision in force, if that was applied without being followed.
+    pub fn pinned_site(&self) -> Result<Option<String>> {
+        let revisions = &self.node.engine.revisions;
+        let in_force = revisions.head()?.pin.map(|_| revisions.in_force()).transpose()?.flatten();
+        Ok(in_force.map(|revision| revision.site))
+    }
+
+    /// What would make the node safer. None of it is a fault.
+    pub fn suggestions(&self) -> Result<Vec<String>> {
+        Ok(self.node.lifeline_suggestion()?.into_iter().collect())
     }
 
     pub fn pause(&self, id: Option<Id>, duration: Duration) -> Result<Pause, Error> {
@@ -176,7 +206,8 @@ impl Agent {
         self.fetch();
         let thread = self.thread.lock().take();
         drop(thread.map(JoinHandle::join));
-        drop(self.node.following.lock());
+        // A revision that is still unconfirmed is left for the next start to undo.
+        drop(self.node.following.lock().unconfirmed.take());
         self.node.engine.crashes.stop_cleanly();
         self.mirror().stop();
     }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::types::Config;
 use super::wakeup::Wakeup;
-use crate::engine::{Candidate, Engine};
+use crate::engine::{self, Candidate, Engine, Uncommitted};
 use crate::model::Facts;
 use crate::source::{Location, Stamps};
 
@@ -36,12 +38,30 @@ pub struct Following {
     pub waiting: Option<Candidate>,
     /// Looks in a row that failed.
     pub failures: u32,
+    /// Since when the source has not answered, after a revision was rolled back for losing it.
+    pub away_since: Option<Instant>,
+    pub unconfirmed: Option<Unconfirmed>,
+}
+
+/// A revision that is on the host and awaits confirmation.
+pub struct Unconfirmed {
+    pub open: Uncommitted,
+    pub limit: Duration,
+    pub deadline: Instant,
 }
 
 impl Node {
     pub fn new(engine: Arc<Engine>, config: Config) -> Self {
         let (site, following, serves_request, wakeup) = Default::default();
         Self { engine, config, site, following, serves_request, wakeup }
+    }
+
+    /// Runs work that an operator asked for, which a source with nothing new does not cancel. A panic is its error.
+    pub fn serve_request<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.serves_request.store(true, Relaxed);
+        let result = engine::contain(work);
+        self.serves_request.store(false, Relaxed);
+        result
     }
 
     /// Whether the whole node is paused.

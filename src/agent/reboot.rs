@@ -6,8 +6,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::node::Node;
+use super::window::{self, Closed};
 use crate::host::boot;
-use crate::model::{Event, RevisionState, Settings, Topic, What};
+use crate::model::{Event, Revision, RevisionState, Settings, Topic, Wait, WaitCause, What, time_with_zone};
 use crate::store::{Table, View};
 
 /// The values that have been acted on or found to be past.
@@ -61,6 +62,9 @@ impl Node {
         let Some(after) = self.unused(settings)? else { return Ok(None) };
         Ok(match timing_now(after)? {
             Timing::Met => None,
+            Timing::Due if settings.window.is_some() && self.config.resident.is_some() => {
+                Some("`reboot_after` is later than the last boot, so the agent reboots the node in its window".into())
+            }
             Timing::Due => Some("`reboot_after` is later than the last boot, so applying this reboots the node".into()),
             Timing::Ahead(_) => Some(waiting_message(after)),
         })
@@ -72,12 +76,27 @@ impl Node {
         let Some(revision) = self.engine.revisions.in_force()? else { return Ok(None) };
         Ok(match self.unused(&revision.settings)?.map(timing_now).transpose()? {
             Some(Timing::Ahead(wait)) => Some(wait.min(LONGEST_WAIT)),
+            Some(Timing::Due) => self.closed_for_reboot(&revision).map(|closed| closed.opens_in.min(LONGEST_WAIT)),
             _ => None,
         })
     }
 
+    /// With no agent, nothing would be there to reboot the node when the window opens, so a command does not wait.
+    fn closed_for_reboot(&self, in_force: &Revision) -> Option<Closed> {
+        window::closed(&in_force.settings, Some(in_force)).filter(|_| self.config.resident.is_some())
+    }
+
     /// Gives what to tell an operator, if a reboot is asked for.
     pub(super) fn reboot_if_due(&self) -> Result<Option<String>> {
+        let mut waits_for_window = false;
+        let message = self.reboot_or_wait(&mut waits_for_window);
+        if !waits_for_window {
+            self.engine.status.clear(Topic::RebootWindow);
+        }
+        message
+    }
+
+    fn reboot_or_wait(&self, waits_for_window: &mut bool) -> Result<Option<String>> {
         let engine = &self.engine;
         let Some(revision) = engine.revisions.in_force()?.filter(|_| !self.is_paused()) else {
             return Ok(None);
@@ -91,6 +110,17 @@ impl Node {
             Timing::Met => return engine.store.write(|writer| writer.put(&USED, &key(after), &())).map(|()| None),
             Timing::Ahead(_) => return Ok(Some(waiting_message(after))),
             Timing::Due => {}
+        }
+        if let Some(Closed { opens: until, .. }) = self.closed_for_reboot(&revision) {
+            let message = format!("the reboot waits for the window, which opens {}", time_with_zone(until));
+            let (revision, commit) = (Some(revision.number), revision.commit);
+            engine.status.show_wait(
+                Wait { cause: WaitCause::RebootWindow, revision, commit, until },
+                message.clone(),
+                None,
+            );
+            *waits_for_window = true;
+            return Ok(Some(message));
         }
         let message = format!("rebooting, because `reboot_after` ({after}) is later than the last boot");
         engine.recorder.event(|writer| {

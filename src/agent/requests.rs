@@ -1,7 +1,6 @@
 //! What an operator asks for: plan, apply and rollback.
 
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,9 +12,9 @@ use super::load::{Loader, facts_hold, refused};
 use super::node::{Following, Node};
 use super::types::{Error, OnProgress, Request};
 use super::wakeup::Cause;
-use crate::engine::{self, Candidate, Offer, PassOptions, way_back};
+use crate::engine::{self, Candidate, Follow, Offer, PassOptions, way_back};
 use crate::host::facts;
-use crate::model::{Event, LineState, Outcome, Report, RevisionNo, What};
+use crate::model::{Event, LineState, Outcome, Report, RevisionNo, SENT, What};
 use crate::source::{Location, Stamps};
 use crate::store::history;
 
@@ -41,9 +40,7 @@ impl Node {
         let mut following = self.wait_for_turn(wanted);
         identity::remember(&self.engine.store, &self.engine.node)?;
         self.engine.crashes.retry_all();
-        self.serves_request.store(true, Relaxed);
-        let report = engine::contain(|| Ok(request(&mut following)));
-        self.serves_request.store(false, Relaxed);
+        let report = self.serve_request(|| following.roll_back_if_expired().map(|()| request(&mut following)));
         self.wakeup.wake(Cause::Asked);
         let mut report = report??;
         let mirror = &self.engine.recorder.mirror;
@@ -51,7 +48,9 @@ impl Node {
         let mirrored =
             mirror.flush().and_then(|()| if is_one_shot { mirror.push_within(ONE_SHOT_PUSH) } else { Ok(()) });
         report.warnings.extend(mirrored.err().map(|error| format!("the git mirror is behind: {error:#}")));
-        report.warnings.extend(self.reboot_if_due()?);
+        if following.unconfirmed.is_none() {
+            report.warnings.extend(self.reboot_if_due()?);
+        }
         Ok(report)
     }
 
@@ -75,21 +74,26 @@ impl Node {
         request: &Request,
         progress: OnProgress,
     ) -> Result<Report, Error> {
-        if let Some(report) = self.nothing_to_do(request)? {
+        if let Some(report) =
+            following.blocked_report().map_or_else(|| self.nothing_to_do(request), |it| Ok(Some(it)))?
+        {
             return Ok(report);
         }
         if request.site.is_none() {
             engine::recover(&self.engine)?;
         }
         let options = request.options(progress);
-        let (candidate, stamps) = self.candidate(request, &self.git_cache(), &options)?;
+        let (mut candidate, stamps) = self.candidate(request, &self.git_cache(), &options)?;
         if let Some(objection) = self.objection(&candidate)?.filter(|_| !request.replace && request.site.is_some()) {
             return Err(Error::Refused(objection));
         }
-        let mut report = self.take(&candidate, &options)?;
+        if request.site.is_some() && (request.no_follow || candidate.site == SENT) {
+            self.pin(&mut candidate)?;
+        }
+        let mut report = self.take(following, &candidate, &options, request.confirm)?;
         report.warnings.extend(self.warnings(&candidate));
-        if request.site.is_some() && self.engine.revisions.head()?.site.as_ref() == Some(&candidate.site) {
-            self.turn_to(following, &candidate.site);
+        if following.unconfirmed.is_none() && self.has_source_of(&candidate)? {
+            report.follows = self.follow_what_was_applied(following, &candidate);
         }
         if let Some(Err(error)) = stamps.map(|stamps| self.remember_load(&candidate, stamps)) {
             tracing::debug!("the next apply has to load the site again: {error:#}");
@@ -97,7 +101,12 @@ impl Node {
         Ok(report)
     }
 
-    pub(super) fn roll_back(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
+    pub(super) fn roll_back(
+        &self,
+        following: &mut Following,
+        to: Option<RevisionNo>,
+        progress: OnProgress,
+    ) -> Result<Report, Error> {
         let revisions = &self.engine.revisions;
         engine::recover(&self.engine)?;
         let left = revisions.in_force()?.ok_or_else(|| Error::Refused(NOTHING_STORED.to_owned()))?;
@@ -110,11 +119,12 @@ impl Node {
         }
         let candidate = Candidate { by_hand: true, ..revisions.load(to, None).map_err(refused)? };
         let removals = self.removals_since(to)?;
-        let mut report = self.take(&candidate, &Request { diffs: true, ..Request::default() }.options(progress))?;
+        let mut report =
+            self.take(following, &candidate, &Request { diffs: true, ..Request::default() }.options(progress), None)?;
         report.warnings.extend(removals);
         let is_left = revisions.head()?.rejected.is_some_and(|rejected| rejected.revision == from);
         if let Some(commit) = left.commit.filter(|_| is_left) {
-            engine::offer(&self.engine, Some(Offer::Held { commit, reason: BY_HAND.to_owned() }));
+            engine::offer(&self.engine, Some(Offer::Held { commit, reason: BY_HAND.to_owned(), opens: None }));
         }
         Ok(report)
     }
@@ -131,13 +141,19 @@ impl Node {
 
     /// Applies a candidate, unless it cannot fit, or something that it changes is paused: that part would land later,
     /// with no rollback.
-    fn take(&self, candidate: &Candidate, options: &PassOptions) -> Result<Report, Error> {
+    fn take(
+        &self,
+        following: &mut Following,
+        candidate: &Candidate,
+        options: &PassOptions,
+        confirm: Option<Duration>,
+    ) -> Result<Report, Error> {
         let (outcome, reason) = if engine::paused_for(&self.engine, candidate)?.is_some() {
             (Outcome::Waiting, PAUSED.to_owned())
         } else if let Some(shortage) = engine::shortage(&self.engine, candidate)? {
             (Outcome::Failed, shortage)
         } else {
-            return Ok(engine::apply(&self.engine, candidate, options)?);
+            return Ok(self.take_revision(following, candidate, options, confirm)?);
         };
         let mut report = engine::plan(&self.engine, candidate, options)?;
         report.resources.retain(|line| line.state != LineState::Changed);
@@ -149,7 +165,8 @@ impl Node {
 
     /// Answers without loading anything, when neither the site nor the host has changed since the last apply.
     fn nothing_to_do(&self, request: &Request) -> anyhow::Result<Option<Report>> {
-        if request.all || self.config.resident.is_some() {
+        let may_change_pin = request.no_follow || request.sent || self.engine.revisions.head()?.pin.is_some();
+        if request.all || may_change_pin || self.config.resident.is_some() {
             return Ok(None);
         }
         let (Some(last), Some(revision)) = (self.last_load()?, self.engine.revisions.in_force()?) else {
@@ -170,6 +187,10 @@ impl Node {
     ) -> Result<(Candidate, Option<Stamps>), Error> {
         options.show_progress(0, 0, "loading the site");
         match &request.site {
+            Some(site) if self.is_sent(request)? => {
+                let (candidate, _) = self.load(&Location::parse(site), git_cache, Loader::Request)?;
+                Ok((Candidate { site: SENT.to_owned(), ..candidate }, None))
+            }
             Some(site) => self.load(&Location::parse(site), git_cache, Loader::Request),
             None => Ok((self.stored()?, None)),
         }
@@ -185,7 +206,8 @@ impl Node {
         match (head.interrupted.map(load), head.revision) {
             (Some(Ok(cut)), _) => Ok(cut),
             (_, Some(number)) => {
-                Ok(revisions.load(number, Some(&facts::gather())).or_else(|_| revisions.load(number, None))?)
+                let again = revisions.load(number, Some(&facts::gather())).or_else(|_| revisions.load(number, None))?;
+                Ok(Candidate { follow: Follow::Unchanged, ..again })
             }
             (Some(unloadable), None) => unloadable,
             (None, None) => Err(Error::Refused(NOTHING_STORED.to_owned())),

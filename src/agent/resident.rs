@@ -4,7 +4,6 @@
 //! takes every step even if an earlier one has failed or panicked.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -35,10 +34,7 @@ impl Node {
         let engine = &self.engine;
         identity::remember(&engine.store, &engine.node).unwrap_or_else(|error| engine.status.store_failed(&error));
         engine::start_repairs(engine)?;
-        // A first revision that was cut has left no site in the head.
-        let last_tried = engine.revisions.list(None, 1)?.pop().map(|revision| revision.site);
-        let site = resident.site.clone().or(engine.revisions.head()?.site).or(last_tried);
-        *self.site.lock() = site.as_deref().map(Location::parse);
+        *self.site.lock() = self.first_source(resident.site.as_deref())?;
         self.following.lock().replace = resident.replace;
         let watcher = self.watch_own_files()?;
         let node = self.clone();
@@ -105,6 +101,9 @@ impl Node {
     fn turn(&self, resident: &Resident, watcher: &Watcher, resync: bool) -> (Duration, bool) {
         let engine = &self.engine;
         let following = &mut *self.following.lock();
+        if let Some(left) = following.time_to_confirm().filter(|left| !left.is_zero()) {
+            return (left, false);
+        }
         let mut wait = LONGEST_RETRY;
         let mut failure = None;
         let mut step = |step: &mut dyn FnMut() -> Result<()>| {
@@ -114,6 +113,7 @@ impl Node {
                 failure.get_or_insert(error);
             }
         };
+        step(&mut || following.roll_back_if_expired());
         step(&mut || self.prepare(following));
         step(&mut || self.follow(following, watcher, resident.poll).map(|next| wait = next));
         step(&mut || self.finish_rollback_by_hand());
@@ -152,10 +152,7 @@ impl Node {
         match self.engine.revisions.load(cut.revision, None) {
             Ok(again) => {
                 let again = Candidate { by_hand: true, ..again };
-                self.serves_request.store(true, Relaxed);
-                let report = engine::contain(|| engine::apply(&self.engine, &again, &PassOptions::default()));
-                self.serves_request.store(false, Relaxed);
-                report.map(drop)
+                self.serve_request(|| engine::apply(&self.engine, &again, &PassOptions::default())).map(drop)
             }
             Err(error) => self.show_unloadable(error),
         }

@@ -41,6 +41,12 @@ pub struct Request {
     /// List unchanged resources too.
     pub all: bool,
     pub diffs: bool,
+    /// A new revision is rolled back unless it is confirmed within this time.
+    pub confirm: Option<Duration>,
+    /// The agent does not follow the site afterwards.
+    pub no_follow: bool,
+    /// The site is a copy from another machine, in a directory that will be gone.
+    pub sent: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

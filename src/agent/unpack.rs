@@ -14,6 +14,7 @@ use crate::host::download;
 use crate::model::{Cancel, Content, PackedTree};
 use crate::source::unpack::{Unpacked, copy_from_site};
 use crate::source::{Tree, with_commit};
+use crate::store::is_full_kind;
 
 /// An archive or a commit that is at hand and cannot be used. Fetching it again would not help.
 #[derive(Debug, thiserror::Error)]
@@ -48,9 +49,7 @@ impl Node {
             let ticket = self.engine.running.start(Some(graph.digest));
             self.unpack(missing, site, &mut unpacked, &ticket.cancel).map_err(|error| {
                 // Neither a full disk nor a stop is the site's fault.
-                let is_full = |cause: &io::Error| {
-                    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-                };
+                let is_full = |cause: &io::Error| is_full_kind(cause.kind());
                 let may_pass = ticket.cancel.is_cancelled() || error.downcast_ref().is_some_and(is_full);
                 let is_final = error.is::<Unusable>() && !may_pass;
                 let error = ticket.explain(error).context(format!(

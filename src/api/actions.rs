@@ -1,8 +1,24 @@
 //! Operations that drive the node loop.
 
-use super::{Access, Api, ApplyRequest, Error, PauseRequest, Result, ResumeRequest, Resumed, RollbackRequest};
+use std::time::Duration;
+
+use super::{
+    Access, Api, ApplyRequest, Code, ConfirmRequest, Error, PauseRequest, Result, ResumeRequest, Resumed,
+    RollbackRequest,
+};
 use crate::agent::{OnProgress, Request};
 use crate::model::{Pause, Report};
+
+const LONGEST_CONFIRMATION: Duration = Duration::from_secs(24 * 3600);
+const NEEDS_AGENT: &str = "--confirm needs a running agent, which rolls the revision back if nobody confirms it; start \
+                           the agent, or apply without it";
+
+/// In lower case, because `2M` would be two months.
+fn time_to_confirm(text: &str) -> Result<Duration> {
+    let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
+    time.filter(|time| (Duration::from_secs(1)..=LONGEST_CONFIRMATION).contains(time))
+        .ok_or_else(|| Error::bad_request(format!("confirm: {text:?} is not a time from 1s to 24h, such as 2m")))
+}
 
 impl ApplyRequest {
     /// A site is code that runs as root and a path on the node, so a token cannot name one.
@@ -12,7 +28,9 @@ impl ApplyRequest {
 
     fn permitted(self, access: Access) -> Result<Request> {
         access.require(self.needs())?;
-        Ok(Request { site: self.site, replace: self.replace, all: self.all, diffs: self.diffs })
+        let Self { site, replace, all, diffs, confirm, no_follow, sent } = self;
+        let confirm = confirm.as_deref().map(time_to_confirm).transpose()?;
+        Ok(Request { site, replace, all, diffs, confirm, no_follow, sent })
     }
 }
 
@@ -22,7 +40,16 @@ impl Api {
     }
 
     pub fn apply(&self, access: Access, request: ApplyRequest, progress: OnProgress) -> Result<Report> {
-        Ok(self.agent.apply(request.permitted(access)?, progress)?)
+        let request = request.permitted(access)?;
+        if request.confirm.is_some() && !self.is_resident() {
+            return Err(Error::new(Code::NoAgent, NEEDS_AGENT));
+        }
+        Ok(self.agent.apply(request, progress)?)
+    }
+
+    pub fn confirm(&self, access: Access, request: ConfirmRequest) -> Result<Report> {
+        access.require(Access::Full)?;
+        Ok(self.agent.confirm(request.revision)?)
     }
 
     pub fn rollback(&self, access: Access, request: RollbackRequest, progress: OnProgress) -> Result<Report> {

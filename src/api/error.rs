@@ -36,6 +36,8 @@ pub enum Code {
     InvalidSite,
     /// The request cannot be met as things stand. Nothing was touched.
     Refused,
+    /// It needs a running agent. Nothing was touched.
+    NoAgent,
     /// A token is needed, or the one given is not known.
     Unauthorized,
     /// This token, host name or origin may not do this.
@@ -54,7 +56,7 @@ impl Code {
     /// What the command line exits with.
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::BadRequest | Self::InvalidSite | Self::Refused | Self::TooLarge => 2,
+            Self::BadRequest | Self::InvalidSite | Self::Refused | Self::NoAgent | Self::TooLarge => 2,
             _ => 1,
         }
     }

@@ -80,12 +80,28 @@ pub struct ApplyRequest {
     /// List unchanged resources too.
     pub all: bool,
     pub diffs: bool,
+    /// Such as `2m`. A new revision is rolled back unless it is confirmed within this time. It needs the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirm: Option<String>,
+    /// The agent does not follow the site afterwards.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_follow: bool,
+    /// The site is a copy from another machine, in a directory that will be gone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sent: bool,
 }
 
 impl Default for ApplyRequest {
     fn default() -> Self {
-        Self { site: None, replace: false, all: false, diffs: true }
+        Self { site: None, replace: false, all: false, diffs: true, confirm: None, no_follow: false, sent: false }
     }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfirmRequest {
+    /// Confirm only this revision, and succeed if it is in force already. With none, whichever awaits confirmation.
+    pub revision: Option<RevisionNo>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -95,6 +95,9 @@ impl Api {
                 checks,
                 notices: notices(board, access),
                 pauses: board.pauses.clone(),
+                waits: board.waits.clone(),
+                follows: self.agent.follows(),
+                suggestions: Vec::new(),
                 last_fetch: board.last_fetch,
                 last_backup: None,
                 delivery: DeliveryView::of(Delivery::default(), access),
@@ -133,6 +136,8 @@ impl Api {
         })?;
         status.delivery = DeliveryView::of(delivery, access);
         status.modules = modules.into_iter().map(|module| ModuleView::of(module, access)).collect();
+        status.site = self.agent.pinned_site()?.or(status.site.take());
+        status.suggestions = self.agent.suggestions()?;
         status.last_backup = self.store().last_backup()?;
         Ok(())
     }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::Error;
 use crate::compile::External;
-use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, What};
+use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, Wait, What};
 pub use crate::store::{Compacted, Verified};
 use crate::world::Link;
 
@@ -38,6 +38,15 @@ pub struct Status {
     pub checks: Vec<ResourceView>,
     pub notices: Vec<Notice>,
     pub pauses: Vec<Pause>,
+    /// What waits for a confirmation, for the source or for the window. Each has a notice too.
+    #[serde(default)]
+    pub waits: Vec<Wait>,
+    /// The path or URL that the running agent follows.
+    #[serde(default)]
+    pub follows: Option<String>,
+    /// What would make the node safer. None of it is a fault.
+    #[serde(default)]
+    pub suggestions: Vec<String>,
     #[schema(value_type = Option<String>)]
     pub last_fetch: Option<Timestamp>,
     #[schema(value_type = Option<String>)]

@@ -39,6 +39,7 @@ pub enum Command {
     Validate(validate::Args),
     Plan(converge::Plan),
     Apply(converge::Apply),
+    Confirm(converge::Confirm),
     Run(run::Run),
     Status(status::Args),
     #[command(subcommand)]

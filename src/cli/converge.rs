@@ -1,4 +1,4 @@
-//! `plan`, `apply` and `rollback`.
+//! `plan`, `apply`, `confirm` and `rollback`.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::failure::{Exit, Result};
 use super::report::{self, Wording};
 use super::transport::Call;
 use super::{Context, output, values};
-use crate::api::{ApplyRequest, RollbackRequest, Step};
+use crate::api::{ApplyRequest, ConfirmRequest, RollbackRequest, Step};
 use crate::model::{Outcome, Report, RevisionNo};
 
 /// Show what a site would change, and change nothing
@@ -36,6 +36,9 @@ pub struct Plan {
     /// Leave the diffs out
     #[arg(long)]
     no_diff: bool,
+    /// SITE is a copy that was sent from another machine
+    #[arg(long, hide = true)]
+    sent: bool,
 }
 
 /// Bring the host to a site's state, once
@@ -46,6 +49,8 @@ pub struct Plan {
 Examples:
   holdfast apply ./site
   holdfast apply https://git.example.com/ops/site.git
+  holdfast apply ./site --no-follow
+  holdfast apply ./site --confirm 2m
   holdfast apply      put back the stored revision, with no site and no network")]
 pub struct Apply {
     /// A file, a directory or a git URL [default: the stored revision]
@@ -60,6 +65,26 @@ pub struct Apply {
     /// Show the diff of each change
     #[arg(long)]
     diff: bool,
+    /// Have the agent roll the revision back unless `holdfast confirm` comes within this time
+    #[arg(long, value_name = "TIME")]
+    confirm: Option<String>,
+    /// Apply the site this once; the agent does not follow it
+    #[arg(long, requires = "SITE")]
+    no_follow: bool,
+    /// SITE is a copy that was sent from another machine
+    #[arg(long, hide = true)]
+    sent: bool,
+}
+
+/// Keep the revision that `apply --confirm` has put on the host
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  holdfast confirm
+  holdfast confirm 12")]
+pub struct Confirm {
+    /// Confirm only this revision, and succeed if it is in force already
+    revision: Option<u64>,
 }
 
 /// Return to an earlier revision, and stay there until the site changes
@@ -76,7 +101,14 @@ pub struct Rollback {
 
 pub fn plan(cx: &Context, args: Plan) -> Result {
     let site = args.site.as_deref().map(values::location).transpose()?;
-    let request = ApplyRequest { site, replace: args.replace, all: args.all, diffs: !args.no_diff };
+    let request = ApplyRequest {
+        site,
+        replace: args.replace,
+        all: args.all,
+        diffs: !args.no_diff,
+        sent: args.sent,
+        ..ApplyRequest::default()
+    };
     let report = converge(Client::reading(&cx.config)?, Call::post("/v1/plan", &request)?.repeatable())?;
     let site = args.site.as_deref().map(|site| format!(" {}", output::shell_word(site))).unwrap_or_default();
     let apply = format!("holdfast apply{site}{}", if args.replace { " --replace" } else { "" });
@@ -92,10 +124,30 @@ pub fn plan(cx: &Context, args: Plan) -> Result {
 
 pub fn apply(cx: &Context, args: Apply) -> Result {
     let site = args.site.as_deref().map(values::location).transpose()?;
-    let client = if site.is_some() { Client::writing(&cx.config) } else { Client::reading(&cx.config) };
-    let request = ApplyRequest { site, replace: args.replace, all: args.all, diffs: args.diff || cx.json };
+    // `--confirm` needs an agent, so it never has a database to make.
+    let creates = site.is_some() && args.confirm.is_none();
+    let client = if creates { Client::writing(&cx.config) } else { Client::reading(&cx.config) };
+    let request = ApplyRequest {
+        site,
+        replace: args.replace,
+        all: args.all,
+        diffs: args.diff || cx.json,
+        confirm: args.confirm,
+        no_follow: args.no_follow,
+        sent: args.sent,
+    };
     let report = converge(client?, Call::post("/v1/apply", &request)?)?;
     cx.show(&report, |text, report| report::describe(text, report, &Wording::Apply { whole: args.all || args.diff }))?;
+    Ok(exit(&report))
+}
+
+pub fn confirm(cx: &Context, args: Confirm) -> Result {
+    let request = ConfirmRequest { revision: args.revision.map(RevisionNo) };
+    let mut client = Client::reading(&cx.config)?;
+    client.check_node()?;
+    let report = client.ask(&Call::post("/v1/confirm", &request)?)?;
+    drop(client);
+    cx.show(&report, |text, report| report::describe(text, report, &Wording::Confirm))?;
     Ok(exit(&report))
 }
 
@@ -106,7 +158,7 @@ pub fn rollback(cx: &Context, args: Rollback) -> Result {
     Ok(exit(&report))
 }
 
-fn exit(report: &Report) -> Exit {
+pub fn exit(report: &Report) -> Exit {
     match report.outcome {
         Outcome::Planned | Outcome::Applied => Exit::Done,
         Outcome::Waiting => Exit::NotConverged,

@@ -89,6 +89,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
         Command::Validate(args) => validate::validate(cx, args),
         Command::Plan(args) => converge::plan(cx, args),
         Command::Apply(args) => converge::apply(cx, args),
+        Command::Confirm(args) => converge::confirm(cx, args),
         Command::Rollback(args) => converge::rollback(cx, args),
         Command::Run(args) => run::run(cx, args),
         Command::Status(args) => status::status(cx, args),

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anstyle::Style;
 
-use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, shell_word, widths};
+use super::output::{
+    BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, shell_word, widths,
+};
 use crate::agent::NEEDS_REPLACE;
 use crate::model::{Line, LineState, Outcome, Report};
 use crate::store::keys::KEY_FILE;
@@ -22,6 +24,7 @@ pub enum Wording {
         whole: bool,
     },
     Rollback,
+    Confirm,
 }
 
 pub fn describe(text: &mut Text, report: &Report, wording: &Wording) {
@@ -41,6 +44,19 @@ pub fn describe(text: &mut Text, report: &Report, wording: &Wording) {
     text.gap();
     verdict(text, report, wording);
     next_step(text, report, wording);
+    what_comes_next(text, report);
+}
+
+/// What the agent will do by itself after this report.
+fn what_comes_next(text: &mut Text, report: &Report) {
+    if let Some(deadline) = report.confirm_by {
+        text.line(WARN, format_args!("It is rolled back at {} unless it is confirmed.", local_time(deadline)));
+        text.hint("To keep it", format_args!("holdfast confirm {}", report.revision));
+    }
+    if let Some(site) = &report.follows {
+        text.line(PLAIN, format_args!("The agent now follows {site}: what is saved there goes live, with no plan."));
+        text.hint("To stop that", format_args!("holdfast apply {} --no-follow", shell_word(site)));
+    }
 }
 
 fn resources(text: &mut Text, report: &Report, wording: &Wording) {
@@ -164,6 +180,13 @@ fn verdict(text: &mut Text, report: &Report, wording: &Wording) {
     let (style, head, tail) = match (report.outcome, wording) {
         (Outcome::Planned, _) if is_quiet => (GOOD, "Nothing to change".into(), format!(": {held} as declared.")),
         (_, Wording::Plan { .. }) | (Outcome::Planned, _) => (BOLD, "Plan".into(), counts),
+        (Outcome::Waiting, _) if report.confirm_by.is_some() => {
+            (WARN, format!("Revision {revision} awaits confirmation"), counts)
+        }
+        (Outcome::Applied, Wording::Confirm) => (GOOD, format!("Confirmed revision {revision}"), counts),
+        (Outcome::Applied, Wording::Rollback) if revision.0 == 0 => {
+            (GOOD, "Rolled back".into(), "; no revision is in force.".to_owned())
+        }
         (Outcome::Applied, Wording::Rollback) => (GOOD, format!("Rolled back to revision {revision}"), counts),
         (Outcome::Applied, _) if is_quiet => {
             (GOOD, "Nothing to change".into(), format!(": revision {revision}, {held} as declared."))

@@ -65,6 +65,7 @@ fn describe(text: &mut Text, status: &Status) {
     text.gap().facts([
         ("Revision", status.revision.map(|revision| revision.to_string())),
         ("Site", status.site.clone()),
+        ("Follows", status.follows.clone().filter(|follows| Some(follows) != status.site.as_ref())),
         ("Commit", status.commit.as_deref().map(|commit| output::short_commit(commit).to_owned())),
         ("Delivery", status.delivery.revision.map(|_| delivery(&status.delivery, status))),
         ("Resources", status.revision.map(|_| counts(status))),
@@ -75,6 +76,9 @@ fn describe(text: &mut Text, status: &Status) {
         ("Backup", status.last_backup.map(relative)),
     ]);
     modules(text, status);
+    for suggestion in &status.suggestions {
+        text.gap().push(NOTE.bold(), "suggestion: ").paragraph(suggestion);
+    }
     next_step(text, status);
 }
 

@@ -62,12 +62,13 @@ pub fn renew(engine: &Engine, candidate: &Candidate, loaded: &Loaded, explicit: 
     let head = engine.revisions.head()?;
     // A rollback by hand that was cut goes on, unless an operator now asks for the site.
     let interrupted = head.interrupted.filter(|cut| cut.by_hand && !explicit);
-    let renewed = Head { site: Some(candidate.site.clone()), rejected: None, interrupted, ..head.clone() };
+    let renewed = candidate.with_source(Head { rejected: None, interrupted, ..head.clone() });
     let inputs = engine.store.read(|view| view.get(&INPUTS, &revision_key(loaded.revision)))?;
     let silent_after = loaded.settings.silent_after();
     let sent = engine.store.read(|view| inventory::delivery(view, &engine.node, Timestamp::now(), silent_after))?;
     let resend = sent.revision != Some(loaded.revision) || sent.commit != candidate.commit;
-    if renewed == head && !resend && inputs.as_ref() == Some(&*candidate.inputs) {
+    let has_moved = engine.revisions.get(loaded.revision)?.is_none_or(|revision| revision.site != candidate.site);
+    if renewed == head && !resend && !has_moved && inputs.as_ref() == Some(&*candidate.inputs) {
         return Ok(());
     }
     engine.revisions.save(candidate, loaded.revision, |writer, revision| {

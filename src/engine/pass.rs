@@ -174,7 +174,7 @@ impl<'a> Pass<'a> {
     }
 
     /// How every resource stands now. Those that the pass did not reach count as skipped.
-    pub fn report(mut self) -> Report {
+    pub fn report(&mut self) -> Report {
         let states = self.engine.scheduler.states();
         let mut report = ReportBuilder::new(self.loaded.revision, self.options.all);
         for (ix, node) in self.loaded.nodes.iter().enumerate() {

@@ -92,6 +92,23 @@ fn try_publish(engine: &Engine) -> Result<()> {
     Ok(())
 }
 
+/// Tells the mirror that the open transaction waits. All else is published when the transaction ends.
+pub fn publish_wait(engine: &Engine) -> Result<()> {
+    let mut published = engine.status.published.lock();
+    let board = engine.status.snapshot();
+    let (node, revision, commit) = (engine.node.clone(), board.revision, board.commit);
+    let last = published.node.clone().unwrap_or_default();
+    let mut state = NodeState { node, revision, commit, ready: false, holding: None, ..last };
+    engine.store.write_lazily(|writer| {
+        let delivery = inventory::delivery(writer, &engine.node, Timestamp::now(), DEFAULT_SILENT_AFTER)?;
+        add_delivery(&mut state, delivery, &None);
+        mirror::enqueue_node(writer, &state)
+    })?;
+    published.node = Some(state);
+    engine.recorder.committed(None, true);
+    Ok(())
+}
+
 /// A revision that had failed and was kept counts as applied once the node is ready on it.
 fn record_standing(
     writer: &mut Writer,
@@ -111,7 +128,7 @@ fn add_delivery(state: &mut NodeState, delivery: inventory::Delivery, offer: &Op
     state.delivery_commit = delivery.commit;
     state.reason = delivery.reason.as_deref().map(|reason| headline(reason).to_owned());
     match offer.clone() {
-        Some(Offer::Held { commit, reason }) => state.holding = Some(Holding { commit, reason }),
+        Some(Offer::Held { commit, reason, opens }) => state.holding = Some(Holding { commit, reason, opens }),
         Some(Offer::Refused { commit, reason }) => {
             state.delivery = DeliveryState::Failed;
             state.delivery_commit = Some(commit);

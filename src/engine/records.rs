@@ -1,6 +1,7 @@
 //! What the engine keeps in the store.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
@@ -76,6 +77,20 @@ pub struct Head {
     pub interrupted: Option<Cut>,
     /// Resources that left the site and are not reverted yet.
     pub undropped: Vec<Declared>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Pin>,
+    /// Until a revision has committed: the site of the last that was tried, which an agent follows for want of another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tried_site: Option<String>,
+}
+
+/// A site that was applied once and is not followed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pin {
+    /// If it is the head's site too, the agent follows none.
+    pub site: String,
+    /// The commit or the digest of the followed site at that time. The agent takes only another.
+    pub seen: Option<String>,
 }
 
 impl Head {
@@ -94,6 +109,18 @@ pub struct Rejected {
     /// It failed on a full disk, and gets another try once this many bytes are free.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_with_free_space: Option<u64>,
+    /// It was rolled back because the node could not reach its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_outage: Option<OutageRetry>,
+}
+
+/// Whether a revision that lost its source gets its one other try.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OutageRetry {
+    /// Only if the source stays away for this long without the revision.
+    IfAwayFor(Duration),
+    Due,
 }
 
 /// A revision whose transaction was cut and undone, and is to be tried again.
@@ -144,6 +171,12 @@ pub struct OpenTransaction {
     /// The database's disk was full when it failed.
     #[serde(default, skip_serializing_if = "is_false")]
     pub disk_was_full: bool,
+    /// The failure if it is cut. With none, it is tried again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fails_if_cut: Option<String>,
+    /// It waits this long for its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_outage: Option<Duration>,
 }
 
 /// What one batch is about to do. A repair's goes when the repair is recorded; a transaction's, when that ends.

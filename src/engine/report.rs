@@ -63,6 +63,8 @@ pub fn empty(revision: RevisionNo, outcome: Outcome) -> Report {
         reason: None,
         rolled_back_to: None,
         warnings: Vec::new(),
+        confirm_by: None,
+        follows: None,
     }
 }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::panics::contain;
-use super::records::{Declared, HEAD, Head, INPUTS, ONLY, OUTLINE, REVISIONS, WEIGHTS};
+use super::records::{Declared, HEAD, Head, INPUTS, ONLY, OUTLINE, Pin, REVISIONS, WEIGHTS};
 use crate::compile::Graph;
 use crate::model::{Content, Facts, Inputs, Revision, RevisionNo, RevisionState};
 use crate::source::{StoredTree, Tree};
@@ -34,6 +34,35 @@ pub struct Candidate {
     pub stored: Option<RevisionNo>,
     /// An operator is rolling back to it.
     pub by_hand: bool,
+    pub follow: Follow,
+}
+
+/// What an agent follows once a candidate is in force.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Follow {
+    /// The candidate's site.
+    Site,
+    /// What it followed before.
+    Unchanged,
+    /// The node's own `source`, if it has one, from when that holds something other than `seen`.
+    Pinned { source: Option<String>, seen: Option<String> },
+}
+
+impl Candidate {
+    /// `head` with the site and the pin that it has once this candidate is in force.
+    pub(super) fn with_source(&self, head: Head) -> Head {
+        let (site, pin) = match &self.follow {
+            _ if self.by_hand => (head.site, head.pin),
+            Follow::Site => (None, None),
+            Follow::Unchanged => (head.site, head.pin),
+            Follow::Pinned { source, seen } => {
+                let in_force = head.site.filter(|site| head.pin.as_ref().is_none_or(|pin| pin.site != *site));
+                let pin = Pin { site: self.site.clone(), seen: seen.clone() };
+                (source.clone().map(|source| in_force.unwrap_or(source)), Some(pin))
+            }
+        };
+        Head { site: site.or_else(|| Some(self.site.clone())), pin, tried_site: None, ..head }
+    }
 }
 
 /// A stored revision that this version of Holdfast refuses, as when `requires` no longer holds.
@@ -137,7 +166,16 @@ impl Revisions {
         inputs.node = node.clone();
         inputs.facts = graph.facts.clone();
         let stored = (facts.is_none() || graph.digest == digest).then_some(number);
-        Ok(Candidate { site, commit, graph: Arc::new(graph), inputs: Arc::new(inputs), tree, stored, by_hand: false })
+        Ok(Candidate {
+            site,
+            commit,
+            graph: Arc::new(graph),
+            inputs: Arc::new(inputs),
+            tree,
+            stored,
+            by_hand: false,
+            follow: Follow::Site,
+        })
     }
 
     /// The same declarations keep their number while they are in force or were the last to be tried.

@@ -8,13 +8,21 @@ use tokio::sync::broadcast;
 use super::records::{Declared, Rejected};
 use super::revisions::Revisions;
 use crate::mirror::NodeState;
-use crate::model::{Board, News, Notice, RevisionNo, Topic};
+use crate::model::{Board, News, Notice, RevisionNo, SENT, Topic, Wait};
 
 /// The newest commit of the site, while it is not the one that was sent.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Offer {
-    Held { commit: String, reason: String },
-    Refused { commit: String, reason: String },
+    /// With `opens`, it waits for a window that opens then.
+    Held {
+        commit: String,
+        reason: String,
+        opens: Option<Timestamp>,
+    },
+    Refused {
+        commit: String,
+        reason: String,
+    },
 }
 
 /// What the mirror is to be told of the node, and what it was told last.
@@ -53,7 +61,7 @@ impl Status {
 
     /// Sets the notice on a topic, and tells whether its message is new.
     pub fn notice(&self, topic: Topic, message: String, remedy: Option<String>) -> bool {
-        let notices = &mut self.board.lock().notices;
+        let Board { notices, waits, .. } = &mut *self.board.lock();
         let old = notices.extract_if(.., |notice| notice.topic == topic).next();
         let is_new = old.as_ref().is_none_or(|old| old.message != message);
         if is_new && self.resident {
@@ -62,13 +70,28 @@ impl Status {
         notices.push(Notice { topic, message, remedy, since: old.map_or_else(Timestamp::now, |old| old.since) });
         notices.sort_by_key(|notice| notice.topic);
         if is_new {
+            waits.retain(|wait| wait.cause.topic() != topic);
             self.announce();
         }
         is_new
     }
 
+    /// Sets the notice that tells of a wait. The wait is shown until that notice is replaced or cleared.
+    pub fn show_wait(&self, wait: Wait, message: String, remedy: Option<String>) {
+        let topic = wait.cause.topic();
+        self.notice(topic, message, remedy);
+        let waits = &mut self.board.lock().waits;
+        if !waits.contains(&wait) {
+            waits.retain(|old| old.cause.topic() != topic);
+            waits.push(wait);
+            self.announce();
+        }
+    }
+
     pub fn clear(&self, topic: Topic) {
-        if self.board.lock().notices.extract_if(.., |notice| notice.topic == topic).next().is_some() {
+        let Board { notices, waits, .. } = &mut *self.board.lock();
+        waits.retain(|wait| wait.cause.topic() != topic);
+        if notices.extract_if(.., |notice| notice.topic == topic).next().is_some() {
             self.announce();
         }
     }
@@ -100,8 +123,15 @@ impl Status {
     }
 
     fn show_rejected(&self, site: Option<String>, Rejected { revision, reason, .. }: Rejected) {
+        let was_sent = site.as_deref() == Some(SENT);
         let site = shlex::try_quote(site.as_deref().unwrap_or("SITE")).unwrap_or_default();
         let (message, remedy) = match reason {
+            Some(reason) if was_sent => {
+                (format!("revision {revision} was rolled back: {reason}"), "mend the site, and send it again".into())
+            }
+            None if was_sent => {
+                (format!("revision {revision} was rolled back by hand"), "to take it again, send it again".into())
+            }
             Some(reason) => (
                 format!("revision {revision} was rolled back: {reason}"),
                 format!("mend the site, or try again with `holdfast apply {site}`"),

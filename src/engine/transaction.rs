@@ -17,7 +17,7 @@ use super::pass::Pass;
 use super::recorder::about_revision;
 use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction, Rejected};
 use super::releases::OldRelease;
-use super::report;
+use super::report::{self, ReportBuilder};
 use super::revert::Reverter;
 use super::revisions::{Candidate, set_state, withdraw_cut};
 use super::room::give_space_back;
@@ -35,8 +35,40 @@ use crate::store::{Writer, is_full};
 const BEFORE_TIMEOUT: Duration = Duration::from_secs(600);
 const BEFORE_FAILED: &str = "the site's `before` command failed";
 
+/// When a transaction that has not been rolled back commits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Commit<'a> {
+    AtOnce,
+    /// When the caller says so.
+    Later {
+        fails_if_cut: Option<&'a str>,
+    },
+}
+
+/// What the commit or the rollback of a transaction needs, once everything that can run has run.
+pub struct Landed {
+    drops: Drops,
+    /// Why the revision has failed, if what landed is to be kept all the same.
+    failure: Option<String>,
+    pass: u64,
+    /// The revision in force, if it is loaded.
+    pub previous: Option<Arc<Loaded>>,
+    /// The warning in the report that is true only after a commit.
+    pub in_force_warning: Option<String>,
+}
+
 /// Converges to a candidate: as a transaction if it is not the revision in force.
 pub fn apply(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions) -> Result<Report> {
+    converge(engine, candidate, options, Commit::AtOnce).map(|(report, _)| report)
+}
+
+/// Gives the transaction too if it is still open.
+pub fn converge(
+    engine: &Arc<Engine>,
+    candidate: &Candidate,
+    options: &PassOptions,
+    commit: Commit,
+) -> Result<(Report, Option<(Transaction, Landed)>)> {
     // Recording a repair that the full disk has cut needs room too, and a new revision waits for that.
     let is_new = engine.revisions.in_force()?.is_none_or(|revision| revision.digest != candidate.graph.digest);
     if is_new && engine.store.free_space() < engine.store.reserved() {
@@ -56,36 +88,56 @@ pub fn apply(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions)
             excused: false,
             failure: None,
             disk_was_full: false,
+            fails_if_cut: if let Commit::Later { fails_if_cut } = commit {
+                fails_if_cut.map(str::to_owned)
+            } else {
+                None
+            },
+            retry_after_outage: None,
         };
-        Transaction { engine, candidate, loaded, options, head, previous: engine.revisions.in_force()?, record }
-            .run()
-            .inspect(|_| engine.store.renew_reserve())
+        let transaction = Transaction {
+            engine: engine.clone(),
+            candidate: candidate.clone(),
+            loaded: loaded.clone(),
+            options: options.clone(),
+            head,
+            previous: engine.revisions.in_force()?,
+            record,
+        };
+        match transaction.run(commit) {
+            Ok((report, Some(landed))) => return Ok((report, Some((transaction, landed)))),
+            ended => ended.map(|(report, _)| report).inspect(|_| engine.store.renew_reserve()),
+        }
     };
     finish_pass(engine);
-    report
+    Ok((report?, None))
 }
 
-struct Transaction<'a> {
-    engine: &'a Arc<Engine>,
-    candidate: &'a Candidate,
-    loaded: &'a Arc<Loaded>,
-    options: &'a PassOptions,
+pub struct Transaction {
+    pub engine: Arc<Engine>,
+    pub candidate: Candidate,
+    loaded: Arc<Loaded>,
+    options: PassOptions,
     /// As it was when the transaction began.
     head: Head,
     previous: Option<Revision>,
-    record: OpenTransaction,
+    pub record: OpenTransaction,
 }
 
-impl Transaction<'_> {
-    fn run(&self) -> Result<Report> {
-        let Self { engine, loaded, .. } = *self;
+impl Transaction {
+    fn run(&self, commit: Commit) -> Result<(Report, Option<Landed>)> {
+        let Self { engine, loaded, .. } = self;
         let before =
             loaded.settings.before.as_ref().filter(|_| loaded.settings.changes_allowed && !self.record.by_hand);
         self.options.show_progress(0, loaded.nodes.len(), "storing the revision");
         let save = || {
-            engine.revisions.save(self.candidate, loaded.revision, |writer, revision| {
+            engine.revisions.save(&self.candidate, loaded.revision, |writer, revision| {
                 if self.head.interrupted.is_some_and(|cut| cut.revision != loaded.revision) {
                     withdraw_cut(writer)?;
+                }
+                if self.head.site.is_none() && self.record.fails_if_cut.is_none() {
+                    let tried_site = Some(self.candidate.site.clone());
+                    writer.put(&HEAD, ONLY, &Head { tried_site, ..Head::read(writer)? })?;
                 }
                 inventory::send(writer, &engine.node, revision, Timestamp::now())?;
                 secrecy::note_edits(writer, loaded)?;
@@ -101,18 +153,22 @@ impl Transaction<'_> {
             // No transaction is open yet to count the deaths that it causes.
             let noted = engine.crashes.attempt("before", || loaded.digest).map_err(anyhow::Error::from);
             if let Err(error) = noted.and_then(|_noted| Run::new(before, BEFORE_TIMEOUT).succeed(&ticket.cancel)) {
-                return self.give_up(explain(
-                    engine.store.vault(),
-                    &ticket.explain(error).context(BEFORE_FAILED),
-                    false,
-                ));
+                let reason = explain(engine.store.vault(), &ticket.explain(error).context(BEFORE_FAILED), false);
+                return Ok((self.give_up(reason)?, None));
             }
             engine.store.write(|writer| engine.journal.put_transaction(writer, &self.record))?;
         }
         engine.status.amend(|board| board.applying = Some(loaded.revision));
         engine.status.announce();
-        let error = match contain(|| self.carry_out(outline?)) {
-            Ok(report) => return Ok(report),
+        self.guarded(|| self.carry_out(outline?, commit), |report| (report, None))
+    }
+
+    /// Runs a step of the open transaction, which is not left open if that fails. A full disk rolls it back, and
+    /// `rolled_back` then makes the result.
+    pub fn guarded<T>(&self, step: impl FnOnce() -> Result<T>, rolled_back: fn(Report) -> T) -> Result<T> {
+        let Self { engine, loaded, .. } = self;
+        let error = match contain(step) {
+            Ok(result) => return Ok(result),
             Err(error) => error,
         };
         // A transaction that has committed, or begun to roll back, needs nothing more from here.
@@ -120,12 +176,16 @@ impl Transaction<'_> {
             return Err(error);
         }
         if is_full(&error) {
-            return self.roll_back(&format!("{error:#}"), None, report::empty(loaded.revision, Outcome::Failed));
+            let report = report::empty(loaded.revision, Outcome::Failed);
+            return self.roll_back(&format!("{error:#}"), None, report).map(rolled_back);
         }
-        engine
-            .journal
-            .abandon_transaction(&OpenTransaction { excused: error.is::<Interrupted>(), ..self.record.clone() });
+        self.abandon(error.is::<Interrupted>());
         Err(error)
+    }
+
+    /// Leaves the transaction for the next recovery to undo.
+    pub fn abandon(&self, at_shutdown: bool) {
+        self.engine.journal.abandon_transaction(&OpenTransaction { excused: at_shutdown, ..self.record.clone() });
     }
 
     /// Ends a revision that has touched nothing.
@@ -146,9 +206,9 @@ impl Transaction<'_> {
         Ok(about_revision(What::Failed, number, how, Some(reason)))
     }
 
-    fn carry_out(&self, outline: Vec<Declared>) -> Result<Report> {
-        let Self { engine, loaded, options, .. } = *self;
-        let installed = engine.scheduler.installed();
+    fn carry_out(&self, outline: Vec<Declared>, commit: Commit) -> Result<(Report, Option<Landed>)> {
+        let Self { engine, loaded, options, .. } = self;
+        let previous = engine.scheduler.installed().filter(|it| Some(it.revision) == self.head.revision);
         let mut leaving = dropped(outline.iter().rev(), loaded);
         let scope = Scope::of(loaded, self.previous.as_ref(), &outline, &leaving, &engine.scheduler.states());
         drop(outline);
@@ -177,35 +237,42 @@ impl Transaction<'_> {
             failure = apply_after(&drops, &mut pass)?;
         }
         drops.left.append(&mut old_release.resources);
-        if let (Some(reason), Some(previous), OnFailure::Rollback) =
-            (&failure, &self.previous, loaded.settings.on_failure)
-        {
-            let previous = installed.filter(|installed| installed.revision == previous.number);
-            return self.roll_back(reason, previous, drops.report.followed_by(pass.report()));
+        if let (Some(reason), Some(_), OnFailure::Rollback) = (&failure, &self.previous, loaded.settings.on_failure) {
+            return Ok((self.roll_back(reason, previous, drops.report.followed_by(pass.report()))?, None));
         }
         pass.run(&|_| false)?;
-        self.commit(&drops, failure.as_deref(), pass.number)?;
-        engine.tell_kinds(&*loaded.graph, TransactionStage::Committed);
-        pass.remember_no_op()?;
 
-        let mut report = drops.report.followed_by(pass.report());
-        if failure.is_none() && report.outcome == Outcome::Failed {
-            let number = loaded.revision;
-            report
-                .warnings
-                .push(format!("revision {number} is in force all the same, because what failed is not its doing"));
-        }
+        let number = loaded.revision;
+        let of_drops = std::mem::replace(&mut drops.report, ReportBuilder::new(number, false));
+        let mut report = of_drops.followed_by(pass.report());
+        let in_force_warning = (failure.is_none() && report.outcome == Outcome::Failed)
+            .then(|| format!("revision {number} is in force all the same, because what failed is not its doing"));
+        report.warnings.extend(in_force_warning.clone());
         let states = engine.scheduler.states();
         for check in loaded.checks.iter().filter(|ix| matches!(states.of(**ix), State::Skipped | State::Waiting)) {
             report
                 .warnings
                 .push(format!("{} could not run, so it has not judged this revision", loaded.nodes[*check].id));
         }
-        Ok(Report { reason: failure.or(report.reason), ..report })
+        report.reason = failure.clone().or(report.reason);
+        let landed = Landed { drops, failure, pass: pass.number, previous, in_force_warning };
+        if commit != Commit::AtOnce {
+            return Ok((report, Some(landed)));
+        }
+        let report = self.keep(landed, report)?;
+        pass.remember_no_op()?;
+        Ok((report, None))
+    }
+
+    /// Makes the revision the one in force.
+    pub fn keep(&self, landed: Landed, report: Report) -> Result<Report> {
+        self.commit(&landed.drops, landed.failure.as_deref(), landed.pass)?;
+        self.engine.tell_kinds(&*self.loaded.graph, TransactionStage::Committed);
+        Ok(report)
     }
 
     fn commit(&self, drops: &Drops, failure: Option<&str>, pass: u64) -> Result<()> {
-        let Self { engine, loaded, .. } = *self;
+        let Self { engine, loaded, .. } = self;
         let by_hand = self.record.by_hand;
         // What the site last held stays rejected through any number of rollbacks by hand.
         let left = self.previous.as_ref().map(|it| Rejected {
@@ -213,19 +280,25 @@ impl Transaction<'_> {
             digest: it.digest,
             reason: None,
             retry_with_free_space: None,
+            retry_after_outage: None,
         });
         let rejected = self
             .head
             .rejected
             .clone()
-            .map(|rejected| Rejected { reason: None, retry_with_free_space: None, ..rejected })
+            .map(|rejected| Rejected {
+                reason: None,
+                retry_with_free_space: None,
+                retry_after_outage: None,
+                ..rejected
+            })
             .or(left);
         let head = Head {
             revision: Some(loaded.revision),
-            site: self.head.site.clone().filter(|_| by_hand).or_else(|| Some(self.candidate.site.clone())),
             rejected: rejected.filter(|rejected| by_hand && rejected.revision != loaded.revision),
             interrupted: None,
             undropped: drops.left.clone(),
+            ..self.candidate.with_source(self.head.clone())
         };
         engine.recorder.event(|writer| {
             writer.put(&HEAD, ONLY, &head)?;
@@ -244,13 +317,13 @@ impl Transaction<'_> {
     }
 
     /// `previous` is the revision to go back to, if it is loaded already.
-    fn roll_back(&self, reason: &str, previous: Option<Arc<Loaded>>, mut report: Report) -> Result<Report> {
-        let engine = self.engine;
+    pub fn roll_back(&self, reason: &str, previous: Option<Arc<Loaded>>, mut report: Report) -> Result<Report> {
+        let engine = &self.engine;
         let disk_was_full = engine.store.is_nearly_full();
         let record = OpenTransaction { failure: Some(reason.to_owned()), disk_was_full, ..self.record.clone() };
         engine.store.release_reserve();
         engine.journal.abandon_transaction(&record);
-        let mut undone = undo(engine, &record, self.options)?;
+        let mut undone = undo(engine, &record, &self.options)?;
         let previous = previous.map_or_else(|| engine.load_in_force(), |previous| Ok(Some(previous)));
         let previous = previous.unwrap_or_else(|error| {
             report.warnings.push(format!("{error:#}"));

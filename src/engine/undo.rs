@@ -14,8 +14,8 @@ use super::options::PassOptions;
 use super::parts::Engine;
 use super::recorder::{about_revision, append, mirror_batch};
 use super::records::{
-    Cut, Declared, HEAD, Head, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, OpenTransaction, REVISIONS,
-    Rejected, key, owe,
+    Cut, Declared, HEAD, Head, JournalBatch, JournalEntry, ONLY, OUTPUTS, OWED, OWNED, OpenTransaction, OutageRetry,
+    REVISIONS, Rejected, key, owe,
 };
 use super::revert::{Reverted, Reverter, is_process};
 use super::revisions::{revision_key, set_state};
@@ -95,6 +95,7 @@ pub fn recover(engine: &Engine) -> Result<()> {
         // A death that other work is known to have caused does not count against the revision.
         let is_excused = transaction.excused || engine.crashes.take_last_end() == End::KilledBySuspect;
         transaction.interruptions += u32::from(!is_excused);
+        transaction.failure = transaction.failure.or(transaction.fails_if_cut.clone());
         if transaction.interruptions > 1 {
             transaction.failure.get_or_insert_with(|| CUT_TWICE.to_owned());
         }
@@ -259,7 +260,12 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
         let may_retry = transaction.disk_was_full && undone.left.is_empty();
         let retry_with_free_space =
             may_retry.then(|| engine.store.free_space().saturating_mul(2).max(ROOM_FOR_A_RETRY));
-        head.rejected = Some(Rejected { revision, digest, reason: Some(reason.clone()), retry_with_free_space });
+        let was_the_retry =
+            head.rejected.is_some_and(|it| it.digest == digest && it.retry_after_outage == Some(OutageRetry::Due));
+        let retry_after_outage = transaction.retry_after_outage.filter(|_| !was_the_retry && undone.failure.is_none());
+        let retry_after_outage = retry_after_outage.map(OutageRetry::IfAwayFor);
+        let reason = Some(reason.clone());
+        head.rejected = Some(Rejected { revision, digest, reason, retry_with_free_space, retry_after_outage });
     }
     writer.put(&HEAD, ONLY, &head)?;
     Ok(about_revision(what, revision, how, Some(&reason)))

@@ -87,6 +87,11 @@ impl Cache {
         Ok(())
     }
 
+    /// The first commit that [`Self::keep`] last named in `dir`.
+    pub fn first_kept(dir: &Path) -> Option<Oid> {
+        Self::peek(dir).ok()?.refname_to_id("refs/kept/0").ok()
+    }
+
     /// The number of packs, and their bytes.
     pub fn size(&self) -> (usize, u64) {
         let files = fs::read_dir(self.pack_dir()).into_iter().flatten().flatten();

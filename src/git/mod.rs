@@ -18,4 +18,4 @@ pub use credentials::GitAccess;
 pub use headline::headline;
 pub use leftovers::clear_leftovers;
 pub use library::{cause, is_damage, open, prepare_environment};
-pub use remote::{Remote, interruptibly};
+pub use remote::{Remote, interruptibly, within};

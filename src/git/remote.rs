@@ -253,11 +253,22 @@ pub fn interruptibly<T: Send + 'static>(
     cancel: &Cancel,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    within(Duration::MAX, cancel, work)
+}
+
+/// As [`interruptibly`], and the thread is also left behind once `limit` has passed.
+pub fn within<T: Send + 'static>(
+    limit: Duration,
+    cancel: &Cancel,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let started = Instant::now();
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().name("fetch".to_owned()).spawn(move || drop(sender.send(work())))?;
     loop {
         match receiver.recv_timeout(Duration::from_millis(100)) {
             Ok(result) => return result,
+            Err(RecvTimeoutError::Timeout) if started.elapsed() >= limit => bail!("it gave no answer"),
             Err(RecvTimeoutError::Timeout) => ensure!(!cancel.is_cancelled(), "the agent is stopping"),
             Err(RecvTimeoutError::Disconnected) => bail!("the fetch ended with no result"),
         }

@@ -163,9 +163,23 @@ pub fn record(
 /// Fails the newest send, if it is of this revision. That is final for a revision that was rolled back or never
 /// started. One that stays in force recovers when [`record`] finds every module well.
 pub fn fail(writer: &mut Writer, node: &str, revision: RevisionNo, reason: &str, now: Timestamp) -> Result<()> {
+    put_report(
+        writer,
+        node,
+        revision,
+        &EngineReport { finding: Finding::failed(reason), at: now, revision_failed: true },
+    )
+}
+
+/// Says that the newest send, if it is of this revision, is on the host and waits for its commit.
+pub fn wait(writer: &mut Writer, node: &str, revision: RevisionNo, reason: &str, now: Timestamp) -> Result<()> {
+    let finding = Finding { reason: Some(reason.to_owned()), ..Finding::plain(ModuleStatus::Waiting) };
+    put_report(writer, node, revision, &EngineReport { finding, at: now, revision_failed: false })
+}
+
+fn put_report(writer: &mut Writer, node: &str, revision: RevisionNo, report: &EngineReport) -> Result<()> {
     let Some(newest) = newest(writer, node)?.filter(|newest| newest.send.revision == revision) else { return Ok(()) };
-    let report = EngineReport { finding: Finding::failed(reason), at: now, revision_failed: true };
-    writer.put(&ENGINE_REPORTS, &key(node, newest.serial.to_be_bytes()), &report)
+    writer.put(&ENGINE_REPORTS, &key(node, newest.serial.to_be_bytes()), report)
 }
 
 /// Keeps a provisioner's report in place of the last one to arrive, whatever their times say.

@@ -10,7 +10,7 @@ mod standing;
 mod tests;
 mod verdict;
 
-pub use ledger::{delivery, fail, is_recorded, modules, record, report_module, send};
+pub use ledger::{delivery, fail, is_recorded, modules, record, report_module, send, wait};
 pub use report::{BadReport, ModuleDelivery, ModuleReport};
 pub use standing::{Standing, derive};
 pub use verdict::{Delivery, DeliveryState};

@@ -39,6 +39,9 @@ pub struct NodeState {
 pub struct Holding {
     pub commit: String,
     pub reason: String,
+    /// When the node's window opens, by its own clock, if that is what it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opens: Option<Timestamp>,
 }
 
 impl NodeState {
@@ -88,6 +91,7 @@ impl Published {
             out.push_str("holding:\n");
             field(&mut out, 1, "commit", &held.commit);
             field(&mut out, 1, "reason", &held.reason);
+            held.opens.iter().for_each(|opens| field(&mut out, 1, "opens", &opens.to_string()));
         }
         out
     }
@@ -142,8 +146,11 @@ impl Published {
             delivery: delivery.context("delivery.state is not a state")?,
             reason: text("delivery.reason"),
             delivery_commit: commit("delivery.commit")?,
-            holding: commit("holding.commit")?
-                .map(|commit| Holding { commit, reason: text("holding.reason").unwrap_or_default() }),
+            holding: commit("holding.commit")?.map(|commit| Holding {
+                commit,
+                reason: text("holding.reason").unwrap_or_default(),
+                opens: text("holding.opens").and_then(|at| at.parse().ok()),
+            }),
         };
         let identity =
             Identity { machine: text("machine").unwrap_or_default(), database: text("database").unwrap_or_default() };
@@ -164,7 +171,11 @@ mod tests {
             delivery: DeliveryState::Failed,
             reason: Some("check:up: \"no\"\nthe command's output".into()),
             delivery_commit: Some("a".repeat(40)),
-            holding: Some(Holding { commit: "b".repeat(40), reason: "waiting for canary-1".into() }),
+            holding: Some(Holding {
+                commit: "b".repeat(40),
+                reason: "waiting for canary-1".into(),
+                opens: Some(Timestamp::UNIX_EPOCH),
+            }),
             ready: true,
         };
         let identity = Identity { machine: "00e1".into(), database: "ab".into() };

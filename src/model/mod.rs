@@ -18,6 +18,8 @@ mod schema;
 mod settings;
 mod state;
 mod subject;
+mod wait;
+mod window;
 pub mod yaml;
 
 pub use cancel::*;
@@ -35,3 +37,5 @@ pub use schema::*;
 pub use settings::*;
 pub use state::*;
 pub use subject::*;
+pub use wait::*;
+pub use window::*;

@@ -1,5 +1,6 @@
 //! What `plan`, `apply` and `rollback` answer.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -17,6 +18,13 @@ pub struct Report {
     /// The revision in force after a rollback.
     pub rolled_back_to: Option<RevisionNo>,
     pub warnings: Vec<String>,
+    /// The revision is on the host, and is rolled back at this time unless it is confirmed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub confirm_by: Option<Timestamp>,
+    /// The running agent follows this directory from now on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

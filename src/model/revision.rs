@@ -18,12 +18,15 @@ impl fmt::Display for RevisionNo {
     }
 }
 
+/// Stands for the path of a site that was sent from another machine, which is gone once it is stored.
+pub const SENT: &str = "(sent)";
+
 /// The head of a stored revision. Its [`Inputs`] are stored beside it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
     pub number: RevisionNo,
     pub at: Timestamp,
-    /// The absolute path or the URL of the site.
+    /// The absolute path or the URL of the site, or [`SENT`].
     pub site: String,
     pub commit: Option<String>,
     /// Of what the site means for this node: two revisions with one digest declare the same.

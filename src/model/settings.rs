@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, ModuleName};
+use super::{Digest, ModuleName, Window};
 
 /// What templates see as `facts`.
 pub type Facts = BTreeMap<String, serde_json::Value>;
@@ -17,6 +17,11 @@ pub struct Settings {
     pub on_failure: OnFailure,
     pub changes_allowed: bool,
     pub reboot_after: Option<Timestamp>,
+    /// Zero turns it off. Settings that are not set are left out, so that they change no revision's digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lifeline: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
     /// A program and its arguments; a line for the shell is already `sh -c LINE`.
     pub before: Option<Vec<String>>,
     pub rollout: Option<Rollout>,
@@ -24,7 +29,15 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { on_failure: OnFailure::Rollback, changes_allowed: true, reboot_after: None, before: None, rollout: None }
+        Self {
+            on_failure: OnFailure::Rollback,
+            changes_allowed: true,
+            reboot_after: None,
+            lifeline: None,
+            window: None,
+            before: None,
+            rollout: None,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Id, ModuleName, Origin, RevisionNo};
+use super::{Id, ModuleName, Origin, RevisionNo, Wait, WaitCause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -127,7 +127,9 @@ pub enum Topic {
     Site,
     /// The site could not be fetched.
     Fetch,
-    /// A newer site is not taken yet: a rollout gate, drops that need `apply`, or a rollback by hand.
+    /// A revision is on the host, and is rolled back unless it is confirmed or the node reaches its source again.
+    Uncommitted,
+    /// A newer site is not taken yet: a rollout gate, the window, drops that need `apply`, or a rollback by hand.
     Holding,
     /// Resources that left the site could not be taken away.
     Drops,
@@ -137,6 +139,19 @@ pub enum Topic {
     Job,
     /// The system asks for a reboot, or one is about to happen.
     Reboot,
+    /// A reboot is due, and waits for the window.
+    RebootWindow,
+}
+
+impl WaitCause {
+    /// Of the notice that tells of such a wait.
+    pub fn topic(self) -> Topic {
+        match self {
+            Self::Confirmation | Self::Lifeline => Topic::Uncommitted,
+            Self::Window => Topic::Holding,
+            Self::RebootWindow => Topic::RebootWindow,
+        }
+    }
 }
 
 /// A snapshot of how the node stands. Taking one never waits for work on the host.
@@ -152,6 +167,8 @@ pub struct Board {
     pub rows: Arc<Vec<Row>>,
     pub pauses: Vec<Pause>,
     pub notices: Vec<Notice>,
+    /// Each lasts as long as its notice.
+    pub waits: Vec<Wait>,
     pub changes_allowed: bool,
     /// A reboot is under way.
     pub rebooting: bool,

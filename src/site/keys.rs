@@ -65,6 +65,8 @@ pub static SETTINGS: &[Field] = &[
     Field::new("on_failure", Shape::Keyword(&["rollback", "keep"]), "What to do with a revision that fails"),
     Field::new("changes_allowed", Shape::Bool, "If false, observe and report only"),
     Field::new("reboot_after", Shape::Text, "Reboot once if the last boot was before this RFC 3339 time"),
+    Field::new("lifeline", Shape::Duration, "Roll a revision back unless its git source is reached again in this time"),
+    Field::new("window", Shape::Text, "When the agent may start a revision or a reboot: Mon..Fri 02:00..04:00"),
     Field::new("before", Shape::Command, "Runs once before a revision is applied; its failure stops the revision"),
 ];
 

@@ -1,5 +1,7 @@
 //! The site's settings, with a node's own laid over them.
 
+use std::time::Duration;
+
 use super::document::get;
 use super::root::Layer;
 use super::{Faults, fields, keys};
@@ -35,6 +37,20 @@ fn set(settings: &mut Settings, name: &str, value: Value, place: Place) -> Resul
             let wrong =
                 |_| Fault::new(place, "`reboot_after` takes a time with its zone, such as 2026-01-02T03:04:05Z");
             settings.reboot_after = Some(time.trim().parse().map_err(wrong)?);
+        }
+        ("lifeline", Value::Duration(limit)) => {
+            if !limit.is_zero() && limit < Duration::from_secs(1) {
+                let help = "give it time for a slow network, such as 2m; 0s turns it off".to_owned();
+                return Err(Fault::new(place, "`lifeline` is at least 1s").help(help));
+            }
+            settings.lifeline = Some(limit);
+        }
+        ("window", Value::Text(text)) => {
+            let wrong = |cause| {
+                let help = "write days, local times or both, as in \"Mon..Fri 02:00..04:00; Sat,Sun\"".to_owned();
+                Fault::new(place, format!("`window` cannot be read: {cause}")).help(help)
+            };
+            settings.window = (!text.trim().is_empty()).then(|| text.parse()).transpose().map_err(wrong)?;
         }
         // An empty one lets a node do without the site's.
         ("before", Value::Text(line)) => {

@@ -11,6 +11,9 @@ const SITE: &str = r#"# yaml-language-server: $schema=holdfast.schema.json
 #   holdfast apply .    makes it so, once
 #   holdfast run .      keeps it so, and follows your edits
 
+# Once this site comes from a git server: a commit is rolled back unless the node reaches the server again in this time.
+lifeline: 2m
+
 vars:
   greeting: Hello
 

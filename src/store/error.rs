@@ -70,7 +70,7 @@ pub(super) enum Fault {
     Newer { path: PathBuf, found: u32, known: u32 },
 }
 
-fn is_full_kind(kind: io::ErrorKind) -> bool {
+pub fn is_full_kind(kind: io::ErrorKind) -> bool {
     matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 

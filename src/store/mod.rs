@@ -34,7 +34,7 @@ mod vault;
 mod verify;
 
 pub use backup::{Backup, Compacted, Snapshot};
-pub use error::{OpenError, is_full};
+pub use error::{OpenError, is_full, is_full_kind};
 pub use handle::Store;
 pub use harm::Incident;
 pub use lock::{FILE_NAME, holder, is_being_written_again};

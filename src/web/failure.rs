@@ -12,7 +12,7 @@ pub fn status_of(code: Code) -> StatusCode {
     match code {
         Code::BadRequest => StatusCode::BAD_REQUEST,
         Code::InvalidSite => StatusCode::UNPROCESSABLE_ENTITY,
-        Code::Refused => StatusCode::CONFLICT,
+        Code::Refused | Code::NoAgent => StatusCode::CONFLICT,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::Forbidden => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,

@@ -1,18 +1,19 @@
 //! Whether a node may take a commit yet.
 //!
 //! It may once every earlier wave has applied it and soaked. A wave's silence is timed from when that wave could have
-//! gone, so a long soak before it does not count against it.
+//! gone, so a long soak before it does not count against it. Nor does a node's wait for its window.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use humantime::format_duration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::reports::{self, Report};
 use super::sighting::{Moment, Sighting};
 use super::waves::Waves;
 use crate::inventory::DeliveryState;
-use crate::model::{Cancel, Rollout};
+use crate::model::{Cancel, LONGEST_WAIT_FOR_WINDOW, Rollout};
 use crate::source::GitSource;
 use crate::store::Store;
 
@@ -41,6 +42,8 @@ enum Standing {
     Failed(String),
     /// With why, as a clause.
     Behind(String),
+    /// It holds the commit back until its window opens after this long, which is negative once that time has passed.
+    Closed(SignedDuration),
 }
 
 /// Whether `node` may take `commit` now. It reads the clock itself: the time since boot, which never jumps.
@@ -64,18 +67,19 @@ pub fn gate(
     let mut covers = reports::covers(source, commit);
     let peer = |report: Report| Peer {
         wave: waves.of(&report.node),
-        standing: standing(&report, &mut covers),
+        standing: standing(&report, &mut covers, Timestamp::now()),
         node: report.node,
     };
     let peers: Vec<_> = reports.into_iter().map(peer).collect();
     Sighting::update(store, commit, Moment::now()?, |sighting| {
-        let gate = decide(rollout, own, &peers, sighting.elapsed, &mut sighting.done);
+        let openings = openings(own, &peers, sighting.elapsed, &mut sighting.closed);
+        let gate = decide(rollout, &openings, &peers, sighting.elapsed, &mut sighting.done);
         let is_timing = matches!(gate, Gate::Hold { recheck_in: Some(_), .. });
         (gate, is_timing)
     })
 }
 
-fn standing(report: &Report, covers: &mut impl FnMut(&str) -> bool) -> Standing {
+fn standing(report: &Report, covers: &mut impl FnMut(&str) -> bool, now: Timestamp) -> Standing {
     let state = match &report.says {
         Ok(published) => &published.state,
         Err(why) => return Standing::Behind(format!("its report cannot be read ({why})")),
@@ -83,10 +87,11 @@ fn standing(report: &Report, covers: &mut impl FnMut(&str) -> bool) -> Standing 
     let reason = || state.reason.clone().unwrap_or_else(|| "no reason given".to_owned());
     match state.delivery {
         _ if !state.delivery_commit.as_deref().is_some_and(&mut *covers) => {
-            Standing::Behind(match state.holding.as_ref().is_some_and(|held| covers(&held.commit)) {
-                true => "it holds this commit back, and `holdfast fleet` says why".into(),
-                false => "it has not taken this commit".into(),
-            })
+            match state.holding.as_ref().filter(|held| covers(&held.commit)).map(|held| held.opens) {
+                Some(Some(opens)) => Standing::Closed(now.duration_until(opens)),
+                Some(None) => Standing::Behind("it holds this commit back, and `holdfast fleet` says why".into()),
+                None => Standing::Behind("it has not taken this commit".into()),
+            }
         }
         DeliveryState::Applied => Standing::Applied,
         DeliveryState::Failed => Standing::Failed(reason()),
@@ -97,10 +102,31 @@ fn standing(report: &Report, covers: &mut impl FnMut(&str) -> bool) -> Standing 
     }
 }
 
+/// Pure: for each wave before `own`, when the last window opens that one of its nodes waits or has waited for.
+///
+/// This alone compares two nodes' clocks. An opening that no window can have counts as the latest that one can.
+fn openings(own: usize, peers: &[Peer], now: Duration, closed: &mut Vec<Duration>) -> Vec<Duration> {
+    closed.resize(own, Duration::ZERO);
+    let mut openings = closed.clone();
+    for peer in peers.iter().filter(|peer| peer.wave < own) {
+        let opens = match peer.standing {
+            Standing::Closed(wait) if wait > LONGEST_WAIT_FOR_WINDOW => LONGEST_WAIT_FOR_WINDOW.unsigned_abs(),
+            Standing::Closed(wait) if wait.is_negative() => now.saturating_sub(wait.unsigned_abs()),
+            Standing::Closed(wait) => now + wait.unsigned_abs(),
+            _ => continue,
+        };
+        openings[peer.wave] = openings[peer.wave].max(opens);
+        closed[peer.wave] = closed[peer.wave].max(opens.min(now));
+    }
+    openings
+}
+
 /// Pure. Times are from the node's first sighting of the commit; `done` remembers when each wave was first complete.
-fn decide(rollout: &Rollout, own: usize, peers: &[Peer], now: Duration, done: &mut Vec<Duration>) -> Gate {
-    let mut opens = Duration::ZERO;
-    for wave in 0..own {
+/// `openings` has one time for each earlier wave.
+fn decide(rollout: &Rollout, openings: &[Duration], peers: &[Peer], now: Duration, done: &mut Vec<Duration>) -> Gate {
+    let (own, mut opens) = (openings.len(), Duration::ZERO);
+    for (wave, window_opens) in openings.iter().enumerate() {
+        opens = opens.max(*window_opens);
         let members: Vec<_> = peers.iter().filter(|peer| peer.wave == wave).collect();
         if let Some(hold) =
             obstacle(rollout, wave, &members, opens.saturating_add(rollout.silent_after).saturating_sub(now))
@@ -137,7 +163,8 @@ fn obstacle(rollout: &Rollout, wave: usize, members: &[&Peer], patience: Duratio
         return Some(failed);
     }
     let behind = members.iter().filter_map(|peer| match &peer.standing {
-        Standing::Behind(why) => Some((&peer.node, why)),
+        Standing::Behind(why) => Some((&peer.node, why.as_str())),
+        Standing::Closed(_) => Some((&peer.node, "it holds this commit back for its window")),
         _ => None,
     });
     let behind: Vec<_> = behind.collect();
@@ -173,11 +200,13 @@ mod tests {
     use crate::mirror::{Holding, NodeState, Published};
 
     /// Waves are parted by `|`. A node is `A` for applied, `F` for failed or `b` for behind, and named by its place.
+    /// A digit is a node whose window opens in 100 s for each step above `1`.
     fn fleet(text: &str) -> Vec<Peer> {
         let peer = |wave, index, letter| {
             let standing = match letter {
                 'A' => Standing::Applied,
                 'F' => Standing::Failed("broken".into()),
+                '0'..='9' => Standing::Closed(SignedDuration::from_secs(100 * (letter as i64 - '1' as i64))),
                 _ => Standing::Behind("late".into()),
             };
             Peer { node: format!("n{wave}{index}"), wave, standing }
@@ -193,9 +222,10 @@ mod tests {
         let seconds = Duration::from_secs;
         let rollout =
             Rollout { waves: vec![vec!["x".into()]; 3], soak: seconds(10), silent_after: seconds(15), max_silent };
-        let mut done = Vec::new();
+        let (mut done, mut closed) = (Vec::new(), Vec::new());
         let mut look = |(now, text): &(u64, &str)| {
-            decide(&rollout, text.split('|').count(), &fleet(text), seconds(*now), &mut done)
+            let openings = openings(text.split('|').count(), &fleet(text), seconds(*now), &mut closed);
+            decide(&rollout, &openings, &fleet(text), seconds(*now), &mut done)
         };
         looks.iter().map(&mut look).collect::<Vec<_>>().remove(looks.len() - 1)
     }
@@ -203,7 +233,11 @@ mod tests {
     #[test]
     fn the_gate_follows_its_table() {
         type Row = (usize, &'static [(u64, &'static str)], &'static str, Option<u64>);
-        let table: [Row; 14] = [
+        let table: [Row; 18] = [
+            (1, &[(0, "A3"), (100, "A2")], "waiting for n01 of wave 1: it holds this commit back for its", Some(115)),
+            (1, &[(0, "A3"), (200, "A1"), (205, "Ab")], "waiting for n01", Some(10)),
+            (0, &[(0, "A3"), (300, "A0")], "n01 of wave 1 is silent", None),
+            (1, &[(0, "A3"), (300, "A0"), (310, "A0")], "go", None),
             (0, &[(0, "Ab")], "waiting for n01 of wave 1: late", Some(15)),
             (0, &[(0, "b"), (4, "A"), (5, "A")], "soaks for 10s", Some(9)),
             (0, &[(0, "b"), (4, "A"), (14, "A")], "go", None),
@@ -231,9 +265,9 @@ mod tests {
     #[test]
     fn a_node_that_holds_the_commit_back_is_told_from_one_that_has_not_seen_it() {
         let holding = |commit: &str| {
-            let holding = Some(Holding { commit: commit.into(), reason: "paused".into() });
+            let holding = Some(Holding { commit: commit.into(), reason: "paused".into(), opens: None });
             let says = Ok(Published { state: NodeState { holding, ..NodeState::default() }, ..Published::default() });
-            standing(&Report { node: "canary".into(), says }, &mut |commit| commit == "new")
+            standing(&Report { node: "canary".into(), says }, &mut |commit| commit == "new", Timestamp::UNIX_EPOCH)
         };
         assert!(matches!(holding("new"), Standing::Behind(why) if why.contains("holds this commit back")));
         assert_eq!(holding("old"), Standing::Behind("it has not taken this commit".into()));

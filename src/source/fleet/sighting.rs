@@ -36,6 +36,9 @@ pub struct Sighting {
     pub elapsed: Duration,
     /// When each wave, from the first, was first seen to have the commit.
     pub done: Vec<Duration>,
+    /// For each wave from the first, the last time at which one of its nodes was waiting for its window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub closed: Vec<Duration>,
 }
 
 impl Sighting {

@@ -17,7 +17,7 @@ use super::gate::may_leave_behind;
 use super::reports::{self, Report};
 use super::waves::Waves;
 use crate::inventory::DeliveryState;
-use crate::model::{Cancel, DEFAULT_SILENT_AFTER, Rollout};
+use crate::model::{Cancel, DEFAULT_SILENT_AFTER, LONGEST_WAIT_FOR_WINDOW, Rollout};
 use crate::source::{GitAccess, GitLocation, GitSource, Tree};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -50,13 +50,17 @@ pub struct Member {
     pub commit: Option<String>,
     pub state: MemberState,
     pub reason: Option<String>,
+    /// When its window opens, if that is what it waits for.
+    #[serde(default)]
+    #[schema(value_type = Option<String>)]
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum MemberState {
     Pending,
-    /// For a value, or for an earlier wave.
+    /// For a value, an earlier wave, its window or a confirmation.
     Waiting,
     Applied,
     Failed,
@@ -143,11 +147,20 @@ impl Seen {
     /// A node that heard of the commit late has its own soak to serve, and is given the time for it.
     fn deadline(&self, rollout: &Rollout) -> Timestamp {
         let soak = if self.member.state == MemberState::Waiting { rollout.soak } else { Duration::ZERO };
-        self.since.map_or(Timestamp::MIN, |since| later(since, soak.saturating_add(rollout.silent_after)))
+        let after_window = self.member.until.map(|opens| later(opens, rollout.silent_after));
+        let after_report = self.since.map(|since| later(since, soak.saturating_add(rollout.silent_after)));
+        after_window.max(after_report).unwrap_or(Timestamp::MIN)
     }
 
     fn of(report: &Report, mut is_current: impl FnMut(Option<&str>) -> bool) -> Self {
-        let member = |commit, state, reason| Member { node: report.node.clone(), wave: None, commit, state, reason };
+        let member = |commit, state, reason| Member {
+            node: report.node.clone(),
+            wave: None,
+            commit,
+            state,
+            reason,
+            until: None,
+        };
         let (said, since) = match &report.says {
             Ok(published) => (&published.state, published.since),
             Err(why) => {
@@ -166,7 +179,8 @@ impl Seen {
             _ => (MemberState::Pending, said.reason.clone()),
         };
         let since = since.filter(|_| has_taken || held.is_some());
-        Self { member: member(said.commit.clone(), state, reason), since }
+        let until = held.filter(|_| state == MemberState::Waiting).and_then(|held| held.opens);
+        Self { member: Member { until, ..member(said.commit.clone(), state, reason) }, since }
     }
 }
 
@@ -184,6 +198,7 @@ fn judge(mut seen: Vec<Seen>, commit: Option<String>, rollout: Option<Rollout>, 
         seen.member.wave = Some(waves.of(&seen.member.node) + 1);
         // A time before the commit or in the future comes from a clock that is wrong.
         seen.since = seen.since.filter(|since| (times.committed..=times.now).contains(since));
+        seen.member.until.take_if(|opens| times.now.duration_until(*opens) > LONGEST_WAIT_FOR_WINDOW);
     }
     seen.sort_by_key(|seen| seen.member.wave);
 
@@ -227,7 +242,8 @@ fn judge_wave(
     let done = applied.iter().filter_map(|seen| seen.since).fold(opens, Ord::max);
     let (mut overdue, due): (Vec<_>, Vec<_>) =
         behind.into_iter().partition(|seen| now >= seen.deadline(rollout).max(deadline));
-    for seen in overdue.iter_mut().filter(|seen| seen.member.state == MemberState::Pending) {
+    // A node that waited for its window has said nothing since that opened.
+    for seen in overdue.iter_mut().filter(|it| it.member.state == MemberState::Pending || it.member.until.is_some()) {
         seen.member.state = MemberState::Silent;
     }
     match (overdue.first(), due.first()) {
@@ -268,7 +284,9 @@ mod tests {
             "junk" => return Report { node: node.into(), says: Err("malformed".into()) },
             _ => ("old", DeliveryState::Applied),
         };
-        let holding = (what == "holding").then(|| Holding { commit: "new".into(), reason: "held".into() });
+        let opens = what.strip_prefix("holding until ").map(|second| at(second.parse().unwrap()));
+        let holding =
+            what.starts_with("holding").then(|| Holding { commit: "new".into(), reason: "held".into(), opens });
         let state = NodeState { delivery, delivery_commit: Some(commit.into()), holding, ..NodeState::default() };
         Report { node: node.into(), says: Ok(Published { state, since: Some(at(second)), ..Published::default() }) }
     }
@@ -307,6 +325,14 @@ mod tests {
         let came_back = [("a", "holding", 5000), ("c", "applied", 1020)];
         assert_eq!(look(5149, 0, &came_back), "Underway: applied waiting");
         assert_eq!(look(5150, 0, &came_back), "Stopped: applied waiting");
+    }
+
+    #[test]
+    fn silence_is_timed_from_the_opening_of_a_window() {
+        let closed = [("c", "holding until 9000", 1001)];
+        assert_eq!(look(9049, 0, &closed), "Underway: waiting");
+        assert_eq!(look(9050, 0, &closed), "Stopped: silent");
+        assert_eq!(look(9050, 0, &[("c", "holding until 99999999", 1001)]), "Stopped: waiting");
     }
 
     #[test]

@@ -53,6 +53,11 @@ impl GitLocation {
         self.address.check()
     }
 
+    /// Whether it is reached over a network.
+    pub fn is_remote(&self) -> bool {
+        self.address.local().is_none()
+    }
+
     /// The repository alone, which is where reports are unless told otherwise.
     pub fn url(&self) -> String {
         self.address.to_string()

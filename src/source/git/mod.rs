@@ -11,16 +11,20 @@ mod signers;
 mod tests;
 mod tree;
 
+use std::cell::Cell;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use git2::{Direction, Oid, Repository};
 
 use super::Tree;
 pub use crate::git::GitAccess;
-use crate::git::{Cache, Remote, cause, interruptibly};
+use crate::git::{Cache, Remote, cause, interruptibly, within};
 use crate::model::Cancel;
+use crate::store::is_full_kind;
 use bundle::Bundle;
 pub use commit::with_commit;
 pub use location::GitLocation;
@@ -34,6 +38,11 @@ pub struct Fetched {
     pub commit: String,
     pub tree: Arc<dyn Tree>,
 }
+
+/// A fetch failed at a step that writes to the cache, so a full disk may be the cause. libgit2 keeps no error number.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotStored(String);
 
 #[derive(Clone)]
 pub struct GitSource {
@@ -59,13 +68,35 @@ impl GitSource {
     pub fn fetch(&self, cancel: &Cancel) -> Result<Fetched> {
         self.location.check()?;
         let (source, stop) = (self.clone(), cancel.clone());
-        interruptibly(cancel, move || source.fetch_here(&stop)).map_err(|error| match error.downcast::<Unsigned>() {
-            Ok(unsigned) => unsigned.into(),
-            Err(error) => anyhow!(cause(&error)),
+        interruptibly(cancel, move || {
+            let is_storing = Cell::new(false);
+            source.fetch_here(&is_storing, &stop).map_err(|error| match error.downcast::<Unsigned>() {
+                Ok(unsigned) => unsigned.into(),
+                Err(error) if is_storing.get() || lacks_space(&error) => NotStored(cause(&error)).into(),
+                Err(error) => anyhow!(cause(&error)),
+            })
         })
     }
 
-    fn fetch_here(&self, cancel: &Cancel) -> Result<Fetched> {
+    /// Lists the refs of a remote source over a new connection, with the credentials and the trust that a fetch has.
+    pub fn reach(&self, cancel: &Cancel, limit: Duration) -> Result<()> {
+        let (remote, stop) = (self.remote.clone(), cancel.clone());
+        let list = move || {
+            let list = |repo| remote.connect(&repo, Direction::Fetch, &stop, |session| session.heads().map(drop));
+            Cache::lock(remote.dir())?.with(list)
+        };
+        within(limit, cancel, list).map_err(|error| anyhow!(cause(&error)))
+    }
+
+    /// The newest commit that is known without using the network.
+    pub fn last_fetched(&self) -> Option<String> {
+        match self.location.is_remote() {
+            true => Cache::first_kept(self.remote.dir()).map(|commit| commit.to_string()),
+            false => self.fetch(&Cancel::default()).ok().map(|fetched| fetched.commit),
+        }
+    }
+
+    fn fetch_here(&self, is_storing: &Cell<bool>, cancel: &Cancel) -> Result<Fetched> {
         if let Some(repo) = self.in_place().transpose()? {
             let refs = repo.references()?.flatten().chain(repo.find_reference("HEAD"));
             let heads = refs.filter_map(|found| Some((found.name().ok()?.to_owned(), found.resolve().ok()?.target()?)));
@@ -75,11 +106,13 @@ impl GitSource {
         }
         let cache = Cache::lock(self.remote.dir())?;
         cache.with(|repo| {
-            let commit = peel(&repo, self.download(&repo, cancel)?)?;
+            let commit = peel(&repo, self.download(&repo, is_storing, cancel)?)?;
+            is_storing.set(true);
             cache.keep([commit].into_iter())?;
             if cache.size().0 > MOST_PACKS {
                 cache.repack(&repo, commit)?;
             }
+            is_storing.set(false);
             self.take(repo, commit, true)
         })
     }
@@ -88,13 +121,14 @@ impl GitSource {
         if self.location.bundle().is_some() { None } else { self.remote.open_local() }
     }
 
-    fn download(&self, repo: &Repository, cancel: &Cancel) -> Result<Oid> {
+    fn download(&self, repo: &Repository, is_storing: &Cell<bool>, cancel: &Cancel) -> Result<Oid> {
         let odb = repo.odb()?;
         if let Some(path) = self.location.bundle() {
             let unreadable = || format!("cannot read the bundle {}", path.display());
             let bundle = Bundle::open(path).with_context(unreadable)?;
             let (_, id) = self.location.choose(bundle.heads.clone())?;
             if !odb.exists(id) {
+                is_storing.set(true);
                 bundle.unpack(&odb, id).with_context(unreadable)?;
             }
             return Ok(id);
@@ -102,6 +136,7 @@ impl GitSource {
         self.remote.connect(repo, Direction::Fetch, cancel, |session| {
             let (name, id) = self.location.choose(session.heads()?)?;
             if !odb.exists(id) {
+                is_storing.set(true);
                 session.download(&[&name])?;
             }
             Ok(id)
@@ -131,6 +166,10 @@ impl GitSource {
     fn ask<T>(&self, question: impl FnOnce(&Repository) -> Result<T, git2::Error>) -> Option<T> {
         question(&self.in_place().unwrap_or_else(|| Cache::peek(self.remote.dir())).ok()?).ok()
     }
+}
+
+fn lacks_space(error: &anyhow::Error) -> bool {
+    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| is_full_kind(cause.kind()))
 }
 
 fn peel(repo: &Repository, id: Oid) -> Result<Oid> {

@@ -117,7 +117,8 @@ impl Problem {
             Topic::Drops => "drops",
             Topic::Watch => "watch",
             Topic::Job => "job",
-            Topic::Reboot => "reboot",
+            Topic::Reboot | Topic::RebootWindow => "reboot",
+            Topic::Uncommitted => "not committed",
         };
         let is_command = |remedy: &String| remedy.starts_with("holdfast ") && first_line(remedy) == remedy;
         Self {

@@ -14,7 +14,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::posted::Posted;
 use crate::agent::OnProgress;
 use crate::api::{
-    Access, Api, ApplyRequest, DeliveryView, PauseRequest, Result, ResumeRequest, Resumed, RollbackRequest, Step,
+    Access, Api, ApplyRequest, ConfirmRequest, DeliveryView, PauseRequest, Result, ResumeRequest, Resumed,
+    RollbackRequest, Step,
 };
 use crate::inventory::ModuleReport;
 use crate::model::{Pause, Report};
@@ -73,6 +74,15 @@ pub async fn plan(viewer: Viewer, headers: HeaderMap, Posted(request): Posted<Ap
 pub async fn apply(viewer: Viewer, headers: HeaderMap, Posted(request): Posted<ApplyRequest>) -> Result<Response> {
     viewer.access.require(request.needs())?;
     long(viewer, headers, |api, access, progress| api.apply(access, request, progress)).await
+}
+
+/// Keep the revision that awaits confirmation
+#[utoipa::path(
+    post, path = "/v1/confirm", request_body = Option<ConfirmRequest>, security(("token" = ["full"])),
+    responses((status = 200, description = "The revision's final report", body = Report)),
+)]
+pub async fn confirm(viewer: Viewer, Posted(request): Posted<ConfirmRequest>) -> Result<Json<Report>> {
+    viewer.start(|api, access| api.confirm(access, request))?.await.map(Json)
 }
 
 /// Return to an earlier revision, and stay there until the site changes

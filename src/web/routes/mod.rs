@@ -44,6 +44,7 @@ routes! {
     delete "/v1/fleet/{node}" actions::forget,
     post "/v1/plan" actions::plan,
     post "/v1/apply" actions::apply,
+    post "/v1/confirm" actions::confirm,
     post "/v1/rollback" actions::rollback,
     post "/v1/pause" actions::pause,
     post "/v1/resume" actions::resume,

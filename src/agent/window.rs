@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp, Zoned};
+use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 
 use crate::model::{Revision, Settings};
 
@@ -21,10 +21,10 @@ pub struct Closed {
 /// `in_force` is the revision in force. A node that has none, or whose clock is not set, has no window.
 pub fn closed(settings: &Settings, in_force: Option<&Revision>) -> Option<Closed> {
     // Asking for the local time reads the zone's file, which a site with no window can do without.
-    settings.window.as_ref().and_then(|_| closed_at(settings, in_force?.at, &Zoned::now()))
+    settings.window.as_ref().and_then(|_| closed_at(settings, in_force?.at, &ZonedDateTime::now()))
 }
 
-fn closed_at(settings: &Settings, last_taken: Timestamp, now: &Zoned) -> Option<Closed> {
+fn closed_at(settings: &Settings, last_taken: Timestamp, now: &ZonedDateTime) -> Option<Closed> {
     let is_set = now.timestamp() >= EARLIEST && now.timestamp().duration_until(last_taken) < MOST_BEHIND;
     let opens = settings.window.as_ref().filter(|_| is_set)?.opens(now)?;
     Some(Closed { opens, opens_in: now.timestamp().duration_until(opens).unsigned_abs() })
@@ -40,7 +40,7 @@ mod tests {
     fn a_clock_that_is_not_set_closes_no_window() {
         let settings = Settings { window: "02:00..04:00".parse().ok(), ..Settings::default() };
         let hours_to_wait = |last_taken: &str, now: &str| {
-            let now = now.parse::<Timestamp>().unwrap().to_zoned(TimeZone::UTC);
+            let now = now.parse::<Timestamp>().unwrap().to_zoned_datetime(TimeZone::UTC);
             closed_at(&settings, last_taken.parse().unwrap(), &now).map(|closed| closed.opens_in.as_secs() / 3600)
         };
         assert_eq!(hours_to_wait("2026-05-01T03:00Z", "2026-06-01T12:00Z"), Some(14));

@@ -34,5 +34,5 @@ pub enum WaitCause {
 
 /// For a message that may be read in another time zone.
 pub fn time_with_zone(at: Timestamp) -> String {
-    at.to_zoned(TimeZone::system()).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+    at.to_zoned_datetime(TimeZone::system()).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use jiff::civil::{DateTime, Time, Weekday};
-use jiff::{SignedDuration, Timestamp, ToSpan, Zoned};
+use jiff::{SignedDuration, Timestamp, ToSpan, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -43,12 +43,12 @@ impl Period {
 }
 
 impl Window {
-    fn is_open(&self, at: &Zoned) -> bool {
+    fn is_open(&self, at: &ZonedDateTime) -> bool {
         self.0.iter().any(|period| period.contains(at.datetime()))
     }
 
     /// When it opens next, or `None` if it is open.
-    pub fn opens(&self, now: &Zoned) -> Option<Timestamp> {
+    pub fn opens(&self, now: &ZonedDateTime) -> Option<Timestamp> {
         if self.is_open(now) {
             return None;
         }
@@ -62,7 +62,10 @@ impl Window {
         let starts = starts.map(|start| zone.to_ambiguous_timestamp(start));
         let starts = starts.flat_map(|start| [start.earlier(), start.later()]).flatten();
         let changes = zone.following(now.timestamp()).take(2).map(|change| change.timestamp());
-        starts.chain(changes).filter(|at| *at > now.timestamp() && self.is_open(&at.to_zoned(zone.clone()))).min()
+        starts
+            .chain(changes)
+            .filter(|at| *at > now.timestamp() && self.is_open(&at.to_zoned_datetime(zone.clone())))
+            .min()
     }
 }
 
@@ -132,9 +135,11 @@ mod tests {
     }
 
     fn opens(window: &str, now: &str) -> String {
-        let now = now.parse::<Timestamp>().unwrap().to_zoned(central_europe());
+        let now = now.parse::<Timestamp>().unwrap().to_zoned_datetime(central_europe());
         let opens = window.parse::<Window>().unwrap().opens(&now);
-        opens.map_or("open".to_owned(), |at| at.to_zoned(central_europe()).strftime("%a %d %H:%M %Z").to_string())
+        opens.map_or("open".to_owned(), |at| {
+            at.to_zoned_datetime(central_europe()).strftime("%a %d %H:%M %Z").to_string()
+        })
     }
 
     #[test]
@@ -197,8 +202,12 @@ mod tests {
             let eve: Timestamp = ["2026-03-28T00:00:00Z", "2026-10-24T00:00:00Z"][random.usize(..2)].parse().unwrap();
             let now = eve + step * random.i32(0..200);
             let mut times = std::iter::successors(Some(now), |at| Some(*at + step));
-            let first = times.find(|at| window.is_open(&at.to_zoned(central_europe()))).unwrap();
-            assert_eq!(window.opens(&now.to_zoned(central_europe())).unwrap_or(now), first, "{window:?} at {now}");
+            let first = times.find(|at| window.is_open(&at.to_zoned_datetime(central_europe()))).unwrap();
+            assert_eq!(
+                window.opens(&now.to_zoned_datetime(central_europe())).unwrap_or(now),
+                first,
+                "{window:?} at {now}"
+            );
         }
     }
 }

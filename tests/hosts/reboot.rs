@@ -28,3 +28,28 @@ fn a_reboot_in_the_future_waits_for_its_time() {
     assert_eq!(reboots.len(), 1, "{history:#}");
     assert!(reboots[0]["at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() >= due, "{history:#}");
 }
+
+mod long {
+    use super::*;
+
+    #[test]
+    fn a_reboot_waits_for_the_window() {
+        let host = Host::new();
+        let boot = host.boot_mark();
+        let declare = |from: &str, to: &str| {
+            let window = host.sh(&format!("echo $(date -d '{from}' +%R)..$(date -d '{to}' +%R)"));
+            host.declare(&format!("window: '{window}'\nreboot_after: {}\n", host.sh("date -u +%FT%T.%NZ")));
+        };
+        host.converge("window: ''\nfiles:\n  /etc/motd: {content: hello, keep: true}\n");
+        host.start_agent();
+        declare("2 hours", "3 hours");
+        host.holdfast(&["apply", SITE, "--replace"]).exits(0).says("the reboot waits for the window");
+        assert_eq!(host.holdfast(&["status", "--json"]).json()["waits"][0]["for"], "reboot-window");
+        assert_eq!(host.boot_mark(), boot);
+
+        // It opens at a full minute, 15 to 75 seconds from now.
+        declare("75 seconds", "1 hour");
+        host.holdfast(&["apply", SITE, "--replace"]).exits(0).says("the reboot waits for the window");
+        wait_until("the host to boot again", || host.boot_mark() != boot);
+    }
+}

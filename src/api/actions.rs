@@ -67,12 +67,8 @@ impl Api {
         let id = request.id.map(|id| self.declared_id(&id)).transpose()?;
         if let Some(id) = &id
             && !self.agent.board(|board| board.rows.iter().any(|row| row.id == *id))?
+            && !self.agent.graph()?.is_some_and(|graph| graph.composites.contains_key(id))
         {
-            if self.agent.graph()?.is_some_and(|graph| graph.composites.contains_key(id)) {
-                return Err(Error::bad_request(format!(
-                    "{id} stands for several resources; pause one of the parts that `why` lists"
-                )));
-            }
             return Err(super::resources::not_declared(id.as_str()));
         }
         Ok(self.agent.pause(id, duration)?)

@@ -199,8 +199,11 @@ impl Api {
         let found = self.agent.board(|board| {
             let listing = Listing::new(&board.rows, graph.as_deref());
             let row = listing.find(id)?;
-            let covers = board.pauses.iter().filter(|pause| pause.id.as_ref().is_none_or(|paused| paused == id));
-            Some((listing.view(&row, access), board.revision, covers.max_by_key(|pause| pause.until).cloned()))
+            let view = listing.view(&row, access);
+            let is_meant = |paused: &Id| paused == id || view.part_of.as_ref() == Some(paused);
+            let covers = board.pauses.iter().filter(|pause| pause.id.as_ref().is_none_or(is_meant));
+            let pause = covers.max_by_key(|pause| pause.until).cloned();
+            Some((view, board.revision, pause))
         })?;
         let Some((resource, revision, pause)) = found else { return Ok(None) };
         let instance = graph.as_ref().and_then(|graph| graph.instances.get(resource.module.as_str()));

@@ -69,9 +69,11 @@ fn resources(text: &mut Text, report: &Report, wording: &Wording) {
     let widths = widths(&shown.map(|line| cells(line, planning)).collect::<Vec<_>>());
     for group in &groups {
         let mut whole = None;
-        for line in group.iter().take(limit) {
+        for (at, line) in group.iter().enumerate().take(limit) {
             if let Some(id) = line.part_of.as_ref().filter(|id| whole.replace(*id) != Some(id)) {
-                text.row(2, &widths, &[cells(line, planning).remove(0), cell(PLAIN, id)]);
+                // A whole that only loses a part is not dropped.
+                let stays = group[at..].iter().take_while(|it| it.part_of == line.part_of).find(|it| !it.dropped);
+                text.row(2, &widths, &[cells(stays.unwrap_or(line), planning).remove(0), cell(PLAIN, id)]);
             }
             if shown_diff(line, wording).is_some() {
                 text.gap();

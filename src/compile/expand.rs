@@ -223,13 +223,14 @@ fn tree_of<'d>(draft: &'d Draft) -> Option<(&'static str, &'d str)> {
 
 /// Puts a download's bytes in place of its address if they are at hand, and otherwise asks for them.
 fn take_download(draft: &mut Draft, downloads: &BTreeMap<String, Content>) -> Option<Download> {
-    let field = draft.schema().fields.iter().find(|field| field.shape == Shape::Download)?.name;
+    let is_download = |shape| matches!(shape, Shape::Download | Shape::SourceOrDownload);
+    let field = draft.schema().fields.iter().find(|field| is_download(field.shape))?.name;
     let url = draft.declarations().find_map(|it| it.fields.text(field))?.trim().to_owned();
     let sha256 = draft.declarations().find_map(|it| it.fields.text(SHA256))?.trim().to_ascii_lowercase();
     let Some(content) = downloads.get(&sha256) else {
         return Some(Download { id: draft.first.id.clone(), url, sha256, timeout: draft.first.options.timeout });
     };
-    for declaration in draft.declarations_mut().filter(|it| it.fields.has(field)) {
+    for declaration in draft.declarations_mut().filter(|it| it.fields.text(field).is_some()) {
         declaration.fields = std::mem::take(&mut declaration.fields).with(field, Value::Body(Body::blob(*content)));
     }
     None

@@ -16,6 +16,7 @@ use super::revert::{Planned, Reverted, Reverter, is_process};
 use crate::compile::{Graph, Ix};
 use crate::mirror::Observation;
 use crate::model::{Id, LineState};
+use crate::resource::dangers;
 use crate::source::Tree;
 use crate::store::{View, Writer};
 
@@ -53,12 +54,16 @@ pub struct Drops {
 pub fn plan(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded, tree: &dyn Tree) -> Result<Drops> {
     let pauses = reverter.engine.scheduler.pauses();
     let mut drops = Drops::new(reverter);
+    let mut consequences = Vec::new();
     for run in runs(dropped) {
         let (due, entries) = drops.originals(reverter.engine, run, loaded, |_| true)?;
         let kept = KeptBlobs::new(&reverter.engine.store, Some(tree));
         for ((old, entry), plan) in due.into_iter().zip(&entries).zip(reverter.plan(&kept, &entries)) {
+            if let Ok(Planned { change: Some(change), .. }) = &plan {
+                consequences.push((old.id.clone(), change.consequences.clone()));
+            }
             match reverter.show(&kept, entry, &plan) {
-                Ok(Some(shown)) if !loaded.settings.changes_allowed || pauses.covers(&old.id) => {
+                Ok(Some(shown)) if !loaded.settings.changes_allowed || pauses.covers(&old.id, old.part_of.as_ref()) => {
                     drops.hold(old, Some(shown))
                 }
                 reverted => {
@@ -69,6 +74,11 @@ pub fn plan(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded, tree: &d
                 }
             }
         }
+    }
+    let kept = KeptBlobs::new(&reverter.engine.store, Some(tree));
+    let cx = reverter.engine.cx(&kept, reverter.site, &reverter.engine.cancel);
+    for (id, danger, warning) in dangers(&cx, &consequences) {
+        drops.report.warn_of_danger(&id, danger, warning);
     }
     Ok(drops)
 }
@@ -136,8 +146,9 @@ impl Drops {
         let pauses = engine.scheduler.pauses();
         for run in runs(dropped) {
             reverter.options.show_progress(self.gone.len(), dropped.len(), run[0].id.as_str());
-            let (due, entries) =
-                self.originals(engine, run, loaded, |id| loaded.settings.changes_allowed && !pauses.covers(id))?;
+            let (due, entries) = self.originals(engine, run, loaded, |old| {
+                loaded.settings.changes_allowed && !pauses.covers(&old.id, old.part_of.as_ref())
+            })?;
             if !entries.is_empty() {
                 let reverted = reverter.revert(&entries, |_, _| Ok(()))?;
                 due.into_iter().zip(reverted).for_each(|(old, reverted)| self.add(old, reverted));
@@ -153,12 +164,12 @@ impl Drops {
         engine: &Engine,
         run: &'r [Declared],
         loaded: &Loaded,
-        may_drop: impl Fn(&Id) -> bool,
+        may_drop: impl Fn(&Declared) -> bool,
     ) -> Result<(Vec<&'r Declared>, Vec<JournalEntry>)> {
         let mut due = Vec::new();
         for old in run {
             match original_of(engine, old, loaded)? {
-                Some(entry) if may_drop(&old.id) => due.push((old, entry)),
+                Some(entry) if may_drop(old) => due.push((old, entry)),
                 Some(_) => self.hold(old, None),
                 None => self.add(old, Ok(None)),
             }
@@ -168,7 +179,7 @@ impl Drops {
 
     fn hold(&mut self, old: &Declared, shown: Option<ShownChange>) {
         self.left.push(old.clone());
-        self.report.add_drop(&old.id, &old.module, LineState::Waiting, shown, Some(NOT_ALLOWED.to_owned()));
+        self.report.add_drop(old, LineState::Waiting, shown, Some(NOT_ALLOWED.to_owned()));
     }
 
     fn add(&mut self, old: &Declared, reverted: Reverted) {
@@ -177,12 +188,12 @@ impl Drops {
                 self.gone.push(old.clone());
                 self.notified.extend(old.notifies.iter().filter(|_| shown.is_some()).cloned());
                 let state = if shown.is_some() { LineState::Changed } else { LineState::Unchanged };
-                self.report.add_drop(&old.id, &old.module, state, shown, None);
+                self.report.add_drop(old, state, shown, None);
             }
             Err(reason) => {
                 self.left.push(old.clone());
                 self.failures.push((old.id.clone(), format!("dropping {}: {reason}", old.id)));
-                self.report.add_drop(&old.id, &old.module, LineState::Failed, None, Some(reason));
+                self.report.add_drop(old, LineState::Failed, None, Some(reason));
             }
         }
     }

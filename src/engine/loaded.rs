@@ -71,6 +71,7 @@ impl Loaded {
             object: object_of(node),
             keep: node.options.keep,
             is_unpacked: node.is_unpacked,
+            part_of: node.part_of.clone(),
             notifies: self.ids(&node.notifies),
         });
         declared.collect()

@@ -147,13 +147,16 @@ pub struct Declared {
     /// It came from an archive or a commit.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_unpacked: bool,
+    /// The composite resource that it is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<Id>,
 }
 
 impl Declared {
     /// A resource of which only its name is known.
     pub fn named(id: Id, module: ModuleName) -> Self {
         let (origin, digest, object, keep, notifies) = Default::default();
-        Self { id, module, origin, digest, object, keep, notifies, is_unpacked: false }
+        Self { id, module, origin, digest, object, keep, notifies, is_unpacked: false, part_of: None }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use super::diff;
 use super::kept::KeptBlobs;
+use super::records::Declared;
 use crate::compile::Vertex;
-use crate::model::{Change, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
+use crate::model::{Change, Danger, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
 use crate::store::Vault;
 
 /// One change as a report shows it.
@@ -49,6 +50,7 @@ fn line(id: &Id, module: &str, state: LineState, shown: Option<ShownChange>, war
         waits_for: Vec::new(),
         part_of: None,
         dropped: false,
+        endangers: None,
         reverted: false,
     }
 }
@@ -119,18 +121,17 @@ impl ReportBuilder {
         self.report.resources.push(Line { reason: Some("the revision had failed before its turn".to_owned()), ..line });
     }
 
-    pub fn add_drop(
-        &mut self,
-        id: &Id,
-        module: &str,
-        state: LineState,
-        shown: Option<ShownChange>,
-        reason: Option<String>,
-    ) {
+    pub fn add_drop(&mut self, old: &Declared, state: LineState, shown: Option<ShownChange>, reason: Option<String>) {
         if (state != LineState::Unchanged && self.count(state)) || self.all {
-            let line = line(id, module, state, shown, &mut self.report.warnings);
-            self.report.resources.push(Line { reason, dropped: true, ..line });
+            let line = line(&old.id, &old.module, state, shown, &mut self.report.warnings);
+            self.report.resources.push(Line { reason, dropped: true, part_of: old.part_of.clone(), ..line });
         }
+    }
+
+    /// For a drop that has been added.
+    pub fn warn_of_danger(&mut self, id: &Id, danger: Danger, warning: String) {
+        self.warn(id, &[warning]);
+        self.report.resources.iter_mut().filter(|line| line.id == *id).for_each(|line| line.endangers = Some(danger));
     }
 
     /// Tells whether the resource is to be listed.

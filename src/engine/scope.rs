@@ -71,9 +71,10 @@ pub fn paused_for(engine: &Engine, candidate: &Candidate) -> Result<Option<Insta
     let outline = engine.revisions.outline()?;
     let dropped = dropped(outline.iter().rev(), &loaded);
     let members = Scope::of(&loaded, previous.as_ref(), &outline, &dropped, &engine.scheduler.states()).members;
+    let has_member = |whole: &Id| loaded.composites.get(whole).is_some_and(|it| it.parts.iter().any(|ix| members[*ix]));
     let matters = |id: &Id| match loaded.find(id) {
         Some(ix) => members[ix] && !loaded.is_check(ix),
-        None => dropped.iter().any(|old| old.id == *id),
+        None => has_member(id) || dropped.iter().any(|old| old.id == *id || old.part_of.as_ref() == Some(id)),
     };
     Ok(pauses.last_end(Instant::now(), matters))
 }

@@ -1,4 +1,4 @@
-//! The settings of sshd that decide whether it uses a user's key file.
+//! The settings of sshd that decide whether it uses a user's key file or password.
 //!
 //! `sshd -T` fails on a host where sshd has not run yet, so the files are read here. `Match` blocks are not looked at,
 //! and what cannot be read counts as empty.
@@ -17,6 +17,9 @@ pub struct Settings {
     /// It ignores a key file that somebody other than the user could have changed.
     pub strict_modes: bool,
     key_files: Vec<String>,
+    takes_passwords: bool,
+    /// `PermitRootLogin`, in lower case.
+    root_login: String,
 }
 
 impl Settings {
@@ -37,10 +40,21 @@ impl Settings {
         let value =
             |keyword| lines.clone().find(|words| words[0].eq_ignore_ascii_case(keyword)).map(|it| it[1..].to_vec());
         let key_files = value("AuthorizedKeysFile").unwrap_or(vec![".ssh/authorized_keys", ".ssh/authorized_keys2"]);
+        let word = |keyword| value(keyword).unwrap_or_default().concat().to_ascii_lowercase();
         Self {
-            strict_modes: !value("StrictModes").is_some_and(|words| words.concat().eq_ignore_ascii_case("no")),
+            strict_modes: word("StrictModes") != "no",
+            takes_passwords: word("PasswordAuthentication") != "no",
+            root_login: word("PermitRootLogin"),
             key_files: key_files.into_iter().filter(|file| *file != "none").map(String::from).collect(),
         }
+    }
+
+    pub fn takes_keys_of(&self, user: &User) -> bool {
+        user.uid != 0 || !matches!(&*self.root_login, "no" | "forced-commands-only")
+    }
+
+    pub fn takes_password_of(&self, user: &User) -> bool {
+        self.takes_passwords && (user.uid != 0 || self.root_login == "yes")
     }
 
     /// The files from which sshd takes this user's keys.

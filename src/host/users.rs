@@ -79,6 +79,10 @@ impl Database {
         database
     }
 
+    pub fn users(&self) -> impl Iterator<Item = (&String, &User)> {
+        self.users.iter()
+    }
+
     pub fn user(&self, name: &str) -> Option<&User> {
         self.users.get(name)
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Body, Content};
+use super::{Body, Consequence, Content};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Change {
@@ -25,6 +25,8 @@ pub struct Change {
     pub irreversible: Option<String>,
     /// What an operator should know before this is applied.
     pub warnings: Vec<String>,
+    /// Of a drop: what it does to programs and logins.
+    pub consequences: Vec<Consequence>,
 }
 
 impl Change {

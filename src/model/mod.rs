@@ -5,6 +5,7 @@
 
 mod cancel;
 mod change;
+mod consequence;
 mod content;
 mod digest;
 mod event;
@@ -24,6 +25,7 @@ pub mod yaml;
 
 pub use cancel::*;
 pub use change::*;
+pub use consequence::*;
 pub use content::*;
 pub use digest::*;
 pub use event::*;

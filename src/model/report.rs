@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Id, RevisionNo};
+use super::{Danger, Id, RevisionNo};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Report {
@@ -67,6 +67,9 @@ pub struct Line {
     /// It left the site.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dropped: bool,
+    /// In a plan: what its drop puts in danger. `warnings` says how.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endangers: Option<Danger>,
     /// The change was taken back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reverted: bool,

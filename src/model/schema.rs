@@ -159,4 +159,6 @@ pub enum Shape {
     SourceOrUrl,
     /// An address whose bytes have the digest in the field `sha256`: `Body` once fetched, `Text` until then.
     Download,
+    /// As `Source`, or else a URL that is a `Download`.
+    SourceOrDownload,
 }

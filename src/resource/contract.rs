@@ -49,7 +49,7 @@ pub fn fields(kind: &dyn AnyKind, typed: &[(&str, &str)]) -> Fields {
             Shape::Duration => Value::Duration(humantime::parse_duration(text).unwrap()),
             Shape::List => Value::List(items().map(Into::into).collect()),
             Shape::Nested => Value::Nested((&serde_json::from_str::<serde_json::Value>(text).unwrap()).into()),
-            Shape::SourceOrUrl => Value::Text((*text).into()),
+            Shape::SourceOrUrl | Shape::SourceOrDownload => Value::Text((*text).into()),
             Shape::Map => {
                 Value::Map(items().filter_map(|it| it.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect())
             }

@@ -13,8 +13,8 @@ use crate::host::cores::in_shares;
 use crate::host::fs::{self, Edit, Put, Type, Walk};
 use crate::host::http;
 use crate::model::{
-    Body, Capabilities, Change, Content, Description, Digest, Field, FieldError, Fields, KindSchema, Merging, Mode,
-    Placement, Shape,
+    Body, Capabilities, Change, Consequence, Content, Description, Digest, Field, FieldError, Fields, KindSchema,
+    Merging, Mode, Placement, Shape,
 };
 
 pub struct File;
@@ -103,6 +103,15 @@ fn warning(fields: &Fields) -> Option<String> {
 fn placement(name: &str, fields: &Fields) -> Placement {
     let text = |field| fields.text(field).map(str::to_owned);
     Placement { path: name.to_owned(), mode: fields.mode("mode"), owner: text("owner"), group: text("group") }
+}
+
+/// What the site puts in each file whose declaration does not read the world.
+pub fn declared_contents(cx: &Cx) -> Vec<Consequence> {
+    let content = |(name, resource): (&str, Option<&super::Resource>)| {
+        let Holds::Body(body) = &resource?.spec::<Spec>()?.holds else { return None };
+        Some(Consequence::Content { path: name.into(), left: Some(body.clone()) })
+    };
+    cx.site.of_kind(File::SCHEMA.kind).into_iter().filter_map(content).collect()
 }
 
 impl Kind for File {

@@ -11,7 +11,8 @@ use crate::host::batch::each;
 use crate::host::firewall::{self, Nft, Zone, Zones, neighbours};
 use crate::host::{packages, systemd};
 use crate::model::{
-    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Merging, Shape, Subject,
+    Capabilities, Capability, Change, Consequence, Description, Field, FieldError, Fields, KindSchema, Merging, Shape,
+    Subject,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -167,7 +168,9 @@ impl Kind for Firewall {
         );
         if let (Purpose::Drop, Some(going)) = (undoing.purpose, zones.get(undoing.name)) {
             refuse_before_successor(cx, going, &zones)?;
-            change.warnings.extend(left_out(cx, undoing.name, going, &zones));
+            change
+                .consequences
+                .extend(left_out(cx, undoing.name, going, &zones).into_iter().map(Consequence::ClosesSsh));
         }
         Ok(Some(change))
     }

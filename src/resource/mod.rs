@@ -8,6 +8,7 @@ mod composite;
 mod container;
 #[cfg(test)]
 pub mod contract;
+mod danger;
 mod directory;
 mod edit;
 mod erased;
@@ -37,6 +38,7 @@ mod user;
 pub use adoption::*;
 pub use capability::kinds_with;
 pub use composite::{Composite, FailedRun, PartEdge, Parts};
+pub use danger::dangers;
 pub use erased::*;
 pub use kind::*;
 pub use registry::*;

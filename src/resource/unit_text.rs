@@ -23,3 +23,16 @@ pub fn quote_path(path: &str) -> String {
     }
     quoted + "\""
 }
+
+/// systemd passes over a variable with any other name.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+/// For `EnvironmentFile=`. The variables are kept out of the unit, since systemd shows every user what a unit says.
+pub fn environment_file<'a>(env: impl IntoIterator<Item = &'a (String, String)>) -> String {
+    let line =
+        |(name, value): &(String, String)| format!("{name}=\"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""));
+    std::iter::once(HEADER.to_owned()).chain(env.into_iter().map(line)).collect()
+}

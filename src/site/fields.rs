@@ -148,13 +148,13 @@ impl FieldReader<'_, '_, '_> {
         let unusable = |error| Fault::path(file.at(yaml.span), &error, tree).blame(blame_for_path(yaml));
         let value = match field.shape {
             _ if field.name == keys::DELIMITERS => shape::convert(field, &shape::literal(yaml), &file.at(yaml.span))?,
-            Shape::SourceOrUrl
+            Shape::SourceOrUrl | Shape::SourceOrDownload
                 if let Some(Value::Text(url)) = fixed(self.scope, field, yaml, file, given)?
                     && url.contains("://") =>
             {
                 Some(Value::Text(url))
             }
-            Shape::Source | Shape::SourceOrUrl => {
+            Shape::Source | Shape::SourceOrUrl | Shape::SourceOrDownload => {
                 let found = self.path(field, yaml, given)?.map(|path| paths::find_file(tree, &path));
                 found.transpose().map_err(unusable)?.map(|content| Value::Body(Body::blob(content)))
             }

@@ -96,7 +96,7 @@ fn shape(of: Shape) -> Value {
             "type": ["array", "string", "number", "boolean", "null"],
             "items": {"type": ["array", "string", "number", "boolean", "null"]},
         }),
-        Shape::SourceOrUrl => shape(Shape::Source),
+        Shape::SourceOrUrl | Shape::SourceOrDownload => shape(Shape::Source),
         Shape::Nested => or_template(json!({"type": ["object", "array"]})),
         Shape::Map => or_template(json!({
             "type": "object",

@@ -125,7 +125,7 @@ pub(super) fn parse(field: &Field, text: &str, place: &Place) -> Result<Value, F
         Shape::Text | Shape::Command | Shape::Source | Shape::SmallSource | Shape::Tree | Shape::Download => {
             Value::Text(text.to_owned())
         }
-        Shape::SourceOrUrl => Value::Text(text.to_owned()),
+        Shape::SourceOrUrl | Shape::SourceOrDownload => Value::Text(text.to_owned()),
         Shape::Inline | Shape::Template => Value::Body(Body::inline(text.as_bytes())),
         Shape::List if word.is_empty() => Value::List(Vec::new()),
         Shape::List => Value::List(vec![text.to_owned()]),

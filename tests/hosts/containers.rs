@@ -69,16 +69,19 @@ fn what_the_site_says_reaches_the_container_as_text_and_a_secret_reaches_nothing
     let host = Host::with_servers();
     let secret = r#" s3cr3t "$HOME" %h \n #='x "#;
     host.write("/tmp/secret", secret);
+    let key = "-----BEGIN KEY-----\r\ns3cr3t \\\n# \"$HOME\" `%h`\n\n-----END KEY-----\n";
+    host.write("/tmp/key", &format!("{key}."));
     host.serve(&format!(
-        "set_up_podman; mkdir -p {SITE}/secrets '/srv/a %h $B'; cd {SITE}; save_image app.tar saved
+        "set_up_podman; mkdir -p {SITE}/secrets '/srv/a %h $B'; cd {SITE}; save_image app.tar saved; gzip -1 app.tar
          holdfast secret key >secrets/recipients; holdfast secret set token </tmp/secret; rm /tmp/secret
+         holdfast secret set key </tmp/key; rm /tmp/key
          make_image localhost/mine mine; podman create --name web localhost/mine"
     ));
     let site = r#"containers:
   web:
-    archive: app.tar
+    archive: app.tar.gz
     command: ["a b", "$HOME", "%h", ";", "line\nbreak", "--privileged", "\"\\"]
-    env: {TOKEN: "{{ secret('token') }}", PORT: 8000, PATH: /bin}
+    env: {TOKEN: "{{ secret('token') }}", KEY: "{{ secret('key') }}", PORT: 8000, PATH: /bin}
     ports: ["127.0.0.1:8080:8000"]
     volumes: ["/srv/a %h $B:/shared:ro", "state:/state"]
     network: inner
@@ -91,10 +94,11 @@ fn what_the_site_says_reaches_the_container_as_text_and_a_secret_reaches_nothing
     let inside = |script: &str| host.sh(&format!("podman exec web sh -c '{script}'"));
     assert_eq!(inside("cat /dev/shm/arguments"), "[a b][$HOME][%h][;][line\nbreak][--privileged][\"\\]");
     assert_eq!(inside(r#"echo "$TOKEN""#), secret);
+    assert_eq!(inside(r#"echo "$KEY""#), format!("{key}."));
     assert_eq!(inside("echo $(id -u):$(id -g) $(cat /shared/file)"), "1000:1001 shared");
     let exposed = host.sh(&format!(
         "cat /etc/systemd/system/{UNIT}.service; systemctl show {UNIT}; ps -ww -eo args; journalctl -o cat
-         holdfast history; holdfast status; stat -c 'mode %a' /etc/default/{UNIT}"
+         holdfast history; holdfast status; stat -c 'mode %a' /etc/default/{UNIT}* | sort"
     ));
     assert!(!exposed.contains("s3cr3t") && exposed.ends_with("mode 600"), "{exposed}");
 

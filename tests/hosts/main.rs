@@ -3,6 +3,7 @@
 mod accounts;
 mod adopt;
 mod containers;
+mod dangers;
 mod failed_jobs;
 mod firewall;
 mod guest;

@@ -1,3 +1,4 @@
+mod files_and_pins;
 mod side_effects;
 
 use crate::harness::{Host, SITE};

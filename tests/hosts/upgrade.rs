@@ -50,7 +50,7 @@ fn json(host: &Host, args: &[&str]) -> Value {
 }
 
 #[test]
-fn a_host_of_release_0_1_0_recovers_converges_with_no_change_rolls_back_and_drops() {
+fn a_host_of_release_0_1_0_recovers_converges_rolls_back_and_drops() {
     let host = Host::new();
     host.put(format!("{FIXTURE}/steps"), "/usr/local/bin/steps");
     host.put(format!("{FIXTURE}/0.1.0.tar.gz"), "/srv/fixture.tar.gz");
@@ -69,7 +69,9 @@ fn a_host_of_release_0_1_0_recovers_converges_with_no_change_rolls_back_and_drop
     assert_eq!(applied["revision"], 2, "an unchanged site made a new revision: {applied:#}");
     // A rollback restarts the services that the revision had restarted, so that they load the files that are back.
     let changed: Vec<_> = applied["resources"].as_array().unwrap().iter().map(|resource| &resource["id"]).collect();
-    assert_eq!(changed, ["service:fixture"]);
+    // That release did not keep upgrades to a package's `version`.
+    assert_eq!(changed, ["package:fixture-tool", "service:fixture"]);
+    assert_eq!(applied["resources"][0]["summary"], "set its pin");
     assert!(!host.holds("test -e /run/fixture-count"), "a command ran again");
 
     json(&host, &["rollback"]);

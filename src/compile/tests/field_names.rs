@@ -17,7 +17,7 @@ fn samples(field: &Field) -> Vec<Value> {
     let texts = |texts: &[&str]| texts.iter().map(|text| Value::Text((*text).to_owned())).collect();
     match field.shape {
         Shape::Text | Shape::Command | Shape::Tree | Shape::Download => texts(&["/a", "1", "", "\0"]),
-        Shape::SourceOrUrl => texts(&["http://a", ""]),
+        Shape::SourceOrUrl | Shape::SourceOrDownload => texts(&["http://a", ""]),
         Shape::Keyword(words) => texts(words),
         Shape::Bool => vec![Value::Bool(true), Value::Bool(false)],
         Shape::Int => vec![Value::Int(1), Value::Int(-1)],

@@ -15,8 +15,9 @@ impl Pauses {
         self.0.iter().map(|(pause, _)| pause.clone()).collect()
     }
 
-    pub fn covers(&self, id: &Id) -> bool {
-        self.0.iter().any(|(pause, _)| pause.id.as_ref().is_none_or(|paused| paused == id))
+    /// `whole` is the composite resource that `id` is a part of.
+    pub fn covers(&self, id: &Id, whole: Option<&Id>) -> bool {
+        self.0.iter().any(|(pause, _)| pause.id.as_ref().is_none_or(|paused| paused == id || Some(paused) == whole))
     }
 
     /// When the last pause ends that covers the whole node, or a resource that `matters` picks.
@@ -33,7 +34,7 @@ impl Pauses {
             Some("changes are not allowed on this node")
         } else if !node.options.enforce {
             Some("it is not enforced")
-        } else if !in_transaction && self.covers(&node.id) {
+        } else if !in_transaction && self.covers(&node.id, node.part_of.as_ref()) {
             Some("it is paused")
         } else {
             None

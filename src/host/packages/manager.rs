@@ -1,6 +1,6 @@
 //! What the `package` kind asks of a package manager.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -75,6 +75,10 @@ pub struct Terms<'a> {
     pub state_dir: Option<&'a Path>,
     /// The work may be rolled back, so it is recorded, and the versions that go are kept.
     pub reversible: bool,
+    /// The packages that are to come from a file, and not from a source.
+    pub files: Vec<(&'a str, PathBuf)>,
+    /// Whether what is installed brings what it recommends. `None` leaves that to the host's settings.
+    pub recommends: Option<bool>,
 }
 
 pub trait Manager: Sync {

@@ -14,8 +14,11 @@ use super::reference::Reference;
 use crate::host::batch::each;
 use crate::host::notes::Notes;
 use crate::host::podman::{self, Podman};
-use crate::model::{Body, Capabilities, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject};
+use crate::model::{
+    Body, Capabilities, Change, Consequence, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+};
 use crate::resource::{Applied, Cx, Item, Kind, Need, Relations, Step, Thing, TransactionStage, Undoing};
+use crate::source::unpack::decompressed;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -152,8 +155,11 @@ impl Kind for Image {
 
     fn plan_revert(&self, cx: &Cx, Undoing { name, undo, .. }: &Undoing<Kept>) -> Result<Option<Change>> {
         let kept: Kept = notes(cx).read(name)?;
-        let change =
+        let mut change =
             if undo.current.is_some() { Change::new("went back to the kept image") } else { Change::removal() };
+        // An archive has no name to go by, so the container's own counts too.
+        let names = kept.source().into_iter().chain([*name]);
+        change.consequences = names.map(|it| Consequence::Ends { verb: "removes", program: it.to_owned() }).collect();
         Ok((kept.current != undo.current).then(|| change.delta("image", kept.source(), undo.source())))
     }
 
@@ -245,7 +251,9 @@ fn obtain(cx: &Cx, item: &Item<Source>, earlier: Option<&Fetched>) -> Result<Fet
         }
         Source::Archive(body) => {
             let path = notes(cx).path(&format!("{}.tar", item.name))?;
-            let loaded = podman::save_archive(&mut body.open(cx.blobs)?, &path).and_then(|()| podman.load(&path, tag));
+            // podman 4.3 takes no compressed archive.
+            let mut archive = decompressed(body.open(cx.blobs)?)?;
+            let loaded = podman::save_archive(&mut archive, &path).and_then(|()| podman.load(&path, tag));
             crate::host::fs::remove(&path)?;
             loaded?
         }

@@ -7,13 +7,13 @@ mod settings;
 
 pub use self::image::Image;
 use self::image::{ARCHIVE, IMAGE};
-use self::names::{canonical, unit_name};
-use self::settings::Settings;
+use self::names::{canonical, multiline_path, unit_name, variables_path};
+use self::settings::{Settings, is_multiline};
 use super::Kind;
 use super::composite::{Composite, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::service::Service;
-use super::unit_text::{HEADER, UNITS, quote_path, quote_word};
+use super::unit_text::{HEADER, UNITS, environment_file, quote_path, quote_word};
 use crate::host::podman::NETWORK_LABEL;
 use crate::model::{Capabilities, Field, FieldError, Fields, KindSchema, Merging, Mode, Shape, Value};
 
@@ -51,14 +51,20 @@ impl Composite for Container {
         let settings = Settings::parse(fields)?;
         let mut parts = Parts::default();
         let image = parts.add(Image::SCHEMA, name, [settings.source.clone()]);
-        let environment_path = fields.has("env").then(|| format!("/etc/default/holdfast-container-{name}"));
-        if let Some(path) = &environment_path {
-            let text = derived(fields, &["env"], || content(&environment_file(settings.env)));
-            parts.add(File::SCHEMA, path, [("content", text), ("mode", Value::Mode(Mode::new(0o600)))]);
-        }
+        let mut add_private = |path: String, text: String| {
+            let text = derived(fields, &["env"], || content(&text));
+            parts.add(File::SCHEMA, &path, [("content", text), ("mode", Value::Mode(Mode::new(0o600)))]);
+            path
+        };
+        let multiline: Vec<_> = settings.env.iter().filter(|(_, value)| is_multiline(value)).collect();
+        let may_be_multiline = fields.is_deferred("env") || !multiline.is_empty();
+        let files = VariableFiles {
+            podman: fields.has("env").then(|| add_private(variables_path(name), variables_file(settings.env))),
+            systemd: may_be_multiline.then(|| add_private(multiline_path(name), environment_file(multiline))),
+        };
         // No mode is declared, so the file is 0600 if the command holds a secret.
         let inputs = ["command", "ports", "volumes", "network", "user"];
-        let text = derived(fields, &inputs, || content(&unit_file(name, &settings, environment_path.as_deref())));
+        let text = derived(fields, &inputs, || content(&unit_file(name, &settings, &files)));
         parts.add(File::SCHEMA, format!("{UNITS}/{}", unit_name(name)), [("content", text)]);
         let word = fields.text("state").unwrap_or("running");
         let state = derived(fields, &["state"], || Value::Text(word.into()));
@@ -72,12 +78,23 @@ impl Composite for Container {
     }
 }
 
-/// podman takes all that follows the first `=` of a line as the value, so nothing is quoted.
-fn environment_file(env: &[(String, String)]) -> String {
-    std::iter::once(HEADER.to_owned()).chain(env.iter().map(|(name, value)| format!("{name}={value}\n"))).collect()
+/// The paths of the files that hold `env`, by who reads each.
+struct VariableFiles {
+    podman: Option<String>,
+    /// It has the values of several lines, which reach podman through its own environment.
+    systemd: Option<String>,
 }
 
-fn unit_file(name: &str, settings: &Settings, environment_path: Option<&str>) -> String {
+/// podman takes all that follows the first `=` of a line as the value, so nothing is quoted. For a bare name, it takes
+/// the value that it has itself.
+fn variables_file(env: &[(String, String)]) -> String {
+    let line = |(name, value): &(String, String)| {
+        if is_multiline(value) { format!("{name}\n") } else { format!("{name}={value}\n") }
+    };
+    std::iter::once(HEADER.to_owned()).chain(env.iter().map(line)).collect()
+}
+
+fn unit_file(name: &str, settings: &Settings, files: &VariableFiles) -> String {
     let mut lines = vec![
         "[Unit]".to_owned(),
         format!("Description=The container {name}"),
@@ -105,6 +122,7 @@ fn unit_file(name: &str, settings: &Settings, environment_path: Option<&str>) ->
         "Environment=PODMAN_SYSTEMD_UNIT=%n",
     ];
     lines.extend(service.map(String::from));
+    lines.extend(files.systemd.iter().map(|path| format!("EnvironmentFile={path}")));
     if let Some(network) = settings.named_network() {
         // Another container may be making it at the same moment.
         let exists = format!("podman network exists {network}");
@@ -115,7 +133,7 @@ fn unit_file(name: &str, settings: &Settings, environment_path: Option<&str>) ->
         format!("podman run --name={name} --replace --rm --detach --pull=never"),
         "--cgroups=split --sdnotify=conmon --log-driver=journald".to_owned(),
     ];
-    run.extend(environment_path.map(|path| format!("--env-file={path}")));
+    run.extend(files.podman.iter().map(|path| format!("--env-file={path}")));
     run.extend(settings.arguments().iter().map(|argument| quote_word(argument)));
     run.push(image::current_tag(name));
     run.extend(settings.command.iter().map(|word| quote_word(word)));

@@ -22,3 +22,12 @@ pub fn canonical(name: &str) -> Result<String, String> {
 pub fn unit_name(name: &str) -> String {
     format!("holdfast-container-{name}.service")
 }
+
+pub fn variables_path(name: &str) -> String {
+    format!("/etc/default/holdfast-container-{name}")
+}
+
+/// No container has a `+` in its name.
+pub fn multiline_path(name: &str) -> String {
+    format!("{}+multiline", variables_path(name))
+}

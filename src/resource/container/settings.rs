@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::reference::Reference;
 use crate::model::{FieldError, Fields, Value};
+use crate::resource::unit_text::is_variable_name;
 
 /// podman reads no longer line from a file of variables.
 const LONGEST_VARIABLE: usize = 65_000;
@@ -97,14 +98,19 @@ fn command(fields: &Fields) -> Result<Vec<String>, &'static str> {
     if words.iter().any(|word| word.contains('\0')) { Err("a command cannot hold a NUL character") } else { Ok(words) }
 }
 
+/// A file of variables for podman cannot hold such a value.
+pub fn is_multiline(value: &str) -> bool {
+    value.contains(['\n', '\r'])
+}
+
 /// An error names the variable and never its value.
 fn variable(name: &str, value: &str) -> Result<(), String> {
     if !is_name(name.trim_start_matches('_')) {
         Err(format!("{name:?} is not a variable's name; use letters, digits, `_`, `.` and `-`"))
-    } else if value.contains(['\n', '\r', '\0']) || name.len() + value.len() > LONGEST_VARIABLE {
-        Err(format!(
-            "the value of {name} must be one line of at most {LONGEST_VARIABLE} bytes; use `| trim`, or pass a file in `volumes`"
-        ))
+    } else if value.contains('\0') || name.len() + value.len() > LONGEST_VARIABLE {
+        Err(format!("the value of {name} may have {LONGEST_VARIABLE} bytes and no NUL; pass a file in `volumes`"))
+    } else if is_multiline(value) && !is_variable_name(name) {
+        Err(format!("{name} has several lines, so its name can only be letters, digits and `_`, with no digit first"))
     } else {
         Ok(())
     }
@@ -189,9 +195,10 @@ mod tests {
     }
 
     #[test]
-    fn a_variable_is_one_line_and_takes_nothing_from_the_host() {
+    fn a_variable_takes_nothing_from_the_host_and_its_value_is_in_no_error() {
         assert_eq!(variable("discovery.type", " \"a\" #=\\"), Ok(()));
-        for (name, value) in [("A*", ""), ("#A", ""), ("A=B", ""), ("", ""), ("A", "hunter2\nB=1"), ("A", "hunter2\r")]
+        for (name, value) in
+            [("A*", ""), ("#A", ""), ("A=B", ""), ("", ""), ("a.b", "hunter2\nB=1"), ("A", "hunter2\0")]
         {
             assert!(!variable(name, value).unwrap_err().contains("hunter2"));
         }

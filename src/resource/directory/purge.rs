@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde_bytes::ByteBuf;
 
 use crate::host::fs::{self, Stat, Type, Walk};
+use crate::host::packages::pins;
 use crate::model::Change;
 use crate::resource::path::was::{Was, to_bytes};
 use crate::resource::{Cx, path};
@@ -32,7 +33,8 @@ pub fn strays(cx: &Cx, walk: &mut Walk, top: (&Path, Stat), policy: Policy) -> R
         for name in walk.list(&dir, &dir_stat)? {
             fs::stop_if_cancelled(cx.cancel)?;
             let path = dir.join(&name);
-            if cx.site.is_outgoing(&path) {
+            // A pin belongs to its package, which would write it again.
+            if cx.site.is_outgoing(&path) || pins::is_pin(&path) {
                 continue;
             }
             let wanted = !doomed && cx.site.provides_at_or_under(&path);

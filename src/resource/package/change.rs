@@ -1,6 +1,6 @@
 //! What a change to a package is called, and what it shows. Pure.
 
-use crate::host::packages::{Effect, Forecast, Goal, Installed, backend};
+use crate::host::packages::{Effect, Forecast, Goal, Installed, backend, pins};
 use crate::model::Change;
 
 pub fn difference(goal: Goal, live: Option<&Installed>) -> Option<Change> {
@@ -32,6 +32,21 @@ pub fn difference(goal: Goal, live: Option<&Installed>) -> Option<Change> {
         (_, None, None) => return None,
     };
     Some(Change { summary: summary.into(), ..change })
+}
+
+/// Adds the difference between two texts of a package's pin.
+pub fn with_pin(change: Option<Change>, from: Option<&str>, to: Option<&str>) -> Option<Change> {
+    if from == to {
+        return change;
+    }
+    let [old, new] = [from, to].map(|text| text.and_then(pins::version_in));
+    let summary = match to {
+        None => "removed its pin",
+        Some(_) if old == new => "restored its pin",
+        Some(_) => "set its pin",
+    };
+    let change = change.unwrap_or_else(|| Change::new(summary));
+    Some(if old == new { change } else { change.delta("pin", old, new) })
 }
 
 /// Names the other packages in the summary, and gives their versions as deltas.

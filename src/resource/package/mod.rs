@@ -1,24 +1,32 @@
-//! A package of the host's package manager, with its version and its hold.
+//! A package of the host's package manager, with its version, its hold and the pin that keeps upgrades to that version.
 //!
 //! The undo data covers the package itself. What a change does to other packages is known only to the manager, which
 //! records it and takes it back.
 
 mod change;
+mod deb;
+mod runs;
+mod spec;
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use self::change::{difference, side_effects, with_forecast};
+use self::change::{difference, side_effects, with_forecast, with_pin};
+use self::deb::Deb;
+use self::runs::runs;
+use self::spec::Spec;
 use super::{
     AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, TransactionStage,
     Undoing,
 };
 use crate::host::batch::{each, shared, spread};
-use crate::host::packages::{Effect, Forecast, Goal, Installed, Order, Terms, backend, manager};
+use crate::host::packages::{Effect, Forecast, Goal, Installed, Order, Terms, backend, manager, pins};
 use crate::model::{
-    Cancel, Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+    Cancel, Capabilities, Capability, Change, Consequence, Description, Field, FieldError, Fields, KindSchema, Shape,
+    Subject,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -28,15 +36,12 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 pub struct Package;
 
 #[derive(Debug)]
-pub struct Spec {
-    present: bool,
-    version: Option<String>,
-    hold: Option<bool>,
-}
-
-#[derive(Debug)]
 pub struct Live {
     found: Option<Installed>,
+    /// The text of its pin.
+    pin: Option<String>,
+    /// The version of its `deb` was last supplied as another file.
+    is_rebuilt: bool,
     /// Only worked out for a plan.
     forecast: Option<Forecast>,
 }
@@ -54,6 +59,9 @@ pub struct Undo {
     /// stored before the manager kept a record of its own has any.
     #[serde(default)]
     companions: Vec<(String, String)>,
+    /// The text of its pin.
+    #[serde(default)]
+    pin: Option<String>,
 }
 
 impl Kind for Package {
@@ -75,8 +83,11 @@ impl Kind for Package {
         canonical: |name| backend().canonical_name(name),
         fields: &[
             Field::presence("Whether it is installed; present by default."),
-            Field::new("version", Shape::Text, "The exact version, or its start followed by *."),
+            Field::new("version", Shape::Text, "The exact version, or its start followed by *. Upgrades keep to it."),
+            deb::DEB,
+            deb::SHA256,
             Field::new("hold", Shape::Bool, "Whether upgrades leave it alone."),
+            Field::new("recommends", Shape::Bool, "Whether what it recommends is installed with it."),
         ],
     };
 
@@ -86,12 +97,19 @@ impl Kind for Package {
         if let Some(Err(advice)) = version.map(|version| backend().check_version(version)) {
             return Err(vec![FieldError::at("version", advice)]);
         }
-        Ok(Spec { present, version: version.map(String::from), hold: fields.bool("hold") })
+        Ok(Spec {
+            present,
+            version: version.map(String::from),
+            deb: Deb::parse(fields).map_err(|error| vec![error])?.filter(|_| present),
+            hold: fields.bool("hold"),
+            recommends: fields.bool("recommends"),
+        })
     }
 
-    fn relations(&self, name: &str, _: &Fields) -> Result<Relations, Vec<FieldError>> {
+    fn relations(&self, name: &str, fields: &Fields) -> Result<Relations, Vec<FieldError>> {
+        let pin = (fields.has("version") || fields.has("deb")).then(|| Subject::path(pins::path(name)));
         Ok(Relations {
-            watches: backend().databases().iter().map(Subject::path).collect(),
+            watches: backend().databases().iter().map(Subject::path).chain(pin).collect(),
             provides: vec![Thing::package(name)],
             needs: backend().sources().iter().map(|place| Need::Under(place.into())).collect(),
             locks: vec!["packages".into()],
@@ -100,15 +118,25 @@ impl Kind for Package {
     }
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
-        spread(observe(cx, items), items.len())
+        // One file that cannot be read spoils no other package.
+        let identify = |item: &Item<Spec>| item.spec.identify(cx, item.name);
+        let identified: Vec<_> = items.iter().map(identify).collect();
+        let readable: Vec<_> =
+            items.iter().zip(&identified).filter(|(_, it)| it.is_ok()).map(|(item, _)| item).collect();
+        let mut lives = spread(observe(cx, &readable), readable.len()).into_iter();
+        identified.into_iter().map(|it| it.and_then(|()| lives.next().context("it was not observed")?)).collect()
     }
 
     fn diff(&self, item: &Item<Spec>, live: &Live) -> Result<Option<Change>> {
         if let Some(found) = live.found.as_ref().filter(|found| item.spec.breaks_hold(found)) {
             bail!("it is on hold; declare `hold` to let Holdfast change it, or release the hold on {}", found.name);
         }
+        if let Some(found) = live.found.as_ref().filter(|it| live.is_rebuilt && it.whole && !item.spec.moves(it)) {
+            bail!("version {} is installed from another file; give the new `deb` a version of its own", found.version);
+        }
         let change = difference(item.spec.goal(), live.found.as_ref());
-        Ok(change.map(|change| with_forecast(change, live.forecast.clone().unwrap_or_default())))
+        let change = change.map(|change| with_forecast(change, live.forecast.clone().unwrap_or_default()));
+        Ok(with_pin(change, live.pin.as_deref(), item.spec.pin(item.name).as_deref()))
     }
 
     fn describe(&self, _: &Item<Spec>, live: &Live) -> Description {
@@ -123,23 +151,38 @@ impl Kind for Package {
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
-        let Some(found) = &live.found else { return Ok(Undo::default()) };
+        let Some(found) = &live.found else { return Ok(Undo { pin: live.pin.clone(), ..Undo::default() }) };
         let mut version = (found.whole && item.spec.moves(found)).then(|| found.version.clone());
         if version.is_some() && !manager()?.offers(found, &terms(cx, DEFAULT_TIMEOUT, false))? {
             change.irreversible.get_or_insert(format!("no source has version {} any more", found.version));
             version = None;
         }
         let hold = (item.spec.hold.is_some() || !item.spec.present).then_some(found.held);
-        Ok(Undo { installed: true, version, hold, automatic: Some(found.automatic), companions: Vec::new() })
+        let (automatic, pin) = (Some(found.automatic), live.pin.clone());
+        Ok(Undo { installed: true, version, hold, automatic, companions: Vec::new(), pin })
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
-        let orders: Vec<_> =
-            steps.iter().map(|step| Order { name: step.item.name, goal: step.item.spec.goal() }).collect();
-        let reversible = steps.iter().any(|step| step.item.judging);
-        let applied = |effects: Vec<Effect>| Applied { note: side_effects(&effects), output: None };
-        let results = fulfil(cx, &orders, longest(steps.iter().map(|step| &step.item)), reversible);
-        results.into_iter().map(|result| result.map(applied)).collect()
+        let items: Vec<_> = steps.iter().map(|step| &step.item).collect();
+        let due =
+            (0..steps.len()).filter(|at| difference(items[*at].spec.goal(), steps[*at].live.found.as_ref()).is_some());
+        let mut results: Vec<Result<Vec<Effect>>> = steps.iter().map(|_| Ok(Vec::new())).collect();
+        for run in runs(&items, due.collect()) {
+            let fulfil = || -> Result<_> {
+                let state_dir = cx.state_dir.context("packages cannot be changed without a state directory")?;
+                let terms = terms(cx, longest(&items), items.iter().any(|item| item.judging));
+                let (orders, terms) = run.prepare(cx, terms, state_dir)?;
+                Ok(manager()?.fulfil(&orders, &terms))
+            };
+            for ((at, _), result) in run.items.iter().zip(spread(fulfil(), run.items.len())) {
+                results[*at] = result.flatten();
+            }
+        }
+        let finish = |(result, item): (Result<Vec<Effect>>, &Item<Spec>)| {
+            let note = side_effects(&result?);
+            pins::set(item.name, item.spec.pin(item.name).as_deref()).map(|()| Applied { note, output: None })
+        };
+        results.into_iter().zip(items).map(finish).collect()
     }
 
     /// A drop changes no version: going back to an old one could undo years of fixes.
@@ -163,12 +206,14 @@ impl Kind for Package {
 
     fn capture_drop(&self, cx: &Cx, undoing: &Undoing<Undo>, change: &Change) -> Result<Option<Undo>> {
         let live = manager()?.installed(&[undoing.name], Duration::ZERO, cx.cancel)?.pop().flatten();
+        let pin = pins::read(undoing.name)?;
         Ok(live.filter(|found| found.whole).map(|found| Undo {
             installed: true,
             version: Some(found.version).filter(|_| !found.stands_in && change.irreversible.is_none()),
             hold: Some(found.held),
             automatic: Some(found.automatic),
             companions: Vec::new(),
+            pin,
         }))
     }
 
@@ -207,10 +252,16 @@ impl Kind for Package {
                 }
             }
         }
-        results
+        // The pin of a package that could not be dropped stays with it.
+        let pin = |(result, undoing): (Result<()>, &Undoing<Undo>)| match result {
+            Err(error) if is_drop => Err(error),
+            result => pins::set(undoing.name, undoing.undo.pin.as_deref()).and(result),
+        };
+        results.into_iter().zip(undoings).map(pin).collect()
     }
 
-    fn sweep(&self, cx: &Cx, _: &str, _: &Undo) -> Result<()> {
+    fn sweep(&self, cx: &Cx, name: &str, _: &Undo) -> Result<()> {
+        crate::host::fs::sweep(&pins::path(name))?;
         manager()?.sweep(DEFAULT_TIMEOUT, cx.cancel)
     }
 
@@ -218,7 +269,9 @@ impl Kind for Package {
         let Some(state_dir) = cx.state_dir else { return Ok(()) };
         match stage {
             TransactionStage::Begun => backend().begin(state_dir, cx.cancel),
-            TransactionStage::Committed => backend().end(state_dir, true, cx.cancel),
+            TransactionStage::Committed => {
+                supply_declared(cx, state_dir).and(backend().end(state_dir, true, cx.cancel))
+            }
             TransactionStage::Undone => backend().end(state_dir, false, cx.cancel),
         }
     }
@@ -228,34 +281,20 @@ impl Kind for Package {
     }
 }
 
-impl Spec {
-    /// A declared package is never a mere dependency, which the manager could remove.
-    fn goal(&self) -> Goal<'_> {
-        match self.present {
-            true => Goal::Present { version: self.version.as_deref(), hold: self.hold, automatic: Some(false) },
-            false => Goal::Absent,
-        }
-    }
-
-    /// It takes this version away.
-    fn moves(&self, found: &Installed) -> bool {
-        !self.present || self.version.as_ref().is_some_and(|wanted| !backend().version_matches(wanted, &found.version))
-    }
-
-    fn breaks_hold(&self, found: &Installed) -> bool {
-        found.held && self.hold.is_none() && self.moves(found)
-    }
-}
-
-fn longest<'a>(items: impl Iterator<Item = &'a Item<'a, Spec>>) -> Duration {
-    items.map(|item| item.timeout.unwrap_or(DEFAULT_TIMEOUT)).max().unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT)
+fn longest(items: &[&Item<Spec>]) -> Duration {
+    items
+        .iter()
+        .map(|item| item.timeout.unwrap_or(DEFAULT_TIMEOUT))
+        .max()
+        .unwrap_or(DEFAULT_TIMEOUT)
+        .min(LONGEST_TIMEOUT)
 }
 
 fn terms<'a>(cx: &'a Cx, timeout: Duration, reversible: bool) -> Terms<'a> {
     let unknown = Goal::Present { version: None, hold: None, automatic: None };
-    let declared = cx.site.of_kind(Package::SCHEMA.kind).into_iter().map(|(name, resource)| Order {
-        name,
-        goal: resource.and_then(|resource| resource.spec::<Spec>()).map_or(unknown, Spec::goal),
+    let declared = cx.site.of_kind(Package::SCHEMA.kind).into_iter().map(|(name, resource)| {
+        let spec = resource.and_then(|resource| resource.spec::<Spec>());
+        Order { name, goal: spec.filter(|spec| spec.identify(cx, name).is_ok()).map_or(unknown, Spec::goal) }
     });
     Terms {
         timeout,
@@ -264,6 +303,8 @@ fn terms<'a>(cx: &'a Cx, timeout: Duration, reversible: bool) -> Terms<'a> {
         services: cx.names_with(Capability::ManagesUnit),
         state_dir: cx.state_dir,
         reversible,
+        files: Vec::new(),
+        recommends: None,
     }
 }
 
@@ -291,20 +332,40 @@ fn fulfil(cx: &Cx, orders: &[Order], timeout: Duration, reversible: bool) -> Vec
     }
 }
 
-fn observe(cx: &Cx, items: &[Item<Spec>]) -> Result<Vec<Live>> {
+fn observe(cx: &Cx, items: &[&Item<Spec>]) -> Result<Vec<Live>> {
     let names: Vec<_> = items.iter().map(|item| item.name).collect();
-    let patience = if cx.planning { Duration::ZERO } else { longest(items.iter()) };
-    let mut found = manager()?.installed(&names, patience, cx.cancel)?;
-    let mut goals = Vec::new();
-    for (item, found) in items.iter().zip(&mut found) {
-        // Another package that provides the name does not keep this one from being absent.
-        found.take_if(|found| found.stands_in && !item.spec.present);
+    let patience = if cx.planning { Duration::ZERO } else { longest(items) };
+    let mut lives = Vec::new();
+    let mut due = Vec::new();
+    for (item, mut found) in items.iter().zip(manager()?.installed(&names, patience, cx.cancel)?) {
+        // Another package that provides the name does not keep this one from being absent, or stand for a file.
+        found.take_if(|found| found.stands_in && (!item.spec.present || item.spec.deb.is_some()));
         let is_due = difference(item.spec.goal(), found.as_ref()).is_some()
             && !found.as_ref().is_some_and(|found| item.spec.breaks_hold(found));
-        goals.push((cx.planning && is_due).then(|| item.spec.goal()));
+        due.extend((cx.planning && is_due).then_some(lives.len()));
+        let file = item.spec.deb.as_ref().map(|deb| deb.identify(item.name, cx.blobs)).transpose()?;
+        let is_rebuilt = file.zip(cx.state_dir).is_some_and(|(file, state_dir)| file.has_namesake(state_dir));
+        lives.push(Live { found, pin: pins::read(item.name)?, is_rebuilt, forecast: None });
     }
-    let forecasts = forecasts(cx, &names, &goals)?;
-    Ok(found.into_iter().zip(forecasts).map(|(found, forecast)| Live { found, forecast }).collect())
+    for run in runs(items, due) {
+        let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
+        let (orders, terms) = run.prepare(cx, terms(cx, DEFAULT_TIMEOUT, false), scratch.path())?;
+        for ((at, _), forecast) in run.items.iter().zip(manager()?.forecast(&orders, &terms)?) {
+            lives[*at].forecast = Some(forecast);
+        }
+    }
+    Ok(lives)
+}
+
+/// A `deb` whose version was installed already has had no `apply` to write it out, and a later rollback needs it.
+fn supply_declared(cx: &Cx, state_dir: &Path) -> Result<()> {
+    for (name, resource) in cx.site.of_kind(Package::SCHEMA.kind) {
+        let Some(deb) = resource.and_then(|resource| resource.spec::<Spec>()?.deb.as_ref()) else { continue };
+        if !deb.identify(name, cx.blobs)?.has_namesake(state_dir) {
+            deb.supply(name, cx.blobs, state_dir)?;
+        }
+    }
+    Ok(())
 }
 
 fn is_drop(undoings: &[Undoing<Undo>]) -> bool {
@@ -326,6 +387,10 @@ fn plan_reverts(cx: &Cx, undoings: &[Undoing<Undo>]) -> Result<Vec<Option<Change
         let own = goal.and_then(|goal| difference(goal, live.as_ref()));
         let mut change = own.or_else(|| has_traces.then(|| Change::new("left as it is")))?;
         if forecast.needed_by.is_empty() {
+            let others = forecast.effects.iter().filter(|effect| effect.to.is_none()).map(|effect| &effect.name);
+            let going = live.iter().filter(|_| change.removes).map(|found| &found.name).chain(others);
+            change.consequences =
+                going.map(|name| Consequence::Ends { verb: "removes", program: name.clone() }).collect();
             return Some(with_forecast(change, forecast));
         }
         let stays = format!("it stays for as long as it is needed by {}", forecast.needed_by.join(", "));
@@ -334,7 +399,10 @@ fn plan_reverts(cx: &Cx, undoings: &[Undoing<Undo>]) -> Result<Vec<Option<Change
         change.warnings.push(stays);
         Some(change)
     };
-    Ok(goals.into_iter().zip(found).zip(forecasts).map(plan).collect())
+    let with_its_pin = |(change, undoing): (Option<Change>, &Undoing<Undo>)| {
+        Ok(with_pin(change, pins::read(undoing.name)?.as_deref(), undoing.undo.pin.as_deref()))
+    };
+    goals.into_iter().zip(found).zip(forecasts).map(plan).zip(undoings).map(with_its_pin).collect()
 }
 
 /// `None` if there is nothing to take back, or nothing that can be.
@@ -349,12 +417,14 @@ fn way_back<'a>(undoing: &'a Undoing<Undo>, live: Option<&Installed>) -> Option<
     difference(goal, live).map(|_| goal)
 }
 
-/// Only a held package is pinned, so that the site does not undo security updates.
+/// Only a package that is held or pinned gets a `version`, so that the site does not undo security updates.
 fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
     let installed = manager()?.installed(&[name], Duration::ZERO, &Cancel::default())?.pop().flatten();
     let installed = installed.context("it is not installed")?;
     ensure!(installed.whole, "it is half installed; finish that first, as `dpkg --configure -a` does");
     let held = installed.held.then(|| AdoptedFields::default().text("version", &installed.version).plain("hold", true));
-    adoption.declare(Package::SCHEMA.kind, &installed.name, held.unwrap_or_default());
+    let pin = pins::read(&installed.name)?;
+    let pinned = pin.as_deref().and_then(pins::version_in).map(|it| AdoptedFields::default().text("version", it));
+    adoption.declare(Package::SCHEMA.kind, &installed.name, pinned.or(held).unwrap_or_default());
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::made::{self, MadeDirectory};
 use super::was::{Was, holds, to_path};
 use super::{Found, commit_each, digest};
 use crate::host::fs::{self, Attributes, Edit, Put, Stat, Type, Walk};
-use crate::model::{Change, Content};
+use crate::model::{Change, Consequence, Content};
 use crate::resource::{Cx, Purpose, Undoing};
 
 /// A smaller file is quicker to keep again than to read twice.
@@ -149,6 +149,9 @@ fn describe(cx: &Cx, walk: &mut Walk, undoing: &Undoing<Undo>, Edit { path, seen
         Put::Link { target, .. } => Change::new("restored").delta("target", None::<&str>, Some(target.display())),
         Put::Directory { .. } | Put::Attributes(_) => Change::new("restored"),
     };
+    if undoing.purpose == Purpose::Drop && matches!(put, Put::Nothing | Put::File { .. }) {
+        change.consequences.push(Consequence::Content { path: path.into(), left: change.after.clone() });
+    }
     let Some(seen) = seen else { return Ok(change) };
     if let Put::File { attributes, .. } | Put::Directory { attributes, .. } | Put::Attributes(attributes) = put {
         let from = Attributes::of(seen);

@@ -22,7 +22,7 @@ use crate::host::process::Run;
 use crate::host::systemd::{self, Job, Systemd, full_name};
 use crate::host::{runtime_dirs, unit_files, unit_links};
 use crate::model::{
-    Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
+    Capabilities, Capability, Change, Consequence, Description, Field, FieldError, Fields, KindSchema, Shape, Subject,
 };
 
 /// Above systemd's own default limits for a stop and a start together.
@@ -175,7 +175,12 @@ impl Kind for Service {
     }
 
     fn plan_revert(&self, cx: &Cx, undoing: &Undoing<Undo>) -> Result<Option<Change>> {
-        Ok(undo::way_back(undoing, &switched(cx))?.change())
+        let plan = undo::way_back(undoing, &switched(cx))?;
+        let stops = (plan.job == Some(Job::Stop)).then_some("stops");
+        let disables = (plan.enable == Some(false) || plan.mask == Some(true)).then_some("disables");
+        let consequences =
+            Vec::from_iter(stops.or(disables).map(|verb| Consequence::Ends { verb, program: plan.id.clone() }));
+        Ok(plan.change().map(|change| Change { consequences, ..change }))
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {

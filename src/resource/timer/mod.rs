@@ -7,7 +7,7 @@ use self::last_run::{KIND, PREFIX};
 use super::composite::{Composite, FailedRun, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::service::Service;
-use super::unit_text::{HEADER, UNITS, quote_word};
+use super::unit_text::{HEADER, UNITS, environment_file, is_variable_name, quote_word};
 use super::{Kind, path, program};
 use crate::model::{Capabilities, Field, FieldError, Fields, Id, KindSchema, Mode, Shape, Value};
 
@@ -168,16 +168,4 @@ impl<'a> Job<'a> {
         lines.extend(self.jitter_millis.map(|millis| format!("RandomizedDelaySec={millis}ms")));
         format!("{HEADER}{}\n\n[Install]\nWantedBy=timers.target\n", lines.join("\n"))
     }
-}
-
-fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
-}
-
-/// The variables are kept out of the unit, since systemd shows every user what a unit says.
-fn environment_file(env: &[(String, String)]) -> String {
-    let line =
-        |(name, value): &(String, String)| format!("{name}=\"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""));
-    std::iter::once(HEADER.to_owned()).chain(env.iter().map(line)).collect()
 }

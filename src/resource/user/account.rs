@@ -12,7 +12,7 @@ use crate::host::accounts::Accounts;
 use crate::host::authorized_keys::{self, KeyFile, keys_in};
 use crate::host::shadow;
 use crate::host::users::{self, Database, Tools};
-use crate::model::{Change, Description, Id};
+use crate::model::{Change, Description, Id, Login};
 use crate::resource::group::{Details, Group};
 use crate::resource::{Cx, Kind};
 
@@ -75,6 +75,17 @@ impl Wanted {
         groups.extend(self.memberships.keys().cloned());
         groups.retain(|group| self.memberships.get(group) != Some(&false));
         Some(groups)
+    }
+
+    pub fn login(&self, name: &str) -> Login {
+        Login {
+            user: name.to_owned(),
+            is_removed: false,
+            has_keys: self.keys.as_ref().map(|keys| !keys.set().is_empty()),
+            shell: self.shell.clone(),
+            groups: self.groups.clone(),
+            memberships: self.memberships.clone(),
+        }
     }
 
     /// Where a new user's home is expected.

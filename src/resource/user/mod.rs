@@ -22,7 +22,7 @@ use super::{AdoptedFields, Adopter, Adoption, Applied, Cx, Item, Kind, Need, Rel
 use crate::host::batch::each;
 use crate::host::users::{self, Database, Tools};
 use crate::host::{authorized_keys, sshd, unit_users};
-use crate::model::{Change, Content, Description, FieldError, Fields, KindSchema, Subject};
+use crate::model::{Change, Consequence, Content, Description, FieldError, Fields, KindSchema, Login, Subject};
 
 /// For keys in a home that the site does not name and that is not in the usual place, so that it is not watched.
 const UNWATCHED_KEYS_POLL: Duration = Duration::from_secs(60);
@@ -162,6 +162,16 @@ impl Kind for User {
         spec.wanted.as_ref().filter(|wanted| wanted.keys.is_some() && wanted.home.is_none())?;
         (Database::read().ok()?.user(&spec.name)?.home != usual_home(&spec.name)).then_some(UNWATCHED_KEYS_POLL)
     }
+}
+
+/// What the site makes of each user whose declaration does not read the world.
+pub fn declared_logins(cx: &Cx) -> Vec<Consequence> {
+    let specs = cx.site.of_kind(User::SCHEMA.kind).into_iter().filter_map(|(_, resource)| resource?.spec::<Spec>());
+    let login = |Spec { name, wanted }: &Spec| match wanted {
+        Some(wanted) => wanted.login(name),
+        None => Login { user: name.clone(), is_removed: true, ..Login::default() },
+    };
+    specs.map(login).map(Consequence::Login).collect()
 }
 
 /// The units that run as this user and that the site declares stopped. Users are applied before services, so removing

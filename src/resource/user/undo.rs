@@ -13,7 +13,7 @@ use crate::host::authorized_keys::{self, KeyFile, Link, Permissions, keys_in};
 use crate::host::shadow::{self, Ageing, Grants};
 use crate::host::users::{Database, Tools, User};
 use crate::host::{home, unit_users};
-use crate::model::{Change, Content};
+use crate::model::{Change, Consequence, Content, Login};
 use crate::resource::group::Details;
 use crate::resource::{Cx, Purpose, Undoing};
 
@@ -269,6 +269,10 @@ impl<'a> WayBack<'a> {
         if self.keys_stay {
             let warning = "its keys stay, since it would have none; declare `ssh_keys: []` to remove them";
             change.get_or_insert_with(|| Change::new("left with its keys")).warnings.push(warning.into());
+        }
+        if let Some(change) = &mut change {
+            let login = Login { is_removed: !self.undoing.undo.existed, ..self.wanted.login(self.undoing.name) };
+            change.consequences.push(Consequence::Login(login));
         }
         Ok(change)
     }

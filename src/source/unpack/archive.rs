@@ -1,4 +1,4 @@
-//! Reading tar and zip files. The first bytes tell the format, since a URL often has no extension.
+//! Reading tar and zip files.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -7,8 +7,8 @@ use std::io::{self, BufRead, BufReader, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tar::EntryType;
 
+use super::compression::decompressed;
 use super::entries::Entries;
-use super::zstd::Frames;
 use crate::model::Listing;
 
 const DAMAGED: &str = "it is damaged";
@@ -16,19 +16,12 @@ const BLOCK: u64 = 512;
 /// The tar reader holds an entry's long name and other extensions in memory.
 const LARGEST_HEADER: u64 = 4 << 20;
 const LONGEST_PADDING: u64 = 64 << 20;
-/// `xz -9` needs 65 MiB.
-const MOST_XZ_MEMORY_KIB: u32 = 256 << 10;
 
 pub fn read(file: File, mut entries: Entries) -> Result<Listing> {
     let mut file = BufReader::with_capacity(64 << 10, file);
     match file.fill_buf()? {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip(file, &mut entries),
-        [0x1f, 0x8b, ..] => tar(&mut flate2::bufread::MultiGzDecoder::new(file), &mut entries),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            tar(&mut lzma_rust2::XzReader::new_mem_limit(file, true, MOST_XZ_MEMORY_KIB), &mut entries)
-        }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => tar(&mut Frames::new(file), &mut entries),
-        _ => tar(&mut file, &mut entries),
+        _ => tar(&mut decompressed(file)?, &mut entries),
     }?;
     entries.finish()
 }

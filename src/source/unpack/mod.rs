@@ -4,6 +4,7 @@
 //! names into a listing that is checked as a whole.
 
 mod archive;
+mod compression;
 mod entries;
 mod spool;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest as _, Sha256};
 
+pub use self::compression::decompressed;
 use self::entries::{Entries, MOST_ENTRIES};
 use self::spool::Spool;
 use super::{Tree, paths};

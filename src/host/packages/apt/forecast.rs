@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::catalog::resolve;
-use super::solver::{Solution, Solver, no_source_has};
+use super::solver::{Solution, Solver, needs_sources, no_source_has};
 use super::sources;
 use crate::host::packages::manager::{Forecast, Goal, Order, Terms};
 
@@ -34,6 +34,7 @@ pub fn of(orders: &[Order], terms: &Terms) -> Result<Vec<Forecast>> {
     }
     if let Some(first) = moves.iter().find(|one| !one.is_removal())
         && !sources::lists_match(sources::digest())
+        && needs_sources(&solver, &moves)
     {
         forecasts[first.order].warnings.push(REFRESH_DUE.to_owned());
     }

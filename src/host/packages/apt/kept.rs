@@ -3,7 +3,7 @@
 //! `open/` belongs to the transaction that is under way. It holds the files of the versions that apt replaces, and a
 //! ledger of how each package was before. Both are durable before apt runs. The engine's journal cannot hold this,
 //! since only apt's last simulation, after the lists are refreshed, tells which packages a run touches.
-//! `previous/` holds the files of the last transaction that committed.
+//! `previous/` holds the files of the last transaction that committed, and `supplied/` those that came from a site.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -56,25 +56,31 @@ pub struct Before {
 pub struct Kept {
     open: PathBuf,
     previous: PathBuf,
+    pub supplied: PathBuf,
 }
 
 impl Kept {
     pub fn in_dir(state_dir: &Path) -> Self {
         // apt runs in `/`, and tells a file from a name by its slash.
         let top = std::path::absolute(state_dir).unwrap_or_else(|_| state_dir.to_owned()).join("packages");
-        Self { open: top.join("open"), previous: top.join("previous") }
+        Self { open: top.join("open"), previous: top.join("previous"), supplied: top.join("supplied") }
     }
 
     pub fn of(terms: &Terms) -> Result<Self> {
         terms.state_dir.map(Self::in_dir).context("packages cannot be changed without a state directory")
     }
 
+    /// Each holds one file.
+    pub fn supplied_directories(&self) -> Vec<PathBuf> {
+        fs::read_dir(&self.supplied).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    }
+
     /// The file of this version, if one is at hand.
     pub fn find(&self, database: &Database, name: &str, version: &str) -> Option<PathBuf> {
         let (bare, architecture) = name.split_once(':').unwrap_or((name, database.native()));
-        let version = version.replace(':', "%3a");
-        let files = [architecture, "all"].map(|architecture| format!("{bare}_{version}_{architecture}.deb"));
-        let directories = [self.open.as_path(), &self.previous, Path::new(ARCHIVES)];
+        let files = [architecture, "all"].map(|architecture| file_name(bare, version, architecture));
+        let others = vec![self.open.clone(), self.previous.clone(), ARCHIVES.into()];
+        let directories = [self.supplied_directories(), others].concat();
         directories.iter().flat_map(|dir| files.iter().map(|file| dir.join(file))).find(|path| path.is_file())
     }
 
@@ -148,6 +154,11 @@ impl Kept {
     }
 }
 
+/// As apt names the files in its cache.
+pub fn file_name(package: &str, version: &str, architecture: &str) -> String {
+    format!("{package}_{}_{architecture}.deb", version.replace(':', "%3a"))
+}
+
 /// Gives a directory the same file, as a hard link where that is possible.
 fn share(file: &Path, directory: &Path) -> Result<()> {
     let path = directory.join(file.file_name().unwrap_or_default());
@@ -159,7 +170,7 @@ fn share(file: &Path, directory: &Path) -> Result<()> {
 }
 
 /// Has `fill` make a file beside `path`, and puts that in its place durably.
-fn place(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+pub fn place(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let staged = path.with_extension("new");
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     // One that a crash left may be a hard link to a file that must not be overwritten.
@@ -170,7 +181,7 @@ fn place(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<
     path.ancestors().skip(1).take(3).try_for_each(|directory| File::open(directory)?.sync_all())
 }
 
-fn remove_tree(path: &Path) -> Result<()> {
+pub fn remove_tree(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.with_context(|| format!("cannot remove {}", path.display())),

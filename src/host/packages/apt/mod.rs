@@ -5,6 +5,7 @@ mod dpkg;
 mod forecast;
 mod kept;
 mod marks;
+pub mod pins;
 mod policy;
 pub mod repository;
 mod restore;
@@ -12,6 +13,7 @@ mod run;
 mod session;
 mod solver;
 mod sources;
+mod supplied;
 mod syntax;
 mod units;
 
@@ -23,6 +25,7 @@ use anyhow::Result;
 use self::catalog::resolve;
 use self::dpkg::{Database, LOCK_POLL};
 use self::solver::Solver;
+pub use self::supplied::PackageFile;
 use crate::host::packages::manager::{Effect, Forecast, Installed, Manager, Order, Terms};
 use crate::model::Cancel;
 

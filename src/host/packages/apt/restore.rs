@@ -10,7 +10,7 @@ use super::dpkg::Database;
 use super::kept::{Before, Kept, Ledger, Run};
 use super::session::Session;
 use super::solver::{Solution, Solver, no_source_has};
-use super::{marks, units};
+use super::{marks, supplied, units};
 use crate::host::packages::manager::{Effect, Forecast, Terms};
 use crate::model::Cancel;
 
@@ -176,5 +176,5 @@ pub fn end(state_dir: &Path, committed: bool, cancel: &Cancel) -> Result<()> {
         let mut gone = ledger.departures.iter().filter(|(package, _)| database.get(package).is_none());
         gone.try_for_each(|(package, units)| units::forget(package, units, cancel))
     });
-    forgotten.and(if committed { kept.commit() } else { kept.discard() })
+    forgotten.and(if committed { kept.commit() } else { kept.discard() }).and(supplied::prune(&kept))
 }

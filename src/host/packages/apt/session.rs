@@ -11,7 +11,7 @@ use super::kept::{Before, Kept, Run};
 use super::marks::{self, Marks};
 use super::policy::Policy;
 use super::run::{self, APT_GET};
-use super::solver::{Move, Solution, Solver, with_stale_lists};
+use super::solver::{Move, Solution, Solver, needs_sources, with_stale_lists};
 use super::{forecast, sources, units};
 use crate::host::batch::shared;
 use crate::host::packages::manager::{Effect, Goal, Order, Terms};
@@ -144,7 +144,7 @@ impl<'a> Session<'a> {
     }
 
     fn solve(&mut self, solver: &Solver, moves: &mut Vec<Move>, outcomes: &mut Outcomes) -> Result<Solution> {
-        let downloads = moves.iter().any(|one| !one.is_removal() && !one.argument.starts_with('/'));
+        let downloads = needs_sources(solver, moves);
         if downloads && !sources::lists_match(sources::digest()) {
             self.refresh();
         }

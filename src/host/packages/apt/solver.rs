@@ -11,6 +11,7 @@ use anyhow::{Error, Result, anyhow, bail};
 use super::catalog::{self, Release, resolve};
 use super::dpkg::Database;
 use super::kept::Kept;
+use super::pins::Unpinned;
 use super::run;
 use super::syntax::{bare, version_matches, without_zero_epoch};
 use crate::host::packages::manager::{Effect, Goal, Installed, Order, Terms};
@@ -28,6 +29,10 @@ pub struct Move<'a> {
 impl Move<'_> {
     pub fn is_removal(&self) -> bool {
         self.argument.ends_with('-')
+    }
+
+    pub fn is_from_file(&self) -> bool {
+        self.argument.starts_with('/')
     }
 }
 
@@ -50,11 +55,12 @@ pub struct Solver<'a> {
     pub terms: &'a Terms<'a>,
     pub database: Database,
     pub deadline: Instant,
+    unpinned: Unpinned,
 }
 
 impl<'a> Solver<'a> {
     pub fn new(terms: &'a Terms<'a>, deadline: Instant) -> Result<Self> {
-        Ok(Self { terms, database: Database::read()?, deadline })
+        Ok(Self { terms, database: Database::read()?, deadline, unpinned: Unpinned::new()? })
     }
 
     pub fn simulate(&self, mut arguments: Vec<String>) -> Result<Solution> {
@@ -62,6 +68,7 @@ impl<'a> Solver<'a> {
             // These mend what an interrupted run left.
             arguments.splice(..0, ["--fix-broken", "--reinstall"].map(String::from));
         }
+        arguments.extend(self.unpinned.option());
         let effects = run::simulate(&arguments, run::until(self.deadline), self.terms.cancel)?;
         Ok(Solution { arguments, effects })
     }
@@ -78,7 +85,8 @@ impl<'a> Solver<'a> {
                     let is_right = |found: Installed| {
                         found.whole && version.is_none_or(|version| version_matches(version, &found.version))
                     };
-                    if resolve(&self.database, &name, self.terms.cancel)?.is_some_and(is_right) {
+                    let found = resolve(&self.database, &name, self.terms.cancel)?;
+                    if found.filter(|it| !it.stands_in || self.supplied(&name).is_none()).is_some_and(is_right) {
                         continue;
                     }
                     (version, self.to_install(&name, version)?)
@@ -95,8 +103,17 @@ impl<'a> Solver<'a> {
         Kept::of(self.terms).ok()?.find(&self.database, name, version)
     }
 
+    /// The file that the site supplies for a package.
+    fn supplied(&self, name: &str) -> Option<String> {
+        let (_, file) = self.terms.files.iter().find(|(own, _)| self.database.short(own) == name)?;
+        Some(file.display().to_string())
+    }
+
     /// A version that no source has any more may still be at hand as a file.
     fn to_install(&self, name: &str, version: Option<&str>) -> Result<String> {
+        if let Some(file) = self.supplied(name) {
+            return Ok(file);
+        }
         let Some(version) = version.map(without_zero_epoch) else { return Ok(name.to_owned()) };
         let is_listed =
             || Ok::<_, Error>(catalog::listed(&[name], self.terms.cancel)?.iter().any(|it| it.1 == version));
@@ -120,6 +137,7 @@ impl<'a> Solver<'a> {
             return Ok(Solution::default());
         }
         let mut arguments: Vec<_> = moves.iter().map(|one| one.argument.clone()).collect();
+        arguments.extend(self.terms.recommends.map(|wanted| format!("-oAPT::Install-Recommends={wanted}")));
         let mut outcome = self.simulate(arguments.clone());
         let pins: Vec<_> = moves.iter().filter_map(|one| Some((&*one.name, one.version?))).collect();
         if !pins.is_empty() && !outcome.as_ref().is_ok_and(|solution| self.stray_removals(moves, solution).is_empty()) {
@@ -283,7 +301,8 @@ impl<'a> Solver<'a> {
             let own = |effect: &Effect| names.iter().position(|name| *name == effect.name);
             return effects.iter().map(|effect| own(effect).unwrap_or(0)).collect();
         }
-        let exact = |it: &Effect| Some(format!("{}={}", it.name, it.to.as_ref().or(it.from.as_ref())?));
+        let listed = |it: &Effect| Some(format!("{}={}", it.name, it.to.as_ref().or(it.from.as_ref())?));
+        let exact = |it: &Effect| self.supplied(&it.name).or_else(|| listed(it));
         let exact: Vec<_> = effects.iter().filter_map(exact).collect();
         let known = catalog::show(&exact.iter().map(String::as_str).collect::<Vec<_>>(), self.terms.cancel);
         let releases: Vec<Option<&Release>> =
@@ -323,6 +342,17 @@ impl<'a> Solver<'a> {
         let changing = effects.iter().filter(|effect| effect.from != effect.to);
         changing.filter_map(|effect| self.database.get(&effect.name)).filter(|found| found.whole).collect()
     }
+}
+
+/// Whether these moves take anything from a source. A file may need none, and then it installs with no network.
+pub fn needs_sources(solver: &Solver, moves: &[Move]) -> bool {
+    let installs = || moves.iter().filter(|one| !one.is_removal());
+    let brings_others =
+        |solution: Solution| solution.effects.iter().filter(|it| it.to.is_some()).count() > installs().count();
+    // Empty lists would hide a recommendation.
+    let wants_more = || solver.terms.recommends == Some(true) || solver.solve(moves).map_or(true, brings_others);
+    installs().any(|one| !one.is_from_file())
+        || (installs().any(|one| solver.supplied(&one.name).is_some()) && wants_more())
 }
 
 fn to_remove(names: &[String]) -> Vec<String> {

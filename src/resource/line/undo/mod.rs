@@ -15,7 +15,7 @@ use self::outcome::{Outcome, outcomes};
 pub use self::record::Undo;
 use self::record::{Edited, Undrop};
 use crate::host::fs::{self, Attributes, Edit, Put, Walk};
-use crate::model::{Body, Change};
+use crate::model::{Body, Change, Consequence};
 use crate::resource::path::{self, made};
 use crate::resource::{Cx, Purpose, Undoing};
 
@@ -43,6 +43,7 @@ struct Effect {
     going: Vec<u8>,
     coming: Vec<u8>,
     vacated: Vec<String>,
+    consequences: Vec<Consequence>,
 }
 
 pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> {
@@ -51,6 +52,11 @@ pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> 
         effect.going.extend(&own.going);
         effect.coming.extend(&own.coming);
         effect.changes |= !own.going.is_empty() || !own.coming.is_empty();
+        // The text is as all the lines leave it, so one of them tells of it.
+        if outcome.members.iter().position(|it| !it.going.is_empty()) == Some(member) {
+            let left = Some(Body::inline(outcome.text.bytes()));
+            effect.consequences.push(Consequence::Content { path: outcome.file.path.clone(), left });
+        }
         if member == outcome.speaker && outcome.changes_paths {
             effect.changes = true;
             effect.vacated.extend(outcome.removes_file.then(|| outcome.file.path.display().to_string()));
@@ -59,11 +65,11 @@ pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> 
         Ok(())
     });
     let change = |(effect, undoing): (Result<Effect>, &Undoing<Undo>)| {
-        let Effect { changes, going, coming, vacated } = effect?;
+        let Effect { changes, going, coming, vacated, consequences } = effect?;
         let before = (!going.is_empty()).then(|| cx.keeper.keep(&mut &going[..], undoing.sensitive)).transpose()?;
         let after = (!coming.is_empty()).then(|| Body::inline(coming));
         let summary = if after.is_none() { "removed" } else { "restored" };
-        Ok(changes.then(|| Change { before, after, vacated, ..Change::new(summary) }))
+        Ok(changes.then(|| Change { before, after, vacated, consequences, ..Change::new(summary) }))
     };
     effects.into_iter().zip(undoings).map(change).collect()
 }

@@ -3,7 +3,7 @@
 use crate::judge::subject::{Subject, declare};
 
 pub fn subjects() -> Vec<Subject> {
-    vec![package(), packaged_service(), existing_service(), init_script(), own_service(), timer()]
+    vec![package(), package_file(), packaged_service(), existing_service(), init_script(), own_service(), timer()]
 }
 
 fn package() -> Subject {
@@ -27,9 +27,36 @@ fn package() -> Subject {
                 "prints 2 installed judge-app; prints judge-app apt-mark showhold judge-app",
             )
             .drop_leaves(r"^package judge-(app|lib) [12] installed"),
+            declare(
+                "packages judge-app: {version: 1, hold: false}",
+                "prints 1 installed judge-app; apt-cache policy judge-app | grep 'Candidate: 1'",
+            )
+            .drop_leaves(r"^package judge-(app|lib) [12] installed"),
             // What was declared absent never comes back, and what it needed is left to `apt autoremove`.
             declare("packages judge-app: {state: absent, hold: false}", "prints '' installed judge-app")
                 .drop_leaves(r"^\w+ judge-(app|lib)\b"),
+        ],
+    }
+}
+
+fn package_file() -> Subject {
+    Subject {
+        name: "package file",
+        setup: "deb judge-needed 1; deb judge-advised 1
+                for version in 1 2; do
+                  deb judge-file $version 'Depends: judge-needed' 'Recommends: judge-advised'
+                  mv /srv/debian/judge-file_$version.deb /srv/site
+                done",
+        starts: &["true"],
+        declarations: vec![
+            declare(
+                "packages judge-file: {deb: judge-file_1.deb, recommends: false}",
+                "prints 1 installed judge-file; prints 1 installed judge-needed",
+            ),
+            declare(
+                "packages judge-file: {deb: judge-file_2.deb, recommends: true}",
+                "prints 2 installed judge-file; prints 1 installed judge-advised",
+            ),
         ],
     }
 }

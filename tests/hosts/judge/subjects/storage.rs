@@ -56,12 +56,12 @@ fn container() -> Subject {
     Subject {
         name: "container",
         setup: "set_up_podman; systemctl disable --quiet --now docker-registry; podman network ls >/dev/null
-                for text in one two; do save_image /srv/site/judge-$text.tar $text; done",
+                for text in one two; do save_image /srv/site/judge-$text.tar $text; done; gzip -1k /srv/site/judge-one.tar",
         starts: &["true"],
         declarations: vec![
             declare(
-                "containers judge: {archive: judge-one.tar, network: host, env: {PORT: 8071}}",
-                "prints one fetch 8071",
+                r#"containers judge: {archive: judge-one.tar.gz, network: host, env: {PORT: 8071, KEY: "a\nb"}}"#,
+                r#"prints one fetch 8071; prints $'a\nb' podman exec judge sh -c 'echo "$KEY"'"#,
             ),
             declare(
                 "containers judge: {archive: judge-two.tar, network: host, env: {PORT: 8072}, user: 1000}",

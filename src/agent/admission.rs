@@ -9,6 +9,7 @@ use super::node::Node;
 use super::window;
 use crate::engine::{self, Candidate};
 use crate::model::{Id, SENT, time_with_zone};
+use crate::site::NodeKeys;
 use crate::source::GitSource;
 use crate::source::fleet::{self, Gate};
 
@@ -115,12 +116,20 @@ impl Node {
         }
         let Some(rollout) = &candidate.graph.settings.rollout else { return Ok(None) };
         let reports = self.config.push.clone().unwrap_or_else(|| source.location().url());
-        let (reason, next) =
-            match fleet::gate(source, &reports, &engine.store, &engine.node, commit, rollout, &engine.cancel) {
-                Ok(Gate::Go) => return Ok(None),
-                Ok(Gate::Hold { reason, recheck_in }) => (reason, Next::Again(recheck_in)),
-                Err(error) => (format!("the earlier waves' reports cannot be read: {error:#}"), Next::BackOff),
-            };
+        let keys = NodeKeys::read(candidate.tree.clone());
+        let (reason, next) = match fleet::gate(
+            source,
+            &reports,
+            &engine.store,
+            &engine.node,
+            (commit, &keys),
+            rollout,
+            &engine.cancel,
+        ) {
+            Ok(Gate::Go) => return Ok(None),
+            Ok(Gate::Hold { reason, recheck_in }) => (reason, Next::Again(recheck_in)),
+            Err(error) => (format!("the earlier waves' reports cannot be read: {error:#}"), Next::BackOff),
+        };
         Ok(Some(Hold { reason, remedy: None, next, opens: None }))
     }
 
@@ -128,6 +137,14 @@ impl Node {
         let is_alone = candidate.graph.shares_keys && !self.engine.world.is_shared();
         let alone =
             "the site has several nodes and uses kv_map(), but with no --etcd each node sees only its own value";
-        candidate.graph.warnings.iter().cloned().chain(is_alone.then(|| alone.to_owned())).collect()
+        let signer = || self.engine.store.vault().signer();
+        let is_foreign = |key: &String| signer().is_none_or(|own| !key.ends_with(&own.public));
+        let foreign = "the site's `key` for this node is not the node's own, so it gets no secrets and its reports count \
+                       as unreadable; put in the site what `holdfast secret key --entry` prints here, and rekey";
+        let more = [
+            is_alone.then_some(alone),
+            candidate.graph.settings.key.as_ref().is_some_and(is_foreign).then_some(foreign),
+        ];
+        candidate.graph.warnings.iter().cloned().chain(more.into_iter().flatten().map(str::to_owned)).collect()
     }
 }

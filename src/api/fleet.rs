@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Access, Api, Code, Error, LastSurvey, Result};
 use crate::compile::rollout_of;
+use crate::site::NodeKeys;
 use crate::source::fleet::{self, Survey};
 use crate::source::{GitLocation, Tree};
 
@@ -47,7 +48,8 @@ impl Api {
         let rollout = |tree: Arc<dyn Tree>| {
             rollout_of(&*tree).map_err(|errors| anyhow::anyhow!("the site's rollout cannot be read\n{errors}"))
         };
-        fleet::survey(site.as_ref(), &reports, &config.git, &config.state_dir.join("git"), rollout).map_err(unreachable)
+        fleet::survey(site.as_ref(), &reports, &config.git, &config.state_dir.join("git"), rollout, NodeKeys::read)
+            .map_err(unreachable)
     }
 
     /// Retires a node by deleting its branch on the remote.

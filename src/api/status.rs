@@ -159,6 +159,9 @@ impl Api {
     /// The key is made when first asked for, which is a write, so this needs a token.
     pub fn node_key(&self, access: Access) -> Result<NodeKey> {
         access.require(Access::ReadOnly)?;
-        Ok(NodeKey { node: self.node().to_owned(), public_key: self.store().vault().public_key()? })
+        let keys = self.store().vault().public_keys()?;
+        // The key may be new, and the node's report is signed with it from now on.
+        self.agent.mirror().kick();
+        Ok(NodeKey { node: self.node().to_owned(), key: keys.to_string(), public_key: keys.age })
     }
 }

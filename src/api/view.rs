@@ -411,4 +411,7 @@ pub struct NodeKey {
     pub node: String,
     /// An age recipient, for `secrets/recipients`.
     pub public_key: String,
+    /// The value of `key` in this node's entry in the site.
+    #[serde(default)]
+    pub key: String,
 }

@@ -12,6 +12,7 @@ use super::output::{self, BAD, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_
 use super::transport::{Call, segment};
 use super::{Context, status, values};
 use crate::compile::rollout_of;
+use crate::site::NodeKeys;
 use crate::source::fleet::{self, Member, Survey, Walk};
 use crate::source::{GitLocation, Location};
 use crate::store::Store;
@@ -107,7 +108,7 @@ fn look(cx: &Context, remote: Option<&Remote>) -> Result<Survey> {
     let rollout = |tree: std::sync::Arc<dyn crate::source::Tree>| {
         rollout_of(&*tree).map_err(|errors| anyhow::anyhow!("the site's rollout cannot be read\n{errors}"))
     };
-    Ok(fleet::survey(site.as_ref(), reports, &cx.config.git(), cache.path(), rollout)?)
+    Ok(fleet::survey(site.as_ref(), reports, &cx.config.git(), cache.path(), rollout, NodeKeys::read)?)
 }
 
 /// The remote has answered once, so a failure now is taken as passing: a long soak must outlast a hiccup.

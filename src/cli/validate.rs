@@ -48,6 +48,16 @@ fn describe(text: &mut Text, found: &Validated) {
     for warning in &found.warnings {
         text.push(WARN.bold(), "warning: ").paragraph(warning);
     }
+    if !found.rekey_due.is_empty() {
+        text.hint(
+            "Until then, a node waits for a secret that it cannot open. In the site, run",
+            "holdfast secret rekey",
+        );
+    }
+    if !found.guessed_facts.is_empty() {
+        let names: Vec<_> = found.guessed_facts.iter().map(String::as_str).collect();
+        text.line(DIM, format_args!("Facts that were guessed: {}.", names.join(", ")));
+    }
     text.gap().push(GOOD.bold(), "The site is valid");
     if let [only] = &found.nodes[..]
         && only.pattern == "*"

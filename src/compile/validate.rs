@@ -1,25 +1,31 @@
 //! Checking a site for every node in it, on a machine that may be none of them.
 //!
 //! A glob is checked for an imagined node that it matches, and an unused module as if every node had it. What only
-//! that guess makes wrong is a warning.
+//! that guess makes wrong is a warning, and so is what only a guess at a node's facts makes wrong.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::build::build;
+use super::graph::Graph;
+use super::guess::NodeFacts;
 use super::packed::MissingTree;
+use super::readers::{RECIPIENTS, Readers, RekeyDue};
 use crate::model::{Facts, PackedTree};
 use crate::resource::schemas;
 use crate::site::{Diagnostics, Faults, Selection, Site};
-use crate::source::{Blame, Fault, Tree, unpack};
+use crate::source::{Blame, Fault, Tree, paths, unpack};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Validated {
     /// One for each entry of `nodes` and each node's file, after one for `*` if the site has no `nodes`.
     pub nodes: Vec<ValidatedNode>,
     pub warnings: Vec<String>,
+    /// The facts that the site names. Their values on other machines were guessed.
+    pub guessed_facts: BTreeSet<String>,
+    pub rekey_due: Vec<RekeyDue>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +49,7 @@ pub fn validate(tree: Arc<dyn Tree>, facts: &Facts) -> Result<Validated, Diagnos
         };
         checker.nodes();
         checker.unused_modules();
+        checker.secrets();
         let mut seen = HashSet::new();
         checker.found.warnings.retain(|warning| seen.insert(warning.clone()));
         checker.found
@@ -105,17 +112,43 @@ impl Checker<'_> {
         }
     }
 
+    fn secrets(&mut self) {
+        if self.site.keys().is_empty() && paths::find_file(self.tree, RECIPIENTS).is_err() {
+            return;
+        }
+        let readers = Readers::of(self.tree);
+        self.found.warnings.extend(readers.warnings());
+        self.found.rekey_due = readers.due().unwrap_or_else(|error| {
+            self.found.warnings.push(format!("whether a rekey is due cannot be told: {error:#}"));
+            Vec::new()
+        });
+        let warning = |due: &RekeyDue| format!("a rekey of {} is due: {}", due.file, due.reason);
+        self.found.warnings.extend(self.found.rekey_due.iter().map(warning));
+    }
+
+    /// Compiles a selection with a guess at its node's facts.
+    fn compile(&mut self, selection: &Selection, is_whole: bool) -> (Graph, Vec<Fault>) {
+        let mut in_files = Faults::default();
+        self.site.read_modules(selection, &mut in_files);
+        let facts = NodeFacts::new(&selection.node, Facts::new(), self.facts);
+        let (graph, named, faults) = facts.attempt(selection, |selection, facts, faults| {
+            let mut declared = self.site.declare(selection, facts, faults);
+            declared.incomplete |= !is_whole;
+            let named = declared.facts.clone();
+            (build(declared, self.tree, &BTreeMap::new(), faults), named)
+        });
+        self.found.guessed_facts.extend(named.into_keys().filter(|_| is_whole));
+        (graph, [in_files.into_vec(), faults.into_vec()].concat())
+    }
+
     fn unused_modules(&mut self) {
         for name in self.site.unread_modules() {
             self.found.warnings.push(format!("no node uses the module {name}"));
             let selection = Selection::of_module(self.host_name(), &name);
-            let mut faults = Faults::default();
-            let mut declared = self.site.declare(&selection, self.facts, &mut faults);
             // It need not be all that a node has.
-            declared.incomplete = true;
-            build(declared, self.tree, &BTreeMap::new(), &mut faults);
+            let (_, faults) = self.compile(&selection, false);
             let own = format!("modules/{name}/");
-            for fault in faults.into_vec() {
+            for fault in faults {
                 match fault.blame {
                     Blame::Text => self.faults.push(fault),
                     // A param that is not given is reported at the file as a whole, and is no news here.
@@ -131,11 +164,13 @@ impl Checker<'_> {
     }
 
     fn check(&mut self, selection: &Selection, whom: Option<&str>, excused: &[Blame]) -> ValidatedNode {
-        let mut faults = Faults::default();
-        let declared = self.site.declare(selection, self.facts, &mut faults);
-        let graph = build(declared, self.tree, &BTreeMap::new(), &mut faults);
+        let (graph, faults) = self.compile(selection, true);
         graph.missing_trees.iter().for_each(|missing| self.archive(missing));
-        for mut fault in faults.into_vec() {
+        for mut fault in faults {
+            if fault.blame == Blame::Facts {
+                self.found.warnings.push(format!("{}: {}, with facts that were guessed", fault.place, fault.message));
+                continue;
+            }
             if excused.contains(&fault.blame) {
                 let whom = whom.map_or_else(|| format!("a node called {}", selection.node), str::to_owned);
                 self.found.warnings.push(format!("{}: {}, for {whom}", fault.place, fault.message));

@@ -45,10 +45,17 @@ fn try_publish(engine: &Engine) -> Result<()> {
     };
     // While a snapshot is held, the schedule has to copy every row in order to change one.
     drop(states);
+    let facts = loaded.as_ref().map(|loaded| loaded.facts.clone());
     let silent_after = loaded.map_or(DEFAULT_SILENT_AFTER, |loaded| loaded.settings.silent_after());
     let node = engine.node.as_str();
-    let mut state =
-        NodeState { node: node.into(), revision: board.revision, commit: board.commit, ready, ..NodeState::default() };
+    let mut state = NodeState {
+        node: node.into(),
+        revision: board.revision,
+        commit: board.commit,
+        ready,
+        facts,
+        ..NodeState::default()
+    };
     let is_recorded = engine.store.read(|view| {
         add_delivery(&mut state, inventory::delivery(view, node, Timestamp::now(), silent_after)?, &published.offer);
         Ok(standing.as_ref().is_none_or(|(revision, standing)| inventory::is_recorded(view, node, *revision, standing)))

@@ -14,7 +14,8 @@ use super::records::{OUTPUTS, OWNED, Readings, key};
 use crate::compile::Ix;
 use crate::host;
 use crate::model::{Digest, Id, Subject};
-use crate::render::{Reading, Reads};
+use crate::render::{AwaitsRekey, Reading, Reads};
+use crate::store::keys::NotARecipient;
 use crate::store::{NoKey, View};
 use crate::world::{Key, WorldError};
 
@@ -144,8 +145,11 @@ impl Reads for Tracked {
         self.read(Subject::Output(command.clone()), |readings| &mut readings.outputs, command.clone(), live)
     }
 
-    fn decrypt(&self, file: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.unless_keyless(self.engine.store.vault().decrypt(file))
+    fn decrypt(&self, _name: &str, file: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.unless_keyless(self.engine.store.vault().decrypt(file)) {
+            Err(error) if error.is::<NotARecipient>() && self.loaded.settings.key.is_some() => Err(AwaitsRekey.into()),
+            opened => opened,
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use super::plan::{self, Tally};
 use super::report::{NodeState, Published};
 use super::state::Draft;
 use crate::model::Cancel;
+use crate::store::signing::Signer;
 use crate::store::{Reader, Store, Table, View};
 
 const HEAD: Table<Head> = Table::new("mirror.head");
@@ -56,12 +57,13 @@ struct Writing<'a> {
     draft: Draft<'a>,
     pack: PackWriter,
     head: Head,
+    signer: Option<Arc<Signer>>,
 }
 
 impl Writing<'_> {
     fn set_report(&mut self, report: Published) -> Result<()> {
-        self.draft.set_report(&report.to_yaml(), &mut self.pack)?;
-        self.head.report = Some(report);
+        self.draft.set_report(&report.signed_by(self.signer.as_deref())?, &mut self.pack)?;
+        self.head.report = Some(Published { signer: self.signer.as_ref().map(|it| it.public.clone()), ..report });
         Ok(())
     }
 
@@ -120,7 +122,7 @@ impl Ledger {
             let report = self.report(reader, &writing.head)?;
             if writing.head.report.is_none() {
                 let state = NodeState { node: self.node.clone(), ..NodeState::default() };
-                writing.set_report(Published { state, since: None, identity: report.identity.clone() })?;
+                writing.set_report(Published { state, since: None, ..report.clone() })?;
             }
             for step in plan::steps(&chunk.entries, &tally) {
                 let mut differs = false;
@@ -151,14 +153,15 @@ impl Ledger {
         };
         let (state, since) = outbox::node(reader)?.map(|latest| (latest.state, latest.since)).unzip();
         let state = NodeState { node: self.node.clone(), ..state.unwrap_or_default() };
-        Ok(Published { state, since, identity: Identity { machine: self.machine.clone(), database } })
+        let signer = self.store.vault().signer().map(|signer| signer.public.clone());
+        Ok(Published { state, since, identity: Identity { machine: self.machine.clone(), database }, signer })
     }
 
     /// Lets `make` commit on top of `head`, then syncs the pack, records the tip and moves the branch, if anything is new.
     fn write(&self, head: Head, make: impl FnOnce(&Reader, &mut Writing) -> Result<Chunk>) -> Result<Chunk> {
-        let previous = head.tip;
+        let (previous, signer) = (head.tip, self.store.vault().signer());
         let (chunk, edits, pack, mut head) = self.store.read(|reader| {
-            let mut writing = Writing { draft: Draft::new(reader), pack: PackWriter::new(), head };
+            let mut writing = Writing { draft: Draft::new(reader), pack: PackWriter::new(), head, signer };
             let chunk = make(reader, &mut writing)?;
             Ok((chunk, writing.draft.into_edits(), writing.pack, writing.head))
         })?;

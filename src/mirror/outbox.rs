@@ -124,8 +124,12 @@ fn append(writer: &mut Writer, queue: &mut Queue, batch: &Batch, folded: Option<
 
 /// Records what `node.yaml` is to say, as part of the caller's transaction. Writes nothing if that is unchanged.
 pub fn enqueue_node(writer: &mut Writer, state: &NodeState) -> Result<()> {
-    let state = state.public();
-    let since = match node(writer)? {
+    let (mut state, last) = (state.public(), node(writer)?);
+    state.facts = match state.facts {
+        Some(facts) => Some(facts).filter(|facts| !facts.is_empty()),
+        None => last.as_ref().and_then(|last| last.state.facts.clone()),
+    };
+    let since = match last {
         Some(last) if last.state == state => return Ok(()),
         Some(last) if last.state.stage() == state.stage() => last.since,
         _ => Timestamp::now(),

@@ -9,13 +9,21 @@ use super::flatten::flatten;
 use super::identity::Identity;
 use crate::git::headline;
 use crate::inventory::DeliveryState;
-use crate::model::RevisionNo;
 use crate::model::yaml::Dialect;
+use crate::model::{Facts, RevisionNo};
+use crate::store::signing::{self, Signer};
 
 pub const FILE: &str = "node.yaml";
 
 /// For the report, and for the commit and the tree that lead to it.
 const LARGEST_OBJECT: usize = 64 << 10;
+/// A larger fact is left out of the report, which must stay readable.
+const LARGEST_FACT: usize = 8 << 10;
+
+/// The start of the line that has the facts, as JSON.
+const FACTS: &str = "facts: ";
+/// The start of the last line, which signs every byte before it.
+const SIGNATURE: &str = "signature: ";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeState {
@@ -32,6 +40,9 @@ pub struct NodeState {
     /// commit that changes nothing for this node still counts as delivered.
     pub delivery_commit: Option<String>,
     pub holding: Option<Holding>,
+    /// Those that the revision in force names. `None` leaves them as they were last reported.
+    #[serde(default)]
+    pub facts: Option<Facts>,
 }
 
 /// A newer commit that the node has seen and does not take yet.
@@ -64,9 +75,19 @@ pub struct Published {
     /// When its delivery, or the commit that it holds for, last changed, by its own clock.
     pub since: Option<Timestamp>,
     pub identity: Identity,
+    /// The public key whose signature it bears.
+    #[serde(default)]
+    pub signer: Option<String>,
 }
 
 impl Published {
+    /// The text of `node.yaml`.
+    pub(super) fn signed_by(&self, signer: Option<&Signer>) -> Result<String> {
+        let text = self.to_yaml();
+        let signature = signer.map(|signer| signer.sign(&text)).transpose()?;
+        Ok(text + &signature.map(|signature| format!("{SIGNATURE}{signature}\n")).unwrap_or_default())
+    }
+
     pub(super) fn to_yaml(&self) -> String {
         let field = |out: &mut String, depth, key: &str, value: &str| {
             Dialect::Mirror.field(out, &"  ".repeat(depth), key, value);
@@ -93,7 +114,7 @@ impl Published {
             field(&mut out, 1, "reason", &held.reason);
             held.opens.iter().for_each(|opens| field(&mut out, 1, "opens", &opens.to_string()));
         }
-        out
+        out + &state.facts.as_ref().and_then(facts_line).unwrap_or_default()
     }
 
     /// The subject of the commit that brings it.
@@ -129,6 +150,8 @@ impl Published {
     /// Unknown fields are passed over, since a newer agent may have written them.
     fn from_yaml(text: &str) -> Result<Self> {
         let fields = flatten(text)?;
+        let facts = text.lines().find_map(|line| serde_json::from_str(line.strip_prefix(FACTS)?).ok());
+        let signer = signer_of(text);
         let text = |key: &str| fields.get(key).map(|text| headline(text));
         let commit = |key: &str| match fields.get(key) {
             Some(id) if id.len() != 40 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
@@ -151,11 +174,26 @@ impl Published {
                 reason: text("holding.reason").unwrap_or_default(),
                 opens: text("holding.opens").and_then(|at| at.parse().ok()),
             }),
+            facts,
         };
         let identity =
             Identity { machine: text("machine").unwrap_or_default(), database: text("database").unwrap_or_default() };
-        Ok(Self { state, since: text("since").and_then(|at| at.parse().ok()), identity })
+        Ok(Self { state, since: text("since").and_then(|at| at.parse().ok()), identity, signer })
     }
+}
+
+fn facts_line(facts: &Facts) -> Option<String> {
+    // JSON leaves some characters bare that YAML does not allow.
+    let is_bare =
+        |letter: char| letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}' | '\u{feff}'..='\u{ffff}');
+    let fits = |json: String| json.len() <= LARGEST_FACT && !json.contains(is_bare);
+    let facts: serde_json::Map<_, _> = facts.clone().into_iter().filter(|(_, fact)| fits(fact.to_string())).collect();
+    (!facts.is_empty()).then(|| format!("{FACTS}{}\n", serde_json::Value::Object(facts)))
+}
+
+fn signer_of(text: &str) -> Option<String> {
+    let (signed, last_line) = text.split_at(text.strip_suffix('\n')?.rfind('\n')? + 1);
+    signing::signer_of(signed, last_line.strip_prefix(SIGNATURE)?.strip_suffix('\n')?)
 }
 
 #[cfg(test)]
@@ -177,11 +215,24 @@ mod tests {
                 opens: Some(Timestamp::UNIX_EPOCH),
             }),
             ready: true,
+            facts: Some([("interfaces".to_owned(), serde_json::json!({"eth0": ["192.0.2.1"], "a: \"b": []}))].into()),
         };
         let identity = Identity { machine: "00e1".into(), database: "ab".into() };
-        let report = Published { state: state.public(), since: Some(Timestamp::UNIX_EPOCH), identity };
+        let report = Published { state: state.public(), since: Some(Timestamp::UNIX_EPOCH), identity, signer: None };
         assert!(!report.to_yaml().contains("output"));
         assert_eq!(Published::from_yaml(&report.to_yaml()).unwrap(), report);
+    }
+
+    #[test]
+    fn a_signature_holds_for_the_very_bytes_that_were_signed() {
+        let signer = crate::store::Store::in_memory().unwrap().vault().signer().unwrap();
+        let report =
+            Published { state: NodeState { node: "a".into(), ..NodeState::default() }, ..Published::default() };
+        let text = report.signed_by(Some(&signer)).unwrap();
+        assert_eq!(Published::from_yaml(&text).unwrap().signer, Some(signer.public.clone()));
+        for changed in [text.replace("node: a", "node: b"), format!("{text}ready: true\n"), format!("x: 1\n{text}")] {
+            assert_eq!(Published::from_yaml(&changed).unwrap().signer, None, "{changed}");
+        }
     }
 
     #[test]

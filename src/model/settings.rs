@@ -25,6 +25,9 @@ pub struct Settings {
     /// A program and its arguments; a line for the shell is already `sh -c LINE`.
     pub before: Option<Vec<String>>,
     pub rollout: Option<Rollout>,
+    /// The node's public keys, as the site has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 impl Default for Settings {
@@ -37,6 +40,7 @@ impl Default for Settings {
             window: None,
             before: None,
             rollout: None,
+            key: None,
         }
     }
 }

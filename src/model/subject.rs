@@ -26,6 +26,8 @@ pub enum Subject {
     Mounts,
     /// The node's key file, which opens secrets.
     NodeKey,
+    /// The encryption of this secret to the node, which only a new revision brings.
+    Rekey(Arc<str>),
 }
 
 impl Subject {
@@ -45,6 +47,7 @@ impl fmt::Display for Subject {
             Self::Ruleset => f.write_str("the nftables ruleset"),
             Self::Mounts => f.write_str("the mounted file systems"),
             Self::NodeKey => f.write_str("node.key"),
+            Self::Rekey(name) => write!(f, "a rekey of secrets/{name}.age"),
         }
     }
 }

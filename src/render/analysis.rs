@@ -15,6 +15,9 @@ use super::functions::Function;
 use super::guess::{Guess, MAX_STEPS};
 use super::{library, rewrite};
 
+/// A template of more pieces than this is no name or path, so what it gives is not followed.
+const MAX_PIECES: usize = 12;
+
 #[derive(Debug, Default)]
 pub(super) struct Analysis {
     pub names: BTreeMap<Arc<str>, Name>,
@@ -32,6 +35,8 @@ pub(super) struct Analysis {
     pub conditions: Vec<(Condition, At)>,
     /// The two sides of each `==`, `!=` and `in`.
     pub comparisons: Vec<(Rc<[Guess; 2]>, At)>,
+    /// What it gives, if it is only a few pieces of text and expressions.
+    pub output: Option<Guess>,
 }
 
 /// A var, or a part of one, that is taken for true or false.
@@ -54,6 +59,8 @@ pub(super) struct Name {
     pub reads: Vec<At>,
     /// Those of `reads` that take one attribute from it.
     pub attributes: Vec<(String, At)>,
+    /// For each of `reads`, the chain of constant keys that is looked up in it there.
+    pub paths: Vec<Vec<String>>,
     /// How many of `reads` call it.
     pub called: usize,
     /// Something tests whether it or an attribute of it is defined, or gives one a default.
@@ -85,7 +92,13 @@ pub(super) struct Branch {
 
 pub(super) fn analyse(template: &Stmt) -> Analysis {
     let mut walker = Walker::default();
-    walker.statement(template);
+    match template {
+        Stmt::Template(template) if template.children.len() <= MAX_PIECES => {
+            let pieces: Vec<Guess> = template.children.iter().map(|child| walker.piece(child)).collect();
+            walker.found.output = pieces.into_iter().reduce(|first, next| Guess::Concat([first, next].into()));
+        }
+        _ => walker.statement(template),
+    }
     walker.found
 }
 
@@ -121,6 +134,18 @@ impl Walker {
 
     fn body(&mut self, statements: &[Stmt]) {
         statements.iter().for_each(|statement| self.statement(statement));
+    }
+
+    /// Walks a statement, and tells what it prints.
+    fn piece(&mut self, statement: &Stmt) -> Guess {
+        match statement {
+            Stmt::EmitRaw(text) => Guess::Const(Value::from(text.raw.to_string())),
+            Stmt::EmitExpr(emit) => self.expression(&emit.expr),
+            other => {
+                self.statement(other);
+                Guess::unknown()
+            }
+        }
     }
 
     fn statement(&mut self, statement: &Stmt) {
@@ -264,7 +289,9 @@ impl Walker {
             Expr::Const(constant) => Guess::Const(constant.value.clone()),
             Expr::Var(var) => {
                 let at = self.at(var.span());
-                self.name(var.id).reads.push(at);
+                let name = self.name(var.id);
+                name.reads.push(at);
+                name.paths.push(Vec::new());
                 Guess::Var(var.id.into())
             }
             Expr::GetAttr(get) => self.get(&get.expr, Guess::Const(get.name.into()), get.span()),
@@ -302,7 +329,14 @@ impl Walker {
             let at = At { range: var.span().start_offset as usize..span.end_offset as usize, under: self.under };
             self.name(var.id).attributes.extend(key.as_str().map(|key| (key.to_owned(), at)));
         }
-        self.expression(from).get(key)
+        let guess = self.expression(from).get(key);
+        // The var at the root of a chain is walked last, so its latest path is this one.
+        if let Some((name, path)) = guess.constant_path()
+            && let Some(latest) = self.name(name).paths.last_mut()
+        {
+            *latest = path;
+        }
+        guess
     }
 
     fn binary(&mut self, operation: &ast::Spanned<ast::BinOp>, is_condition: bool) -> Guess {

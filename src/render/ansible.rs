@@ -7,6 +7,7 @@ use minijinja::Value;
 use minijinja::value::{Object, ObjectRepr, Serde};
 use serde_json::{Value as Json, json};
 
+use super::invented::{self, INVENTED_ADDRESSES};
 use super::{value, yaml_scalar};
 
 pub(super) const PREFIX: &str = "ansible_";
@@ -132,6 +133,11 @@ pub(super) fn fact(name: &str, own: &mut dyn FnMut(&str) -> Option<Json>) -> Opt
     Some(Value::from(Serde(fact)))
 }
 
+/// The fact of an interface that the node may have.
+pub(super) fn invented_interface(name: &str) -> Option<Value> {
+    invented::may_name_an_interface(name).then(|| Value::from(Serde(interface(name, &json!(INVENTED_ADDRESSES)))))
+}
+
 fn spelt(id: &str) -> String {
     let capital = || id.chars().take(1).flat_map(char::to_uppercase).chain(id.chars().skip(1)).collect();
     SPELLINGS.iter().find(|(known, _)| *known == id).map_or_else(capital, |(_, name)| (*name).to_owned())
@@ -226,7 +232,9 @@ pub(super) fn without_omitted(container: Value) -> Value {
 
 /// A var as Ansible has it: an unquoted `no` is false and, with `numbers`, an unquoted `0644` is 420.
 pub(super) fn converted(var: &Value, numbers: bool) -> Value {
-    if let Some(pairs) = value::pairs(var) {
+    if invented::is_inventing(var) {
+        var.clone()
+    } else if let Some(pairs) = value::pairs(var) {
         Value::from_pairs(pairs.map(|(key, item)| (converted(&key, numbers), converted(&item, numbers))))
     } else if value::is_list(var) {
         value::items(var).map(|item| converted(&item, numbers)).collect()

@@ -15,8 +15,11 @@ use super::explain::VarNames;
 use super::expr::{Binding, Bound, Purpose, Var, VarValue, View};
 use super::functions::Function;
 use super::guess::Guess;
-use super::loader::{Loader, Parsed};
-use super::{Delimiters, Dialect, Expr, Uses, ansible, explain, library, value, warnings};
+use super::loader::{FactsAre, Loader, Parsed};
+use super::syntax::Syntax;
+use super::{
+    Delimiters, Dialect, Expr, Run, Uses, Wildcard, ansible, explain, invented, library, pending, value, warnings,
+};
 use crate::model::{Digest, Subject};
 use crate::source::paths::PathError;
 use crate::source::{Blame, Fault, Place};
@@ -34,6 +37,8 @@ const FIXED_NAME: &str = "build it from text, vars, facts and `item`, joined by 
 #[derive(Clone, Debug, Default)]
 pub struct Given {
     pub item: Option<Value>,
+    /// `item` may hold stand-ins for values that read the world.
+    pub item_is_outline: bool,
     pub delimiters: Delimiters,
     /// A file's own, in place of the scope's.
     pub dialect: Option<Dialect>,
@@ -64,6 +69,8 @@ pub(super) struct Binder<'b, 'a> {
     needs: Vec<Subject>,
     secrets: Vec<Digest>,
     facts: Vec<String>,
+    /// The chains of keys that the templates look up in `item`.
+    item_paths: Vec<Vec<String>>,
     uses: Uses,
     notes: Notes,
 }
@@ -84,6 +91,7 @@ impl<'b, 'a> Binder<'b, 'a> {
             needs: Vec::new(),
             secrets: Vec::new(),
             facts: Vec::new(),
+            item_paths: Vec::new(),
             uses: Uses::default(),
             notes: Notes::default(),
         };
@@ -101,6 +109,9 @@ impl<'b, 'a> Binder<'b, 'a> {
             parsed.analysis.calls.iter().try_for_each(|call| binder.call(parsed, *reach, call))?;
         }
         let bound = binder.bound();
+        if binder.facts_are_unknown() {
+            return Ok(Expr::Template(Arc::new(bound)));
+        }
         if bound.uses.world || given.unrendered {
             templates.iter().try_for_each(|(parsed, reach)| binder.check(&bound, parsed, *reach))?;
         }
@@ -110,6 +121,10 @@ impl<'b, 'a> Binder<'b, 'a> {
 
     fn dialect(&self) -> Dialect {
         self.templates[0].0.syntax.dialect
+    }
+
+    fn facts_are_unknown(&self) -> bool {
+        self.scope.loader().facts_are == FactsAre::Unknown
     }
 
     fn purpose(&self) -> Purpose {
@@ -137,7 +152,12 @@ impl<'b, 'a> Binder<'b, 'a> {
     fn bound(&mut self) -> Bound {
         self.facts.sort_unstable();
         self.facts.dedup();
+        self.scope.loader_mut().names_node |= self.uses.node_name;
+        let output = self.templates[0].0.analysis.output.as_ref();
+        let output = output.filter(|_| self.facts_are_unknown() && self.uses.world);
         Bound {
+            gives: output.map(|output| self.wildcards(output)).unwrap_or_default(),
+            has_item: self.given.item.is_some(),
             template: self.templates[0].0.template.clone(),
             includes: self.templates[1..].iter().map(|(parsed, _)| parsed.template.clone()).collect(),
             place: self.place.clone(),
@@ -166,8 +186,13 @@ impl<'b, 'a> Binder<'b, 'a> {
 
     /// A file that is named by an expression may be there for the nodes that really exist.
     fn blame_for(&self, name: &Guess) -> Blame {
+        let is_fact = |name: &str| match self.names.get(name) {
+            Some(Binding::Var(var)) => var.uses.facts,
+            _ => name == "facts" || name.starts_with(ansible::PREFIX),
+        };
         match name {
             Guess::Const(_) => Blame::Text,
+            _ if name.names_any(&is_fact) => Blame::Facts,
             _ if self.uses.node_name => Blame::NodeName,
             _ => Blame::Selection,
         }
@@ -181,7 +206,9 @@ impl<'b, 'a> Binder<'b, 'a> {
         // Otherwise a branch under a var that is `no` would seem to run.
         let view = if self.dialect() == Dialect::Ansible { self.view() } else { View::AsTyped };
         let outer = |name: &str| match self.names.get(name) {
+            Some(_) if let ("item", Some(item)) = (name, &self.given.item) => Some(Ok(view.of(item))),
             Some(Binding::Given(value)) => Some(Ok(view.of(value))),
+            Some(Binding::Unknown) => Some(Err(Open::World)),
             Some(Binding::Var(var)) => Some(match &var.value {
                 VarValue::Fixed(value) => Ok(var.views[view as usize].get_or_init(|| view.of(value)).clone()),
                 VarValue::Live(_) => Err(Open::World),
@@ -193,18 +220,47 @@ impl<'b, 'a> Binder<'b, 'a> {
         ask(&Estimator { notes: &self.notes, outer: &outer, templates: &templates })
     }
 
+    fn wildcards(&self, guess: &Guess) -> Vec<Wildcard> {
+        let of_var = |name: &str| match self.names.get(name) {
+            Some(Binding::Var(var)) if let VarValue::Live(expr) = &var.value => Some(expr.wildcards()),
+            _ => None,
+        };
+        self.estimator(|estimator| estimator.wildcards(guess, &of_var))
+    }
+
+    /// Only a template that can reach a value of the item that reads the world does so itself.
+    fn outlined_item(&mut self, item: &Value, usage: &Name) -> Binding {
+        self.item_paths.extend(usage.paths.iter().cloned());
+        let reachable = pending::reachable(item, &self.item_paths.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        if !pending::holds_pending(&reachable) {
+            return Binding::Given(reachable);
+        }
+        let expr = Expr::completing(&reachable);
+        let uses = expr.uses();
+        self.uses.add(&uses);
+        Binding::Var(Arc::new(Var::new(VarValue::Live(expr), uses, self.dialect())))
+    }
+
+    fn unknown_fact(&mut self) -> Binding {
+        self.uses.world = true;
+        Binding::Unknown
+    }
+
     fn reach(&self, parsed: &Parsed, outer: Reach, at: &At) -> Reach {
         self.estimator(|estimator| estimator.reach(&parsed.analysis, at.under)).min(outer)
     }
 
     fn name(&mut self, parsed: &Parsed, name: &Arc<str>, usage: &Name) -> Result<(), Fault> {
         let binding = match (&**name, &self.given.item) {
+            ("item", Some(item)) if self.given.item_is_outline => self.outlined_item(item, usage),
             ("item", Some(item)) => Binding::Given(item.clone()),
             ("node", _) => {
                 self.uses.node_name = true;
                 Binding::Given(self.scope.loader().node.clone())
             }
+            ("facts", _) if self.facts_are_unknown() => self.unknown_fact(),
             ("facts", _) => {
+                self.uses.facts = true;
                 self.facts.extend(usage.attributes.iter().map(|(fact, _)| fact.clone()));
                 if usage.attributes.len() < usage.reads.len() {
                     self.facts.extend(self.scope.loader().listed_facts());
@@ -218,7 +274,7 @@ impl<'b, 'a> Binder<'b, 'a> {
                 let dialect = self.dialect();
                 let Some(var) = self.scope.var(name, dialect)? else {
                     let provided = self.of_ansible(name, usage);
-                    self.names.extend(provided.map(|value| (name.clone(), Binding::Given(value))));
+                    self.names.extend(provided.map(|binding| (name.clone(), binding)));
                     return Ok(());
                 };
                 if let VarValue::Broken(fault) = &var.value
@@ -236,18 +292,22 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     /// The value that Ansible's dialect gives a name which is no var.
-    fn of_ansible(&mut self, name: &str, usage: &Name) -> Option<Value> {
+    fn of_ansible(&mut self, name: &str, usage: &Name) -> Option<Binding> {
         if self.dialect() != Dialect::Ansible {
             return None;
         }
-        let loader = self.scope.loader_mut();
-        if let Some(value) = ansible::variable(name, &loader.node) {
+        if let Some(value) = ansible::variable(name, &self.scope.loader().node) {
             self.uses.node_name |= name.starts_with("inventory_");
-            return Some(value);
+            return Some(Binding::Given(value));
         }
         let fact = name.strip_prefix(ansible::PREFIX)?;
+        if self.facts_are_unknown() {
+            return Some(self.unknown_fact());
+        }
+        self.uses.facts = true;
+        let loader = self.scope.loader_mut();
         if fact != "facts" {
-            return loader.ansible_fact(fact);
+            return loader.ansible_fact(fact).map(Binding::Given);
         }
         // It holds only the facts that the templates can reach, so that no other is part of the revision.
         let mut wanted: Vec<String> = usage.attributes.iter().map(|(fact, _)| fact.clone()).collect();
@@ -261,7 +321,12 @@ impl<'b, 'a> Binder<'b, 'a> {
         }
         wanted.sort_unstable();
         wanted.dedup();
-        Some(Value::from_pairs(wanted.into_iter().filter_map(|fact| Some((fact.clone(), loader.ansible_fact(&fact)?)))))
+        let facts = wanted.into_iter().filter_map(|fact| Some((fact.clone(), loader.ansible_fact(&fact)?)));
+        let facts = Value::from_pairs(facts);
+        Some(Binding::Given(match loader.facts_are {
+            FactsAre::Invented => invented::inventing(facts, ansible::invented_interface),
+            _ => facts,
+        }))
     }
 
     fn warn(&mut self, parsed: &Parsed) {
@@ -285,6 +350,10 @@ impl<'b, 'a> Binder<'b, 'a> {
     }
 
     fn include(&mut self, parsed: &Parsed, outer: Reach, include: &Include) -> Result<(), Fault> {
+        if self.facts_are_unknown() {
+            self.include_every_candidate(parsed, include);
+            return Ok(());
+        }
         let reach = self.reach(parsed, outer, &include.at);
         let Ok(values) = self.estimator(|estimator| estimator.values(&include.name)) else {
             let message = "the name of an included template must be known when the site is loaded";
@@ -309,6 +378,21 @@ impl<'b, 'a> Binder<'b, 'a> {
             }
         }
         Ok(())
+    }
+
+    /// A file that is missing or no template reads nothing, so it is passed over.
+    fn include_every_candidate(&mut self, parsed: &Parsed, include: &Include) {
+        for name in self.wildcards(&include.name) {
+            for path in self.scope.loader().locate_all(&parsed.template, &name) {
+                if !self.templates.iter().any(|(known, _)| *known.template.name == path)
+                    && let Ok(included) =
+                        self.scope.loader_mut().included(&path, self.place, &self.templates[0].0.syntax)
+                {
+                    included.template.register();
+                    self.templates.push((included, Reach::Unknown));
+                }
+            }
+        }
     }
 
     /// Binds the functions that read the world, unless a var, a macro or a plain local has taken the name.
@@ -339,6 +423,12 @@ impl<'b, 'a> Binder<'b, 'a> {
 
     fn call(&mut self, parsed: &Parsed, outer: Reach, call: &Call) -> Result<(), Fault> {
         if !matches!(self.names.get(call.function.name()), Some(Binding::Function(_))) {
+            return Ok(());
+        }
+        if self.facts_are_unknown() {
+            if call.function == Function::Secret {
+                self.note_secret_names(parsed, call);
+            }
             return Ok(());
         }
         let values = match (self.estimator(|estimator| estimator.values(&call.argument)), call.function) {
@@ -379,6 +469,31 @@ impl<'b, 'a> Binder<'b, 'a> {
         Ok(())
     }
 
+    fn note_secret_names(&mut self, parsed: &Parsed, call: &Call) {
+        let mut names = self.wildcards(&call.argument);
+        if names.iter().any(|name| name.exact().is_none())
+            && let Some(name) = self.argument_alone(parsed, call)
+        {
+            names = vec![Wildcard::exactly(&name)];
+        }
+        let place = self.fault(parsed, &call.at, "").place.clone();
+        self.uses.secret_names.extend(names.into_iter().map(|name| (name, place.clone())));
+    }
+
+    /// Renders a call's argument by itself, which follows filters as no estimate does. `None` if it needs more than vars.
+    fn argument_alone(&mut self, parsed: &Parsed, call: &Call) -> Option<String> {
+        let written = parsed.template.text.get(parsed.template.in_text(call.at.range.clone()))?;
+        let text = format!("{{{{ {} }}}}", written.strip_prefix(call.function.name())?);
+        let syntax = Syntax::new(&Delimiters::default(), self.dialect());
+        let alone = self.scope.loader_mut().inline(&text.into(), self.place, &syntax).ok()?;
+        let is_local = |name: &Arc<str>| self.locals(name).next().is_some() || &**name == "loop";
+        if alone.analysis.names.keys().any(is_local) {
+            return None;
+        }
+        let expr = Binder::bind(self.scope, alone, self.place, self.given).ok()?;
+        value::text(&Run::outline(&expr, self.scope.loader().spent.clone()))
+    }
+
     fn secret(&mut self, parsed: &Parsed, call: &Call, name: &str, required: bool) -> Result<(), Fault> {
         match self.scope.loader_mut().secret(name) {
             Ok(digest) => self.secrets.push(digest),
@@ -415,7 +530,7 @@ impl<'b, 'a> Binder<'b, 'a> {
                     VarValue::Broken(fault) => return Err(fault.clone()),
                     VarValue::Live(_) => continue,
                 },
-                Some(Binding::Function(_)) => continue,
+                Some(Binding::Function(_) | Binding::Unknown) => continue,
             };
             let missing = |attribute: &str| value.get_attr(attribute).is_ok_and(|found| found.is_undefined());
             if let Some((attribute, at)) = usage.attributes.iter().find(|(name, at)| missing(name) && reached(at)) {

@@ -11,8 +11,9 @@ use minijinja::Value;
 use super::analysis::Analysis;
 use super::budget::ITEM;
 use super::guess::{Guess, MAX_STEPS};
-use super::value;
+use super::pending::is_pending;
 use super::weight::Weight;
+use super::{Wildcard, value};
 
 /// More possible values than this count as unknown.
 const MAX_VALUES: usize = 100_000;
@@ -80,6 +81,41 @@ impl Estimator<'_> {
         self.estimate(guess, &mut { MAX_STEPS })
     }
 
+    /// The texts that an expression may give, with whatever is not known left open. `of_var` gives those of a var
+    /// whose value is not known.
+    pub fn wildcards(&self, guess: &Guess, of_var: &dyn Fn(&str) -> Option<Vec<Wildcard>>) -> Vec<Wildcard> {
+        self.widen(guess, of_var, &mut { MAX_STEPS })
+    }
+
+    fn widen(&self, guess: &Guess, of_var: &dyn Fn(&str) -> Option<Vec<Wildcard>>, steps: &mut usize) -> Vec<Wildcard> {
+        let anything = || vec![Wildcard::any()];
+        let Some(left) = steps.checked_sub(1) else { return anything() };
+        *steps = left;
+        let mut widen = |guess| self.widen(guess, of_var, steps);
+        match guess {
+            _ if let Ok(values) = self.values(guess) => values.iter().flat_map(texts_in).collect(),
+            Guess::Concat(both) | Guess::Add(both) => match (widen(&both[0]), widen(&both[1])) {
+                (left, right) if left.len().saturating_mul(right.len()) > MAX_VALUES => anything(),
+                (left, right) => left.iter().flat_map(|a| right.iter().map(|b| a.followed_by(b))).collect(),
+            },
+            Guess::Any(choices) | Guess::List(choices) => choices.iter().flat_map(widen).collect(),
+            Guess::Until(_, both) => both.iter().flat_map(widen).collect(),
+            Guess::Get(both) if let Ok(containers) = self.values(&both[0]) => {
+                containers.iter().flat_map(texts_in).collect()
+            }
+            Guess::Var(name) => {
+                let set = self.templates.iter().filter_map(|template| template.locals.get(&**name)).flatten();
+                let set: Vec<Wildcard> = set.flat_map(widen).collect();
+                match (of_var(name), (self.outer)(name)) {
+                    (Some(outer), _) => [set, outer].concat(),
+                    (None, None) if !set.is_empty() => set,
+                    (None, _) => anything(),
+                }
+            }
+            _ => anything(),
+        }
+    }
+
     pub fn reach(&self, template: &Analysis, under: Option<usize>) -> Reach {
         let key = |index: usize| (std::ptr::from_ref(template).addr(), index);
         let mut known = self.notes.reaches.borrow_mut();
@@ -125,6 +161,9 @@ impl Estimator<'_> {
             Guess::Opaque(operands) => return Err(self.union(operands.iter(), steps).err().unwrap_or(Open::Unknown)),
         };
         self.notes.spend(values.len() * ITEM)?;
+        if values.iter().any(is_pending) {
+            return Err(Open::World);
+        }
         if values.len() > MAX_VALUES { Err(Open::Unknown) } else { Ok(values) }
     }
 
@@ -177,5 +216,15 @@ impl Estimator<'_> {
             }
             (left, right) => Err(left.err().max(right.err()).unwrap_or(Open::Unknown)),
         }
+    }
+}
+
+/// The single values in `value`, at any depth.
+fn texts_in(value: &Value) -> Vec<Wildcard> {
+    match value::pairs(value) {
+        Some(pairs) => pairs.flat_map(|(_, item)| texts_in(&item)).collect(),
+        None if value::is_list(value) => value::items(value).flat_map(|item| texts_in(&item)).collect(),
+        None if is_pending(value) => vec![Wildcard::any()],
+        None => value::text(value).iter().map(|text| Wildcard::exactly(text)).collect(),
     }
 }

@@ -73,6 +73,7 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[VarNames]) -> Fault
     let template = included.unwrap_or(&bound.template);
     let range = error.range().and_then(|range| template.rewritten.origin(range)).unwrap_or_default();
     let fault = |range, message| fault_at(template, &bound.place, range, message);
+    let about_a_fact = bound.uses.facts && line_names_a_fact(&template.text[template.start..], range.start);
     let detail = error.detail().unwrap_or_default();
     let word = |index: usize| detail.split(' ').nth(index).unwrap_or_default();
     let undefined = detail.split_once("` is undefined").and_then(|(before, _)| before.rsplit('`').next());
@@ -85,11 +86,16 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[VarNames]) -> Fault
             }
             let before = template.text[template.start..].get(..range.end);
             let range = before.and_then(|text| text.rfind(&path)).map_or(range, |start| start..start + path.len());
-            let blame = if bound.uses.node_name && path.contains('[') { Blame::NodeName } else { Blame::Selection };
+            let blame = match path.contains('[') {
+                true if about_a_fact => Blame::Facts,
+                true if bound.uses.node_name => Blame::NodeName,
+                _ => Blame::Selection,
+            };
             fault(range, format!("`{path}` {NOT_DEFINED}")).help(suggest(bound, &path, names)).blame(blame)
         }
         (ErrorKind::UndefinedError, None) => {
-            fault(range, format!("a value here {NOT_DEFINED}")).blame(Blame::Selection)
+            let blame = if about_a_fact { Blame::Facts } else { Blame::Selection };
+            fault(range, format!("a value here {NOT_DEFINED}")).blame(blame)
         }
         (ErrorKind::UnknownFunction, _) => {
             fault(range, format!("there is no function `{}`", word(0))).help(suggest_function(word(0)))
@@ -117,6 +123,11 @@ pub(super) fn failure(bound: &Bound, error: &Error, names: &[VarNames]) -> Fault
         (kind, _) if detail.is_empty() => fault(range, kind.to_string()),
         (kind, _) => fault(range, format!("{kind}: {detail}")),
     }
+}
+
+fn line_names_a_fact(text: &str, at: usize) -> bool {
+    let start = text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
+    text[start..].lines().next().is_some_and(|line| line.contains("facts") || line.contains(ansible::PREFIX))
 }
 
 /// An undefined value's path in the template's own words, where MiniJinja has those of the rewritten one.

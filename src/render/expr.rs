@@ -7,7 +7,7 @@ use minijinja::Value;
 
 use super::functions::Function;
 use super::nesting::Stack;
-use super::{Dialect, Template, ansible, value};
+use super::{Dialect, Template, Wildcard, ansible, pending, value};
 use crate::model::{Digest, Id, Subject};
 use crate::source::{Fault, Place};
 
@@ -48,6 +48,10 @@ pub struct Bound {
     pub(super) secrets: Vec<Digest>,
     /// The facts that it names.
     pub(super) facts: Vec<String>,
+    /// Where the facts are unknown and it depends on them or on the world: the texts that it may give.
+    pub(super) gives: Vec<Wildcard>,
+    /// It belongs to a resource with `for_each`.
+    pub(super) has_item: bool,
     pub(super) view: View,
     pub(super) purpose: Purpose,
     /// It calls a method such as `append`.
@@ -94,6 +98,8 @@ pub(super) enum Binding {
     Given(Value),
     Var(Arc<Var>),
     Function(Function),
+    /// A fact, where the facts are unknown.
+    Unknown,
 }
 
 #[derive(Debug)]
@@ -123,6 +129,9 @@ pub struct Uses {
     pub secret: bool,
     pub mapped_keys: bool,
     pub node_name: bool,
+    pub facts: bool,
+    /// The secrets that it may open, each with a place that asks for it. Only filled where the facts are unknown.
+    pub secret_names: BTreeMap<Wildcard, Place>,
     /// Commands whose output it reads, with the place to blame if one is not declared and must be.
     pub outputs: BTreeMap<Id, Option<Place>>,
 }
@@ -132,6 +141,8 @@ impl Uses {
         self.world |= other.world;
         self.secret |= other.secret;
         self.node_name |= other.node_name;
+        self.facts |= other.facts;
+        self.secret_names.extend(other.secret_names.iter().map(|(name, place)| (name.clone(), place.clone())));
         self.mapped_keys |= other.mapped_keys;
         for (id, place) in &other.outputs {
             let known = self.outputs.entry(id.clone()).or_default();
@@ -202,7 +213,7 @@ impl Bound {
                 }
                 Binding::Given(value) => value::feed(hasher, value),
                 Binding::Var(var) => drop(hasher.update(&var.digest().0)),
-                Binding::Function(_) => {}
+                Binding::Function(_) | Binding::Unknown => {}
             }
         }
     }
@@ -222,6 +233,9 @@ impl Bound {
                     VarValue::Fixed(value) => value::json(value),
                     VarValue::Live(expr) => {
                         expr.gather(inputs);
+                        if self.has_item && &**name == "item" {
+                            continue;
+                        }
                         value::json(&expr.unrendered())
                     }
                     VarValue::Broken(_) => continue,
@@ -233,7 +247,39 @@ impl Bound {
     }
 }
 
+impl pending::Deferred for Expr {
+    fn as_written(&self) -> String {
+        self.source()
+    }
+}
+
 impl Expr {
+    /// What gives `value` once its stand-ins can be rendered.
+    pub(super) fn completing(value: &Value) -> Self {
+        match value::pairs(value) {
+            _ if let Some(expr) = pending::deferred::<Self>(value) => expr.clone(),
+            _ if !pending::holds_pending(value) => Self::Value(value.clone()),
+            Some(pairs) => Self::Map(pairs.map(|(key, item)| (Self::Value(key), Self::completing(&item))).collect()),
+            None => Self::List(value::items(value).map(|item| Self::completing(&item)).collect()),
+        }
+    }
+
+    /// The texts that it may give, if it was bound with unknown facts and has no value at load.
+    pub fn wildcards(&self) -> Vec<Wildcard> {
+        match self {
+            Self::Template(bound) if !bound.gives.is_empty() => bound.gives.clone(),
+            // A param is its value with a check of its type around it.
+            Self::Computed(inputs, ..) if let [first @ Self::Template(_), ..] = &inputs[..] => first.wildcards(),
+            _ => vec![Wildcard::any()],
+        }
+    }
+
+    /// Its templates as they are written. A list or a map is given as JSON.
+    pub fn source(&self) -> String {
+        let unrendered = self.unrendered();
+        value::text(&unrendered).unwrap_or_else(|| value::json(&unrendered).to_string())
+    }
+
     fn each_template<'a>(&'a self, visit: &mut dyn FnMut(&'a Bound)) {
         match self {
             Self::Value(_) => {}
@@ -286,7 +332,7 @@ impl Expr {
         self.each_template(&mut |bound| bound.gather(inputs));
     }
 
-    fn unrendered(&self) -> Value {
+    pub fn unrendered(&self) -> Value {
         match self {
             Self::Value(value) => value.clone(),
             Self::Template(bound) => Value::from(bound.template.text.clone()),

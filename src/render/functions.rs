@@ -10,7 +10,7 @@ use super::budget::{self, invalid};
 use super::engine::Secrets;
 use super::weight::weighed;
 use super::world::{Stop, World};
-use super::{Reading, Reads, mutable, value};
+use super::{AwaitsRekey, Reading, Reads, mutable, pending, value};
 use crate::model::{Id, Subject};
 
 /// What a call costs of the budget for data, besides what it gives.
@@ -94,6 +94,10 @@ impl Object for Callable {
     }
 
     fn call(self: &Arc<Self>, _: &mut State<'_, '_>, args: &[Value]) -> Result<Value, Error> {
+        if pending::is_watched() {
+            pending::need_the_world();
+            return Ok(Value::from(""));
+        }
         let (args, kwargs): (&[Value], Kwargs) = from_args(args)?;
         let (first, second) = match (args, self.function) {
             ([first], Function::Kv) if kwargs.has("default") => (first, Some(kwargs.get::<Value>("default")?)),
@@ -128,8 +132,11 @@ impl Callable {
     fn secret(&self, reads: &dyn Reads, name: &str) -> Result<Option<Value>, Error> {
         let sealed = self.secrets.read().get(name).cloned();
         let sealed = sealed.ok_or_else(|| invalid(format!("the site has no secrets/{name}.age")))?;
-        let unopened = |error| self.world.cannot_open_secret(format!("secrets/{name}.age cannot be opened: {error}"));
-        let Some(bytes) = reads.decrypt(&sealed).map_err(unopened)? else { return Ok(None) };
+        let unopened = |error: anyhow::Error| match error.is::<AwaitsRekey>() {
+            true => self.world.stop(Stop::Waiting(vec![Subject::Rekey(name.into())])),
+            false => self.world.cannot_open_secret(format!("secrets/{name}.age cannot be opened: {error}")),
+        };
+        let Some(bytes) = reads.decrypt(name, &sealed).map_err(unopened)? else { return Ok(None) };
         Ok(Some(match String::from_utf8(bytes) {
             Ok(text) => self.world.take(Reading { text, sensitive: true }),
             Err(binary) => Value::from_bytes(binary.into_bytes()),

@@ -39,6 +39,32 @@ impl Guess {
         Self::Not(self.into())
     }
 
+    pub fn names_any(&self, is_meant: &dyn Fn(&str) -> bool) -> bool {
+        let parts: &[Self] = match self {
+            Self::Var(name) => return is_meant(name),
+            Self::Const(_) | Self::Macro => &[],
+            Self::Get(both) | Self::Concat(both) | Self::Add(both) | Self::Equal(both) | Self::Until(_, both) => {
+                &**both
+            }
+            Self::Not(of) | Self::Defined(of) | Self::Each(of) => std::slice::from_ref(of),
+            Self::List(all) | Self::Any(all) | Self::Opaque(all) => all,
+        };
+        parts.iter().any(|part| part.names_any(is_meant))
+    }
+
+    /// For `a.b["c"]`, the name `a` and the keys after it.
+    pub fn constant_path(&self) -> Option<(&str, Vec<String>)> {
+        match self {
+            Self::Var(name) => Some((name, Vec::new())),
+            Self::Get(both) if let Self::Const(key) = &both[1] => {
+                let (name, mut path) = both[0].constant_path()?;
+                path.push(super::value::text(key)?);
+                Some((name, path))
+            }
+            _ => None,
+        }
+    }
+
     pub fn get(self, key: Self) -> Self {
         Self::Get([self, key].into())
     }

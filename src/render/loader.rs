@@ -9,11 +9,12 @@ use minijinja::{Value, machinery};
 
 use super::analysis::{self, Analysis};
 use super::engine::{Engine, SOLE, Secrets};
+use super::invented::{self, INVENTED_ADDRESSES};
 use super::nesting;
 use super::run::Spent;
 use super::syntax::Syntax;
 use super::template::INLINE;
-use super::{Dialect, Template, ansible, explain, rewrite};
+use super::{Dialect, Template, Wildcard, ansible, explain, rewrite};
 use crate::model::{Digest, Facts};
 use crate::source::paths::{self, PathError};
 use crate::source::{Fault, Place, Tree};
@@ -54,15 +55,20 @@ pub(super) struct Parsed {
     pub syntax: Syntax,
 }
 
-pub struct Loader<'a> {
-    pub(super) tree: &'a dyn Tree,
-    pub(super) node: Value,
-    /// Without those in [`ONLY_BY_NAME`].
-    facts: Value,
-    all_facts: &'a Facts,
-    named_facts: BTreeSet<String>,
-    pub(super) warnings: BTreeSet<String>,
-    pub(super) spent: Arc<Spent>,
+/// How far the facts that a loader is given can be relied on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FactsAre {
+    #[default]
+    Given,
+    /// As given, and the node also has whichever interface a template asks for.
+    Invented,
+    /// They could be anything, so a fact is treated like a value of the world. Nothing is rendered for use.
+    Unknown,
+}
+
+/// A site's templates and secrets as far as they have been read. They are the same for every node.
+#[derive(Default)]
+pub struct Parses {
     sealed: Secrets,
     engines: HashMap<Syntax, Arc<Engine>>,
     parsed: HashMap<(Arc<str>, Source, Syntax), Rc<Parsed>>,
@@ -71,22 +77,34 @@ pub struct Loader<'a> {
     all_secrets: Option<Digest>,
 }
 
+pub struct Loader<'a> {
+    pub(super) tree: &'a dyn Tree,
+    pub(super) node: Value,
+    /// Without those in [`ONLY_BY_NAME`]. It is made when a template first names it.
+    facts: Option<Value>,
+    all_facts: &'a Facts,
+    named_facts: BTreeSet<String>,
+    pub(super) warnings: BTreeSet<String>,
+    pub(super) spent: Arc<Spent>,
+    pub(super) facts_are: FactsAre,
+    /// Some template has named the node.
+    pub names_node: bool,
+    parses: &'a mut Parses,
+}
+
 impl<'a> Loader<'a> {
-    pub fn new(tree: &'a dyn Tree, node: &str, facts: &'a Facts) -> Self {
+    pub fn new(tree: &'a dyn Tree, node: &str, facts: &'a Facts, facts_are: FactsAre, parses: &'a mut Parses) -> Self {
         Self {
             tree,
             node: Value::from(node),
-            facts: facts_with(facts, &[]),
+            facts: None,
             all_facts: facts,
             named_facts: BTreeSet::new(),
             warnings: BTreeSet::new(),
             spent: Arc::default(),
-            sealed: Secrets::default(),
-            engines: HashMap::new(),
-            parsed: HashMap::new(),
-            inline: 0,
-            secrets: HashMap::new(),
-            all_secrets: None,
+            facts_are,
+            names_node: false,
+            parses,
         }
     }
 
@@ -109,17 +127,18 @@ impl<'a> Loader<'a> {
     pub(super) fn name_facts(&mut self, names: &[String]) -> Value {
         self.named_facts.extend(names.iter().cloned());
         match names.iter().any(|name| ONLY_BY_NAME.contains(&name.as_str())) {
-            true => facts_with(self.all_facts, names),
-            false => self.facts.clone(),
+            true => facts_with(self.all_facts, names, self.facts_are),
+            false => self.facts.get_or_insert_with(|| facts_with(self.all_facts, &[], self.facts_are)).clone(),
         }
     }
 
     /// One of `ansible_facts`.
     pub(super) fn ansible_fact(&mut self, name: &str) -> Option<Value> {
-        ansible::fact(name, &mut |own| {
+        let fact = ansible::fact(name, &mut |own| {
             self.named_facts.insert(own.to_owned());
             self.all_facts.get(own).cloned()
-        })
+        });
+        fact.or_else(|| ansible::invented_interface(name).filter(|_| self.facts_are == FactsAre::Invented))
     }
 
     pub(super) fn inline(&mut self, text: &Arc<str>, place: &Place, syntax: &Syntax) -> Result<Rc<Parsed>, Fault> {
@@ -144,14 +163,14 @@ impl<'a> Loader<'a> {
         place: &Place,
     ) -> Result<Rc<Parsed>, Fault> {
         let key = (file, source, syntax.clone());
-        if let Some(parsed) = self.parsed.get(&key) {
+        if let Some(parsed) = self.parses.parsed.get(&key) {
             return Ok(parsed.clone());
         }
         let parsed = Rc::new(self.parse(&key.0, &key.1, syntax, place)?);
-        if self.parsed.len() == MAX_REMEMBERED {
-            self.parsed.clear();
+        if self.parses.parsed.len() == MAX_REMEMBERED {
+            self.parses.parsed.clear();
         }
-        self.parsed.insert(key, parsed.clone());
+        self.parses.parsed.insert(key, parsed.clone());
         Ok(parsed)
     }
 
@@ -176,19 +195,19 @@ impl<'a> Loader<'a> {
                 machinery::parse(body, file, config).map_err(|error| explain::malformed(body, &error, in_body))?;
             Ok((analysis::analyse(&tree), rewrite::rewrite(&tree, body, &syntax, is_inline), analysis::is_sole(&tree)))
         })?;
-        self.inline += 1;
+        self.parses.inline += 1;
         let name = match is_inline {
-            true => format!("{file}{INLINE}{}{}", self.inline, if is_sole { SOLE } else { "" }),
+            true => format!("{file}{INLINE}{}{}", self.parses.inline, if is_sole { SOLE } else { "" }),
             false => file.to_owned(),
         };
         let dialect = (syntax.dialect == Dialect::Ansible).then_some("ansible");
         let markers = outer.delimiters.0.iter().map(String::as_str);
-        let engine = self.engines.entry(if *source == Source::Included { outer } else { &syntax }.clone());
+        let engine = self.parses.engines.entry(if *source == Source::Included { outer } else { &syntax }.clone());
         let template = Template {
             name: name.into(),
             digest: Digest::of_parts(markers.chain(dialect).chain([&*text])),
             text,
-            engine: engine.or_insert_with(|| Arc::new(Engine::new(syntax.dialect, self.sealed.clone()))).clone(),
+            engine: engine.or_insert_with(|| Arc::new(Engine::new(syntax.dialect, self.parses.sealed.clone()))).clone(),
             stack,
             start,
             rewritten,
@@ -206,11 +225,7 @@ impl<'a> Loader<'a> {
             |dir: &str| paths::join(dir, name).and_then(|path| paths::find_file(self.tree, &path).map(|_| path));
         let path = match existing(dir) {
             Err(missing @ PathError::Missing(_)) => {
-                let above = std::iter::successors(Some(dir), |dir| Some(paths::parent(dir)));
-                let above = above.take_while(|dir| !dir.is_empty() && includer.engine.dialect == Dialect::Ansible);
-                let mut others =
-                    above.flat_map(|dir| [dir.to_owned(), format!("{dir}/templates")]).chain([String::new()]);
-                others.find_map(|dir| existing(&dir).ok()).ok_or(missing)?
+                other_directories(includer).find_map(|dir| existing(&dir).ok()).ok_or(missing)?
             }
             beside => beside?,
         };
@@ -218,33 +233,55 @@ impl<'a> Loader<'a> {
         Ok(path)
     }
 
+    /// The paths of all the templates that `includer` may mean by a name that is only partly known.
+    pub(super) fn locate_all(&self, includer: &Template, name: &Wildcard) -> Vec<String> {
+        if let Some(name) = name.exact() {
+            return self.locate(includer, name).into_iter().collect();
+        }
+        let dirs = std::iter::once(paths::parent(includer.file()).to_owned()).chain(other_directories(includer));
+        dirs.flat_map(|dir| name.files(self.tree, &dir)).collect()
+    }
+
     /// Keeps a secret at hand, still encrypted, and gives the digest of its file.
     pub(super) fn secret(&mut self, name: &str) -> Result<Digest, PathError> {
-        if let Some(digest) = self.secrets.get(name) {
+        if let Some(digest) = self.parses.secrets.get(name) {
             return Ok(*digest);
         }
         let path = paths::join(SECRETS, &format!("{name}.age"))?;
         let bytes = paths::read_bytes(self.tree, &path, MAX_SECRET)?;
         let digest = Digest::of(&bytes);
-        self.sealed.write().insert(name.to_owned(), bytes.into());
-        self.secrets.insert(name.to_owned(), digest);
+        self.parses.sealed.write().insert(name.to_owned(), bytes.into());
+        self.parses.secrets.insert(name.to_owned(), digest);
         Ok(digest)
     }
 
     /// For a template that picks its secret as it runs.
     pub(super) fn all_secrets(&mut self) -> Result<Digest, PathError> {
-        if let Some(digest) = self.all_secrets {
+        if let Some(digest) = self.parses.all_secrets {
             return Ok(digest);
         }
         let found = paths::walk(self.tree, &paths::find_directory(self.tree, SECRETS)?, usize::MAX)?;
         let names = found.iter().filter_map(|(path, _)| path.strip_suffix(".age"));
         let each = names.map(|name| Ok([Digest::of(name.as_bytes()), self.secret(name)?]));
         let each = each.collect::<Result<Vec<_>, PathError>>()?;
-        Ok(*self.all_secrets.insert(Digest::of_parts(each.as_flattened())))
+        Ok(*self.parses.all_secrets.insert(Digest::of_parts(each.as_flattened())))
     }
 }
 
-fn facts_with(facts: &Facts, named: &[String]) -> Value {
+/// Where an included template is looked for if it is not beside `includer`.
+fn other_directories(includer: &Template) -> impl Iterator<Item = String> {
+    let above = std::iter::successors(Some(paths::parent(includer.file())), |dir| Some(paths::parent(dir)));
+    let above = above.take_while(|dir| !dir.is_empty() && includer.engine.dialect == Dialect::Ansible);
+    above.flat_map(|dir| [dir.to_owned(), format!("{dir}/templates")]).chain([String::new()])
+}
+
+fn facts_with(facts: &Facts, named: &[String], facts_are: FactsAre) -> Value {
     let shown = facts.iter().filter(|(name, _)| !ONLY_BY_NAME.contains(&name.as_str()) || named.contains(name));
-    Value::from_pairs(shown.map(|(name, fact)| (name.as_str(), Value::from(Serde(fact)))))
+    let value = |name: &str, fact| match Value::from(Serde(fact)) {
+        known if name == "interfaces" && facts_are == FactsAre::Invented => {
+            invented::inventing(known, |_| Some(INVENTED_ADDRESSES.into_iter().map(Value::from).collect()))
+        }
+        known => known,
+    };
+    Value::from_pairs(shown.map(|(name, fact)| (name.as_str(), value(name, fact))))
 }

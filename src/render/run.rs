@@ -17,7 +17,7 @@ use super::functions::{self, Callable};
 use super::nesting::Stack;
 use super::weight::Weight;
 use super::world::{Stop, World};
-use super::{Dialect, Expr, Reads, ansible, explain, mutable, print};
+use super::{Dialect, Expr, Reads, ansible, explain, mutable, pending, print};
 use crate::model::Subject;
 use crate::source::Fault;
 
@@ -53,6 +53,8 @@ pub struct Run {
     /// The names of the vars in scope, for suggestions.
     pub(super) names: Vec<VarNames>,
     world: Arc<World>,
+    /// What reads the world gives a stand-in.
+    outlines: bool,
     /// By address, so that a var that reads the world is rendered once.
     vars: Mutex<HashMap<usize, Result<Value, Stop>>>,
 }
@@ -64,6 +66,12 @@ impl Run {
 
     pub(super) fn for_load(names: Vec<VarNames>, spent: Arc<Spent>) -> Arc<Self> {
         Arc::new(Self { names, spent, ..Self::default() })
+    }
+
+    /// The value of `expr`, with a stand-in for each part that cannot be known without the world, or for all of it.
+    pub(super) fn outline(expr: &Expr, spent: Arc<Spent>) -> Value {
+        let run = Arc::new(Self { spent, outlines: true, ..Self::default() });
+        run.evaluate(expr).unwrap_or_else(|_| pending::stand_in(expr.clone()))
     }
 
     /// Something that was read must not be shown.
@@ -87,17 +95,26 @@ impl Run {
 
     /// `total` is the weight of what the templates of the whole expression have given so far.
     fn part(self: &Arc<Self>, expr: &Expr, total: &mut Weight, defers_faults: bool) -> Result<Value, Stop> {
+        if !self.outlines || !expr.uses().world {
+            return self.assemble(expr, total, defers_faults);
+        }
+        let known = pending::watching(|| self.assemble(expr, total, defers_faults));
+        Ok(known.and_then(Result::ok).unwrap_or_else(|| pending::stand_in(expr.clone())))
+    }
+
+    fn assemble(self: &Arc<Self>, expr: &Expr, total: &mut Weight, defers_faults: bool) -> Result<Value, Stop> {
         let mut part = |expr| Stack::SMALL.run(|| self.part(expr, total, defers_faults));
         match expr {
             Expr::Value(value) => Ok(value.clone()),
             Expr::Computed(inputs, compute, place) => {
                 let inputs = inputs.iter().map(part).collect::<Result<Vec<_>, _>>()?;
+                inputs.iter().for_each(look_at);
                 let value = compute(&inputs).map_err(|message| Stop::Failed(Fault::new(place.clone(), message)));
                 if defers_faults { Ok(value.unwrap_or_else(deferred)) } else { value }
             }
             Expr::List(items) => items.iter().map(part).collect::<Result<_, _>>().map(ansible::without_omitted),
             Expr::Map(pairs) => {
-                let pairs = pairs.iter().map(|(key, value)| Ok((part(key)?, part(value)?)));
+                let pairs = pairs.iter().map(|(key, value)| Ok((part(key).inspect(look_at)?, part(value)?)));
                 Ok(ansible::without_omitted(Value::from_pairs(pairs.collect::<Result<Vec<_>, Stop>>()?)))
             }
             Expr::Template(bound) if defers_faults => Ok(self.render(bound, total).unwrap_or_else(deferred)),
@@ -176,6 +193,12 @@ impl Run {
     }
 }
 
+fn look_at(value: &Value) {
+    if pending::is_pending(value) {
+        pending::need_the_world();
+    }
+}
+
 /// A value that fails when it is used.
 fn deferred(stop: Stop) -> Value {
     match stop {
@@ -241,6 +264,10 @@ impl Object for Context {
                     .var(var)
                     .map_or_else(|stop| Value::from(self.run.world.stop(stop)), |value| view.of(&value)),
             },
+            Binding::Unknown => {
+                pending::need_the_world();
+                return None;
+            }
             Binding::Function(function) => {
                 let secrets = engine.secrets.clone();
                 Value::from_object(Callable { function: *function, world: self.run.world.clone(), secrets })

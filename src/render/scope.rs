@@ -10,7 +10,7 @@ use super::explain::VarNames;
 use super::expr::{Var, VarValue};
 use super::nesting::Stack;
 use super::syntax::Syntax;
-use super::{Dialect, Expr, Loader, Run, Stop, Term, Uses};
+use super::{Dialect, Expr, FactsAre, Loader, Run, Stop, Term, Uses};
 use crate::source::{Blame, Fault, Place};
 
 const MAX_CHAIN: usize = 32;
@@ -130,6 +130,25 @@ impl<'s, 'a> Scope<'s, 'a> {
             Stop::Failed(fault) => fault,
             Stop::Waiting(_) => Fault::new(place.clone(), "the world cannot be read here"),
         })
+    }
+
+    /// The value of any expression, with a stand-in for each part that reads the world, or for all of it.
+    pub fn outline(&self, expr: &Expr) -> Value {
+        Run::outline(expr, self.loader.spent.clone())
+    }
+
+    pub fn facts_are_unknown(&self) -> bool {
+        self.loader.facts_are == FactsAre::Unknown
+    }
+
+    /// A var's value, in which the templates that read the world are as they are written; `None` if there is none.
+    pub fn value_of(&mut self, name: &str) -> Result<Option<Value>, Fault> {
+        let Some(var) = self.var(name, self.dialect)? else { return Ok(None) };
+        match &var.value {
+            VarValue::Fixed(value) => Ok(Some(value.clone())),
+            VarValue::Live(expr) => Ok(Some(Expr::completing(&self.outline(expr)).unrendered())),
+            VarValue::Broken(fault) => Err(fault.clone()),
+        }
     }
 
     /// What is wrong with a var for any node, whether or not something uses it.

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Error, Value};
 
-use super::yaml_scalar;
+use super::{invented, yaml_scalar};
 
 /// `True` or `FALSE`: as true as the boolean, but printed in its own letter case.
 #[derive(Debug)]
@@ -120,6 +120,8 @@ pub fn truth(value: &Value) -> bool {
 pub fn with_booleans(value: &Value) -> Value {
     if let Some(spelt) = value.downcast_object_ref::<Spelt>() {
         Value::from(spelt.0)
+    } else if invented::is_inventing(value) {
+        value.clone()
     } else if let Some(pairs) = pairs(value) {
         Value::from_pairs(pairs.map(|(key, value)| (key, with_booleans(&value))))
     } else if is_list(value) {

@@ -4,7 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::budget::{ITEM, MAX_BYTES, MAX_ITEMS, Outcome, invalid, make, read, too_large};
-use super::{mutable, value};
+use super::{mutable, pending, value};
 
 const MAX_DEPTH: usize = 128;
 
@@ -16,6 +16,7 @@ pub(super) struct Weight {
     pub depth: usize,
     pub has_mutable: bool,
     pub has_undefined: bool,
+    pub has_pending: bool,
 }
 
 impl Weight {
@@ -53,6 +54,7 @@ impl Weight {
                     self.text += value.to_string().len();
                 }
             }
+            ValueKind::Plain if pending::is_pending(value) => self.has_pending = true,
             ValueKind::Plain => self.text += value.to_string().len(),
             _ => {
                 for item in value::items(value) {

@@ -27,6 +27,8 @@ pub struct Declared<'a> {
     pub incomplete: bool,
     /// Those that templates name.
     pub facts: Facts,
+    /// Some template names the node.
+    pub names_node: bool,
     pub warnings: Vec<String>,
     /// The bytes of the values so far.
     pub(super) weight: usize,

@@ -14,7 +14,7 @@ use super::{
     Declaration, Declared, Faults, Live, MAX_RESOURCES, Reference, Templated, keys, shape, too_many_resources,
 };
 use crate::model::{Field, Fields, Id, KindSchema, MODULE_KIND, Naming, Nested, Options, Shape, Value};
-use crate::render::{Datum, Delimiters, Expr, Given, Scope, Term, value};
+use crate::render::{Datum, Delimiters, Expr, Given, Scope, Term, is_pending, value};
 use crate::source::{Fault, Note, Place, Tree};
 
 /// Of all the values of one node, once rendered.
@@ -113,11 +113,11 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
 
     /// It fails when not even the ids are known.
     fn entry(&mut self, written: &'p Written) -> Result<(), Fault> {
-        let conditions = self.conditions(written)?;
+        let conditions = conditions(written, self.file())?;
         let Some(each) = get(&written.fields, keys::FOR_EACH.name) else {
             return self.resource(written, &conditions, Given::default());
         };
-        let items = match self.items(each) {
+        let (items, item_is_outline) = match self.items(each) {
             Ok(items) => items,
             // As in `when: users is defined`, a condition may be there to guard the list.
             Err(_) if self.is_left_out_whole(&conditions) => return Ok(()),
@@ -130,7 +130,7 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
                 self.declared.incomplete = true;
                 break;
             }
-            self.resource(written, &conditions, Given { item: Some(item), ..Given::default() })?;
+            self.resource(written, &conditions, Given { item: Some(item), item_is_outline, ..Given::default() })?;
         }
         Ok(())
     }
@@ -139,27 +139,6 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
         let general = conditions.iter().filter(|(term, _)| self.scope.mentions(term, "item").is_ok_and(|found| !found));
         let general: Vec<_> = general.cloned().collect();
         matches!(self.when(&general, &Given::default()), Ok(None))
-    }
-
-    fn conditions(&self, written: &Written) -> Result<Vec<(Term, Place)>, Fault> {
-        let all = match get(&written.fields, keys::WHEN.name) {
-            Some(Yaml { data: Data::List(items), .. }) => items,
-            Some(one) => std::slice::from_ref(one),
-            None => &[],
-        };
-        let condition = |yaml: &Yaml| {
-            let place = self.file().at(yaml.span);
-            let Data::Scalar(Scalar { text, .. }) = &yaml.data else {
-                return Err(Fault::new(place, format!("`when` takes an expression, not {}", yaml.noun())));
-            };
-            let term = match value::boolean(text) {
-                Some(truth) => Term::Value(truth.into()),
-                None if text.contains("{{") || text.contains("{%") => Term::Template(text.trim().into(), place.clone()),
-                None => Term::Template(format!("{{{{ {text} }}}}").into(), place.clone()),
-            };
-            Ok((term, place))
-        };
-        all.iter().map(condition).collect()
     }
 
     /// The conditions that read the world; `None` if one of the others is false.
@@ -176,16 +155,19 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
         Ok(Some(live))
     }
 
-    fn items(&mut self, each: &Yaml) -> Result<Box<dyn Iterator<Item = Datum>>, Fault> {
+    /// Also tells whether some of their values may read the world.
+    fn items(&mut self, each: &Yaml) -> Result<(Box<dyn Iterator<Item = Datum>>, bool), Fault> {
         let place = self.file().at(each.span);
-        let term = shape::term(each, self.file(), &Delimiters::default());
-        let over = evaluate(&mut self.scope, &term, &place, &Given::default(), "`for_each`")?;
-        if let Some(pairs) = value::pairs(&over) {
-            let items: Vec<_> = pairs.map(|(key, value)| Datum::from_pairs([("key", key), ("value", value)])).collect();
-            return Ok(Box::new(items.into_iter()));
+        let expr = self.scope.bind(&shape::term(each, self.file(), &Delimiters::default()), &Given::default())?;
+        let reads_world = expr.uses().world;
+        let over = if reads_world { self.scope.outline(&expr) } else { self.scope.evaluate(&expr, &place)? };
+        if is_pending(&over) {
+            let message = "`for_each` must be known when the site is loaded, so it cannot read the world";
+            let help = "a value inside an item may read it, if nothing that picks the items looks at that value";
+            return Err(Fault::new(place, message).help(help.to_owned()));
         }
-        if value::is_list(&over) || over.is_none() {
-            return Ok(Box::new(value::items(&over)));
+        if let Some(items) = items_of(&over) {
+            return Ok((items, reads_world));
         }
         let help = plain(each, &Delimiters::default()).map(|text| format!("for a var, write \"{{{{ {text} }}}}\""));
         Err(Fault::new(place, format!("`for_each` takes a list or a map, not {}", shape::noun(&over))).help(help))
@@ -295,6 +277,36 @@ impl<'p> Declarer<'_, '_, '_, 'p> {
         let Some((texts, yaml)) = common.list(field).zip(get(&written.fields, field)) else { return Vec::new() };
         references(self.kinds, texts, yaml, self.file(), self.faults)
     }
+}
+
+pub(super) fn conditions(written: &Written, file: &Place) -> Result<Vec<(Term, Place)>, Fault> {
+    let all = match get(&written.fields, keys::WHEN.name) {
+        Some(Yaml { data: Data::List(items), .. }) => items,
+        Some(one) => std::slice::from_ref(one),
+        None => &[],
+    };
+    let condition = |yaml: &Yaml| {
+        let place = file.at(yaml.span);
+        let Data::Scalar(Scalar { text, .. }) = &yaml.data else {
+            return Err(Fault::new(place, format!("`when` takes an expression, not {}", yaml.noun())));
+        };
+        let term = match value::boolean(text) {
+            Some(truth) => Term::Value(truth.into()),
+            None if text.contains("{{") || text.contains("{%") => Term::Template(text.trim().into(), place.clone()),
+            None => Term::Template(format!("{{{{ {text} }}}}").into(), place.clone()),
+        };
+        Ok((term, place))
+    };
+    all.iter().map(condition).collect()
+}
+
+/// What `for_each` goes through; `None` if `over` is no list or map.
+pub(super) fn items_of(over: &Datum) -> Option<Box<dyn Iterator<Item = Datum>>> {
+    if let Some(pairs) = value::pairs(over) {
+        let items: Vec<_> = pairs.map(|(key, value)| Datum::from_pairs([("key", key), ("value", value)])).collect();
+        return Some(Box::new(items.into_iter()));
+    }
+    (value::is_list(over) || over.is_none()).then(|| Box::new(value::items(over)) as _)
 }
 
 fn weigh(value: &Value) -> usize {

@@ -69,11 +69,8 @@ impl FieldReader<'_, '_, '_> {
     ) -> (Fields, Option<Expr>) {
         let mut fields = Fields(Vec::with_capacity(written.fields.len()));
         let mut content = None;
-        let delimiters = self.delimiters(written, given);
-        let Some(delimiters) = self.faults.check(delimiters) else { return (fields, content) };
-        let dialect = self.dialect(written, given);
-        let Some(dialect) = self.faults.check(dialect) else { return (fields, content) };
-        let for_content = Given { delimiters, dialect, content: true, ..given.clone() };
+        let for_content = self.for_content(written, given);
+        let Some(for_content) = self.faults.check(for_content) else { return (fields, content) };
         let mut outlines = Vec::new();
         for field in schema {
             let Some(yaml) = get(&written.fields, field.name) else { continue };
@@ -108,6 +105,12 @@ impl FieldReader<'_, '_, '_> {
         }
         fields.set_outlines(outlines);
         (fields, content)
+    }
+
+    /// How the content of a resource is to be rendered.
+    pub fn for_content(&mut self, written: &Written, given: &Given) -> Result<Given, Fault> {
+        let (delimiters, dialect) = (self.delimiters(written, given)?, self.dialect(written, given)?);
+        Ok(Given { delimiters, dialect, content: true, ..given.clone() })
     }
 
     /// See [`Fields::outline`].
@@ -209,8 +212,10 @@ enum Found {
 
 /// A path that is made from vars or the node's name may be there for the nodes that really exist.
 fn blame_for_path(yaml: &Yaml) -> Blame {
+    let names_a_fact = |text: &str| ["facts.", "facts[", "ansible_"].iter().any(|start| text.contains(start));
     match &yaml.data {
         Data::Scalar(path) if path.text.contains("{{") && path.text.contains("node") => Blame::NodeName,
+        Data::Scalar(path) if path.text.contains("{{") && names_a_fact(&path.text) => Blame::Facts,
         Data::Scalar(path) if path.text.contains("{{") => Blame::Selection,
         _ => Blame::Text,
     }

@@ -9,14 +9,16 @@ use super::ids::references;
 use super::module::{ModuleFile, Use, check_module_name};
 use super::params::Param;
 use super::vars::{self, SiteVars};
-use super::{Faults, Reference, keys, live};
+use super::{Faults, Reference, keys, live, shape};
 use crate::model::{Digest, Id, KindSchema, MODULE_KIND, ModuleName, Value};
-use crate::render::{Datum, Definition, Dialect, Expr, Given, Loader, Scope, Term, Vars};
+use crate::render::{Datum, Definition, Delimiters, Dialect, Expr, Given, Loader, Scope, Term, Vars};
 use crate::source::{Blame, Fault, Note, Place, Tree, did_you_mean};
 
 /// Of modules that need modules.
 const MAX_DEPTH: usize = 64;
 const MAX_INSTANCES: usize = 100_000;
+/// Starts the name of an instance whose `as` is made from facts that are unknown.
+const UNKNOWN_NAME: &str = "?";
 
 /// The modules that have been read.
 #[derive(Default)]
@@ -109,6 +111,14 @@ impl Instance<'_> {
             }
         }
         outputs
+    }
+
+    /// The values that the entries which use it give. What other modules set comes first, then what they add, and
+    /// what the site says goes over both.
+    pub fn given_in_order(&self) -> Vec<&Var> {
+        let mut given: Vec<&GivenVar> = self.given.iter().collect();
+        given.sort_by_key(|given| (!given.by_module, given.by_module && given.var.merges));
+        given.into_iter().map(|given| &given.var).collect()
     }
 
     /// Where it is used, for errors in it. `None` if what it declares is the same wherever it is used.
@@ -227,7 +237,7 @@ impl<'a, 'e> Expander<'a, 'e> {
         }
         instance.has_alias |= alias.is_some();
         instance.given.extend(used.vars.iter().map(|var| GivenVar::bind(var, scope, above.is_some())));
-        if let Some(yaml) = &used.after
+        if let Some(yaml) = used.after.as_ref().filter(|_| !scope.facts_are_unknown())
             && let Some(Value::List(ids)) = fixed(scope, &keys::AFTER, yaml, &used.place, &Given::default())?
         {
             instance.after.extend(references(self.kinds, &ids, yaml, &used.place, self.faults));
@@ -269,6 +279,10 @@ impl<'a, 'e> Expander<'a, 'e> {
 /// What an entry's `as` comes to.
 fn alias(used: &Use, scope: &mut Scope) -> Result<Option<String>, Fault> {
     let Some(yaml) = &used.alias else { return Ok(None) };
+    let term = || shape::term(yaml, &used.place, &Delimiters::default());
+    if scope.facts_are_unknown() && scope.bind(&term(), &Given::default())?.uses().world {
+        return Ok(Some(format!("{UNKNOWN_NAME}{}:{}", used.place, yaml.span.column)));
+    }
     let Some(Value::Text(name)) = fixed(scope, &keys::AS, yaml, &used.place, &Given::default())? else {
         return Ok(None);
     };
@@ -307,10 +321,7 @@ fn define_params(instance: &Instance, faults: &mut Faults) -> Vec<(Arc<str>, Def
         }
     }
     check_agreement(instance, faults);
-    // What other modules set comes first, then what they add, and what the site says goes over both.
-    let mut given: Vec<&GivenVar> = instance.given.iter().collect();
-    given.sort_by_key(|given| (!given.by_module, given.by_module && given.var.merges));
-    let layers = vars::by_name(given.into_iter().map(|given| &given.var));
+    let layers = vars::by_name(instance.given_in_order());
     let define = |param: &Param| {
         let name = &param.name;
         param.define(layers.get(&**name).map_or(&[], Vec::as_slice), || {
@@ -345,7 +356,10 @@ fn define_instance(instance: &Instance, faults: &mut Faults) -> (Arc<str>, Defin
         let message = "`instance` is built in where a module has `params` or is used with `as`; pick another name";
         faults.push(Fault::new(place.clone(), message));
     }
-    let term = Term::Value(Datum::from(&*instance.name));
+    let term = match instance.name.starts_with(UNKNOWN_NAME) {
+        true => Term::Template("{{ facts.unknown }}".into(), instance.used.place.clone()),
+        false => Term::Value(Datum::from(&*instance.name)),
+    };
     (keys::INSTANCE.into(), Definition { term, place: instance.used.place.clone(), is_param: true })
 }
 

@@ -26,6 +26,8 @@ pub const PARAM_DEFAULT: Key =
 pub const NODE_FILES: Field =
     Field::new("node_files", Shape::Text, "A directory of the site in which each NAME.yaml is an entry of `nodes`");
 pub const NODES: Key = Key { name: "nodes", about: "By node name or glob. Every matching entry applies, in order" };
+pub const KEY: Field =
+    Field::new("key", Shape::Text, "The public keys of one named node, as `holdfast secret key --entry` prints them");
 pub const ROLLOUT: Key = Key { name: "rollout", about: "The order in which a fleet takes a commit" };
 pub const WAVES: Key = Key { name: "waves", about: "Lists of node names or globs. Nodes in no wave go last" };
 pub const WHEN: Key = Key { name: "when", about: "An expression. The resource is left out while it is false" };

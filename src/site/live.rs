@@ -171,7 +171,7 @@ impl Reads for InInstance {
         self.reads.output(self.own_commands.get(command).unwrap_or(command))
     }
 
-    fn decrypt(&self, file: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-        self.reads.decrypt(file)
+    fn decrypt(&self, name: &str, file: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+        self.reads.decrypt(name, file)
     }
 }

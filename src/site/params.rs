@@ -15,7 +15,7 @@ pub(super) struct Param {
     pub place: Place,
     /// One of [`keys::PARAM_TYPES`]; `None` after an error.
     type_name: Option<String>,
-    default: Option<Var>,
+    pub default: Option<Var>,
     /// Its default is null, so null may be given too.
     optional: bool,
 }

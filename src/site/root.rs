@@ -5,10 +5,11 @@ use globset::{Glob, GlobMatcher};
 use super::document::{Document, Pairs, Reader, Var, names, take};
 use super::module::Use;
 use super::yaml::{Data, Key, Yaml};
-use super::{Diagnostics, Faults, keys};
-use crate::model::{DEFAULT_SILENT_AFTER, Fields, KindSchema, Rollout, Value};
+use super::{Diagnostics, Faults, keys, node_keys};
+use crate::model::{DEFAULT_SILENT_AFTER, Digest, Fields, KindSchema, Rollout, Value};
 use crate::source::paths::{self, PathError};
 use crate::source::{Blame, Fault, Place, Tree, did_you_mean};
+use crate::store::keys::PublicKeys;
 
 pub(super) struct Root {
     pub main: Document,
@@ -35,6 +36,9 @@ pub(super) struct Entry {
     pub glob: Option<GlobMatcher>,
     pub vars: Vec<Var>,
     pub layer: Layer,
+    pub key: Option<PublicKeys>,
+    /// The same for two entries that say the same, apart from their keys.
+    pub digest: Digest,
 }
 
 impl Entry {
@@ -169,9 +173,28 @@ impl Reader<'_> {
     }
 
     fn entry(&mut self, pattern: String, place: &Place, mut pairs: Pairs) -> Entry {
-        let known = [keys::MODULES.name, keys::VARS.name].into_iter().chain(names(keys::SETTINGS));
+        let known = [keys::MODULES.name, keys::VARS.name, keys::KEY.name].into_iter().chain(names(keys::SETTINGS));
         self.only(&mut pairs, known, || format!("the entry for {pattern}"));
-        Entry { glob: self.glob(&pattern, place), vars: self.vars(&mut pairs), layer: self.layer(&mut pairs), pattern }
+        let key = take(&mut pairs, keys::KEY.name).and_then(|value| self.key(&pattern, &value));
+        let digest = super::yaml::digest(&pairs);
+        let (glob, vars) = (self.glob(&pattern, place), self.vars(&mut pairs));
+        Entry { glob, vars, layer: self.layer(&mut pairs), pattern, key, digest }
+    }
+
+    fn key(&mut self, pattern: &str, value: &Yaml) -> Option<PublicKeys> {
+        let (message, help) = match node_keys::parse(value) {
+            _ if is_glob(pattern) => (
+                format!("a `key` belongs to one node, and `{pattern}` may match several"),
+                "put it in an entry or a file that has the node's own name",
+            ),
+            Ok(key) => return Some(key),
+            Err(cause) => (
+                format!("this `key` cannot be used: {cause}"),
+                "run `holdfast secret key --entry` on the node, and paste the line that it prints",
+            ),
+        };
+        self.fault(value.span, message, help.to_owned());
+        None
     }
 
     fn glob(&mut self, pattern: &str, place: &Place) -> Option<GlobMatcher> {

@@ -10,7 +10,7 @@ const SCALAR: [&str; 3] = ["string", "number", "boolean"];
 pub fn json_schema(kinds: &[&KindSchema]) -> Value {
     let vars = key(&keys::VARS, json!({"type": ["object", "null"]}));
     let modules = key(&keys::MODULES, uses(vars.clone()));
-    let node = object(fields(keys::SETTINGS).chain([vars.clone(), modules.clone()]));
+    let node = object(fields(keys::SETTINGS).chain([vars.clone(), modules.clone(), field(&keys::KEY)]));
     let waves = key(&keys::WAVES, json!({"type": ["array", "null"], "items": shape(Shape::List)}));
     let own_keys = [
         key(&keys::REQUIRES, shape(Shape::Text)),
@@ -18,6 +18,7 @@ pub fn json_schema(kinds: &[&KindSchema]) -> Value {
         modules,
         key(&keys::PARAMS, json!({"type": ["object", "null"], "additionalProperties": param()})),
         field(&keys::NODE_FILES),
+        field(&keys::KEY),
         key(&keys::NODES, json!({"type": ["object", "null"], "additionalProperties": node})),
         key(&keys::ROLLOUT, object(fields(keys::PACING).chain([waves]))),
     ];

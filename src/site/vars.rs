@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::document::Var;
 use super::shape::noun;
-use crate::render::{Datum, Definition, Term, Vars, value};
+use crate::render::{Datum, Definition, Term, Vars, is_pending, need_the_world, value};
 
 /// The vars of a site and of the entries that match one node.
 pub(super) struct SiteVars<'a> {
-    layers: HashMap<&'a str, Vec<&'a Var>>,
+    pub layers: HashMap<&'a str, Vec<&'a Var>>,
     pub vars: Vars,
 }
 
@@ -60,6 +60,11 @@ fn merge(values: &[Datum]) -> Result<Datum, String> {
 /// Maps are merged by key and lists are appended. Any other value replaces what came before it.
 fn merge_deeply(values: &[Datum]) -> Datum {
     let Some(last) = values.last() else { return Datum::from(()) };
+    // A value that reads the world may turn out to be a list or a map too, and would then be merged.
+    let is_container = |value: &Datum| value::is_list(value) || value::pairs(value).is_some();
+    if values.iter().any(is_pending) && values.iter().any(is_container) {
+        need_the_world();
+    }
     let start = values.iter().rposition(|value| noun(value) != noun(last)).map_or(0, |other| other + 1);
     let alike = &values[start..];
     if alike.len() > 1 && value::is_list(last) {

@@ -49,6 +49,34 @@ pub struct Key {
     pub name: Scalar,
 }
 
+/// The same for two maps that are written alike, wherever they are.
+pub fn digest(pairs: &[(Key, Yaml)]) -> crate::model::Digest {
+    fn scalar(out: &mut Vec<u8>, Scalar { text, plain, raw }: &Scalar) {
+        out.extend(
+            [b's', u8::from(*plain), u8::from(*raw)].into_iter().chain(text.len().to_le_bytes()).chain(text.bytes()),
+        );
+    }
+    fn map(out: &mut Vec<u8>, pairs: &[(Key, Yaml)]) {
+        out.push(b'{');
+        for (key, item) in pairs {
+            scalar(out, &key.name);
+            value(out, item);
+        }
+    }
+    fn value(out: &mut Vec<u8>, yaml: &Yaml) {
+        out.push(yaml.merges.into());
+        match &yaml.data {
+            Data::Scalar(text) => scalar(out, text),
+            Data::List(items) => items.iter().for_each(|item| value(out, item)),
+            Data::Map(pairs) => map(out, pairs),
+        }
+        out.push(b';');
+    }
+    let mut bytes = Vec::new();
+    map(&mut bytes, pairs);
+    crate::model::Digest::of(&bytes)
+}
+
 impl Key {
     /// The key of a field that a bare value stands for.
     pub fn named(name: &str, span: Span) -> Self {

@@ -89,6 +89,8 @@ pub enum Blame {
     Selection,
     /// A node of another name might not have it.
     NodeName,
+    /// A node with other facts might not have it.
+    Facts,
     /// The site is not for this node or this version. The message quotes no value.
     Refusal,
 }

@@ -89,6 +89,11 @@ fn resolve(tree: &dyn Tree, path: &str) -> Result<(String, Entry), PathError> {
     Ok((at, found))
 }
 
+/// The path at which whatever `path` leads to really is.
+pub fn without_links(tree: &dyn Tree, path: &str) -> Result<String, PathError> {
+    resolve(tree, path).map(|(real, _)| real)
+}
+
 pub fn find_file(tree: &dyn Tree, path: &str) -> Result<Content, PathError> {
     match resolve(tree, path)? {
         (_, Entry::File { content, .. }) => Ok(content),

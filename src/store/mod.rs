@@ -26,6 +26,7 @@ mod restore;
 mod retention;
 pub mod scratch;
 mod sealing;
+pub mod signing;
 mod stamp;
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,8 @@ use age::x25519::{Identity, Recipient};
 use anyhow::{Context, Result, anyhow};
 use parking_lot::{Mutex, RwLock};
 
-use super::keys::{self, KEY_FILE};
+use super::keys::{self, KEY_FILE, PublicKeys};
+use super::signing::Signer;
 use super::stamp::Version;
 use crate::model::{Content, Digest};
 
@@ -51,6 +52,7 @@ struct Key {
     identities: Vec<Identity>,
     public: Arc<str>,
     for_digests: [u8; 32],
+    for_reports: Arc<Signer>,
 }
 
 impl Key {
@@ -60,7 +62,9 @@ impl Key {
         identities.swap(0, position);
         let own = &identities[0];
         let for_digests = blake3::derive_key("holdfast 1 keyed digests", own.to_string().expose_secret().as_bytes());
-        Ok(Arc::new(Self { public: own.to_public().to_string().into(), for_digests, identities }))
+        let seed = blake3::derive_key("holdfast 1 report signatures", own.to_string().expose_secret().as_bytes());
+        let for_reports = Arc::new(Signer::from_seed(&seed)?);
+        Ok(Arc::new(Self { public: own.to_public().to_string().into(), for_digests, for_reports, identities }))
     }
 }
 
@@ -141,10 +145,15 @@ impl Vault {
         Ok(public)
     }
 
-    /// Makes the key if the node has never had one.
-    pub fn public_key(&self) -> Result<String> {
-        let mut state = self.state.lock();
-        Ok(self.load(&mut state, IfMissing::Make)?.public.to_string())
+    /// What the site's `key` for this node must be. Makes the key if the node has never had one.
+    pub fn public_keys(&self) -> Result<PublicKeys> {
+        let key = self.load(&mut self.state.lock(), IfMissing::Make)?;
+        Ok(PublicKeys { age: key.public.to_string(), signing: key.for_reports.public.clone() })
+    }
+
+    /// `None` while the node has no key at hand.
+    pub fn signer(&self) -> Option<Arc<Signer>> {
+        self.existing().ok().map(|key| key.for_reports.clone())
     }
 
     /// Works without the key file, once the database knows the public key.

@@ -52,5 +52,6 @@ mod template_limits;
 mod templates;
 mod transactions;
 mod trials;
+mod trust;
 mod window;
 mod world;

@@ -130,7 +130,7 @@ impl Reads for Values {
         Ok(self.kv(command.as_str())?.map(|text| Reading { text, sensitive: false }))
     }
 
-    fn decrypt(&self, file: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+    fn decrypt(&self, _name: &str, file: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
         Ok(self.0.contains_key("node.key").then(|| file.to_vec()))
     }
 }
@@ -142,5 +142,6 @@ mod instances;
 mod merging;
 mod modules;
 mod order;
+mod secrets;
 mod templates;
 mod world;

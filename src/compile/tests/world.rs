@@ -112,7 +112,7 @@ fn the_graph_itself_may_not_read_the_world() {
     for entry in [
         "'/{{ live }}': {}",
         "/f: {after: '{{ live }}'}",
-        "/f: {for_each: '{{ [live] }}'}",
+        "/f: {for_each: '{{ live }}'}",
         "/f: {source: '{{ live }}'}",
         "/f: {keep: '{{ live }}'}",
     ] {

@@ -128,6 +128,7 @@ fn table(kind: ValueKind) -> &'static [Entry] {
 /// `None` too for the maps that are MiniJinja's own, so that an imported macro may have any name.
 pub(super) fn find(value: &Value, name: &str) -> Option<(Arguments, Operation)> {
     let is_foreign = value.kind() == ValueKind::Map && !value::is_plain_map(value) && !mutable::is_mutable(value);
+    let is_foreign = is_foreign && !crate::render::invented::is_inventing(value);
     let (_, method) = table(value.kind()).iter().find(|(known, _)| *known == name && !is_foreign)?;
     Some((if value.kind() == ValueKind::String { Arguments::Whole } else { Arguments::Unchecked }, *method))
 }

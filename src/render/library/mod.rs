@@ -13,6 +13,7 @@ mod json;
 mod methods;
 mod numbers;
 mod operators;
+mod passing;
 mod paths;
 mod patterns;
 mod predicates;
@@ -90,6 +91,7 @@ pub(super) fn install(env: &mut Environment<'static>, dialect: Dialect) {
     };
     rows(FILTERS).for_each(|row| env.add_filter(row.1.0, callable(Role::Filter, row)));
     rows(TESTS).for_each(|row| env.add_test(row.1.0, callable(Role::Test, row)));
+    passing::install_type_tests(env);
     env.remove_global("debug");
     for entry in collections::FUNCTIONS {
         env.add_function(entry.0, callable(Role::Function, (Arguments::Unchecked, entry)));
@@ -106,6 +108,7 @@ pub(super) fn install(env: &mut Environment<'static>, dialect: Dialect) {
 }
 
 fn invoke(mut call: Call, role: Role, checks: Arguments, run: Operation) -> Outcome {
+    passing::check(&call);
     if let Some(undefined) = call.prepare(checks)? {
         // In Ansible a filter hands an undefined value on, so that a `default` further along can still replace it.
         return if role == Role::Filter { Ok(undefined) } else { defined(call.state, &undefined).map(Value::from) };

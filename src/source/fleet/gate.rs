@@ -9,7 +9,7 @@ use anyhow::Result;
 use humantime::format_duration;
 use jiff::{SignedDuration, Timestamp};
 
-use super::reports::{self, Report};
+use super::reports::{self, Keys, Report};
 use super::sighting::{Moment, Sighting};
 use super::waves::Waves;
 use crate::inventory::DeliveryState;
@@ -46,13 +46,13 @@ enum Standing {
     Closed(SignedDuration),
 }
 
-/// Whether `node` may take `commit` now. It reads the clock itself: the time since boot, which never jumps.
+/// Whether `node` may take `commit`, which has these `keys`, now. It reads the clock itself: the time since boot, which never jumps.
 pub fn gate(
     source: &GitSource,
     reports_url: &str,
     store: &Store,
     node: &str,
-    commit: &str,
+    (commit, keys): (&str, &dyn Keys),
     rollout: &Rollout,
     cancel: &Cancel,
 ) -> Result<Gate> {
@@ -65,12 +65,12 @@ pub fn gate(
     let cache_dir = source.cache_dir.join("gate");
     let reports = reports::fetch(reports_url, &source.access, &cache_dir, move |node| earlier.of(node) < own, cancel)?;
     let mut covers = reports::covers(source, commit);
-    let peer = |report: Report| Peer {
+    let mut peer = |report: Report| Peer {
         wave: waves.of(&report.node),
         standing: standing(&report, &mut covers, Timestamp::now()),
         node: report.node,
     };
-    let peers: Vec<_> = reports.into_iter().map(peer).collect();
+    let peers: Vec<_> = reports.into_iter().map(|report| peer(report.checked(keys))).collect();
     Sighting::update(store, commit, Moment::now()?, |sighting| {
         let openings = openings(own, &peers, sighting.elapsed, &mut sighting.closed);
         let gate = decide(rollout, &openings, &peers, sighting.elapsed, &mut sighting.done);

@@ -9,5 +9,5 @@ mod survey;
 mod waves;
 
 pub use gate::{Gate, gate};
-pub use reports::forget;
+pub use reports::{Keys, forget};
 pub use survey::{Member, Survey, Walk, survey};

@@ -1,6 +1,6 @@
 //! The nodes' reports. They come from other machines: one that cannot be read marks its node, and nothing more.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
@@ -16,6 +16,35 @@ pub struct Report {
     pub node: String,
     /// Or why it cannot be read.
     pub says: Result<Published, String>,
+}
+
+/// What the site says of who may report in a node's name.
+pub trait Keys {
+    /// The public key that signs the node's reports, if the site gives it one; or why that cannot be told.
+    fn signing_key(&self, node: &str) -> Result<Option<String>, String>;
+}
+
+impl Report {
+    /// The report of a node with a key is unreadable unless that key signed it.
+    pub fn checked(self, keys: &dyn Keys) -> Self {
+        let check = |published: Published| {
+            // The name that is shown for a branch is shortened, so it may be another node's.
+            for name in BTreeSet::from([&self.node, &published.state.node]) {
+                let key = keys.signing_key(name).map_err(|why| format!("its key cannot be read: {why}"))?;
+                match (key, &published.signer) {
+                    (Some(_), None) => {
+                        return Err("the node has a key, and the report has no valid signature".to_owned());
+                    }
+                    (Some(key), Some(signer)) if key != *signer => {
+                        return Err("the report is signed by another key than the site has for the node".to_owned());
+                    }
+                    _ => {}
+                }
+            }
+            Ok(published)
+        };
+        Self { says: self.says.and_then(check), node: self.node }
+    }
 }
 
 /// Fetches the reports of the nodes that are `wanted`, and nothing of the others. They come sorted by name.

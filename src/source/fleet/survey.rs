@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::gate::may_leave_behind;
-use super::reports::{self, Report};
+use super::reports::{self, Keys, Report};
 use super::waves::Waves;
 use crate::inventory::DeliveryState;
 use crate::model::{Cancel, DEFAULT_SILENT_AFTER, LONGEST_WAIT_FOR_WINDOW, Rollout};
@@ -65,7 +65,7 @@ pub enum MemberState {
     Applied,
     Failed,
     Silent,
-    /// Its report is malformed or too large.
+    /// Its report is malformed, too large, or not signed by the node's key.
     Unreadable,
 }
 
@@ -82,16 +82,17 @@ impl MemberState {
     }
 }
 
-/// Fetches the site's newest commit and every report. `rollout` reads the rollout from that commit's files.
+/// Fetches the site's newest commit and every report. `rollout` and `keys` read that commit's files.
 ///
 /// With no `site`, each node is judged on its own last delivery. `cache_dir` is `STATE_DIR/git` or a temporary
 /// directory; keep one across the calls of a wait.
-pub fn survey(
+pub fn survey<K: Keys>(
     site: Option<&GitLocation>,
     reports_url: &str,
     access: &GitAccess,
     cache_dir: &Path,
     rollout: impl FnOnce(Arc<dyn Tree>) -> Result<Option<Rollout>>,
+    keys: impl FnOnce(Arc<dyn Tree>) -> K,
 ) -> Result<Survey> {
     let (dir, cancel) = (cache_dir.join("fleet"), Cancel::default());
     // Reports first, so that every commit that they name is among those fetched.
@@ -105,6 +106,8 @@ pub fn survey(
     let fetched = source.fetch(&cancel)?;
     let committed = source.committed_at(&fetched.commit).unwrap_or(now).min(now);
     let times = Times { committed, first_seen: first_seen(&dir, &fetched.commit, now)?, now };
+    let keys = keys(fetched.tree.clone());
+    let reports: Vec<_> = reports.into_iter().map(|report| report.checked(&keys)).collect();
     let mut covers = reports::covers(&source, &fetched.commit);
     let seen = reports.iter().map(|report| Seen::of(report, |commit| commit.is_some_and(&mut covers))).collect();
     let commit = Some(fetched.commit.clone());

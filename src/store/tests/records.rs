@@ -27,7 +27,7 @@ fn the_state_directory_and_its_files_are_private() {
     fs::create_dir(scratch.state()).unwrap();
     fs::set_permissions(scratch.state(), fs::Permissions::from_mode(0o755)).unwrap();
     let store = scratch.open();
-    put(&store, "key", &store.vault().public_key().unwrap());
+    put(&store, "key", &store.vault().public_keys().unwrap().age);
     drop(store);
     assert_eq!(scratch.state().metadata().unwrap().mode() & 0o777, 0o700);
     let modes: Vec<_> =

@@ -48,7 +48,7 @@ fn a_missing_or_foreign_key_is_never_replaced_and_the_right_one_works_again() {
             vault.unseal(&sealed).err(),
             vault.content(b"x").err(),
             vault.decrypt(&sealed).err(),
-            vault.public_key().err(),
+            vault.public_keys().err(),
         ];
         errors.iter().all(|error| error.as_ref().is_some_and(|error| error.is::<NoKey>()))
             && read_blob(&store, &content).is_err()
@@ -66,11 +66,13 @@ fn a_missing_or_foreign_key_is_never_replaced_and_the_right_one_works_again() {
 fn keys_and_files_pass_both_ways_with_the_age_program() {
     let scratch = Scratch::new();
     let store = scratch.open();
-    let (key_file, public) = (scratch.state().join(keys::KEY_FILE), store.vault().public_key().unwrap());
+    let (key_file, public) = (scratch.state().join(keys::KEY_FILE), store.vault().public_keys().unwrap().age);
     run(Command::new("age-keygen").arg("-o").arg(scratch.path("admin.key")));
     let admin = String::from_utf8(run(Command::new("age-keygen").arg("-y").arg(scratch.path("admin.key")))).unwrap();
     fs::write(scratch.path("recipients"), format!("\u{feff}# nodes\r\n {public} # edge-1\r\n\r\n{admin}")).unwrap();
-    let ours = keys::encrypt(&scratch.path("recipients"), SECRET.as_bytes()).unwrap();
+    let listed = keys::recipients("recipients", &fs::read_to_string(scratch.path("recipients")).unwrap()).unwrap();
+    let ours = keys::encrypt(&listed, SECRET.as_bytes()).unwrap();
+    assert_eq!((keys::count_recipients(&ours), keys::count_recipients(b"words")), (Some(2), None));
     fs::write(scratch.path("ours.age"), &ours).unwrap();
     assert_eq!(
         run(Command::new("age").args(["-d", "-i"]).arg(&key_file).arg(scratch.path("ours.age"))),
@@ -88,12 +90,10 @@ fn keys_and_files_pass_both_ways_with_the_age_program() {
 
 #[test]
 fn a_bad_recipients_file_is_named_by_line_and_never_quoted() {
-    let scratch = Scratch::new();
     for (text, expected) in
         [("# none\n", "lists no key"), ("\nage1nope\n", ":2 is not"), ("AGE-SECRET-KEY-1QQ", "private key")]
     {
-        fs::write(scratch.path("recipients"), text).unwrap();
-        let error = keys::encrypt(&scratch.path("recipients"), b"x").unwrap_err().to_string();
+        let error = keys::recipients("recipients", text).unwrap_err().to_string();
         assert!(error.contains(expected) && !error.contains("1QQ"), "{error}");
     }
 }

@@ -1,0 +1,97 @@
+//! The secrets that a module's resources can read: in any branch of their templates, and whatever the facts.
+//!
+//! It errs toward more. Only a `when` that vars and the node's name make false rules a resource out. What cannot be
+//! bound can read nothing, and is left for `validate` to report.
+
+use std::collections::BTreeMap;
+
+use super::declare::{conditions, items_of};
+use super::document::{Written, get};
+use super::fields::FieldReader;
+use super::yaml::Yaml;
+use super::{keys, shape};
+use crate::model::{KindSchema, Shape};
+use crate::render::{Expr, Given, Wildcard, is_pending, value};
+use crate::source::Place;
+
+/// The names of secrets, each with a place that asks for it.
+pub type SecretNames = BTreeMap<Wildcard, Place>;
+
+/// The scope of `reader` must have unknown facts.
+pub(super) fn find(reader: FieldReader, kinds: &[&KindSchema], found: &mut SecretNames) {
+    let document = reader.document;
+    let mut finder = Finder { reader, found };
+    document.resources.iter().for_each(|written| finder.entry(kinds[written.kind], written));
+}
+
+struct Finder<'f, 'd, 's, 'l> {
+    reader: FieldReader<'d, 's, 'l>,
+    found: &'f mut SecretNames,
+}
+
+impl Finder<'_, '_, '_, '_> {
+    fn bind(&mut self, yaml: &Yaml, given: &Given) -> Option<Expr> {
+        self.reader.scope.bind(&shape::term(yaml, &self.reader.document.file, &given.delimiters), given).ok()
+    }
+
+    fn note(&mut self, expr: Option<Expr>) {
+        self.found.extend(expr.into_iter().flat_map(|expr| expr.uses().secret_names));
+    }
+
+    fn entry(&mut self, kind: &KindSchema, written: &Written) {
+        let Some(each) = get(&written.fields, keys::FOR_EACH.name) else {
+            return self.resource(kind, written, &Given::default());
+        };
+        let Some(expr) = self.bind(each, &Given::default()) else { return };
+        let over = self.reader.scope.outline(&expr);
+        // If the facts decide which items there are, one stand-in is all of them.
+        let unknown = || is_pending(&over).then(|| over.clone());
+        for item in items_of(&over).into_iter().flatten().chain(unknown()) {
+            self.resource(kind, written, &Given { item: Some(item), item_is_outline: true, ..Given::default() });
+        }
+    }
+
+    fn resource(&mut self, kind: &KindSchema, written: &Written, given: &Given) {
+        if !self.may_apply(written, given) {
+            return;
+        }
+        let for_content = self.reader.for_content(written, given).unwrap_or_else(|_| given.clone());
+        for field in kind.fields.iter().filter(|field| field.name != keys::DELIMITERS) {
+            let Some(yaml) = get(&written.fields, field.name) else { continue };
+            if field.shape == Shape::Template {
+                let place = self.reader.document.file.at(yaml.span);
+                for path in self.template_paths(yaml, given) {
+                    let expr = self.reader.scope.bind_file(&path, &place, &for_content);
+                    self.note(expr.ok());
+                }
+            } else {
+                let expr = self.bind(yaml, if field.shape == Shape::Inline { &for_content } else { given });
+                self.note(expr);
+            }
+        }
+    }
+
+    fn may_apply(&mut self, written: &Written, given: &Given) -> bool {
+        let conditions = conditions(written, &self.reader.document.file).unwrap_or_default();
+        let bound = conditions.iter().filter_map(|(term, _)| self.reader.scope.bind(term, given).ok());
+        let (live, fixed): (Vec<_>, Vec<_>) = bound.partition(|expr| expr.uses().world);
+        let is_false = |expr: &Expr| {
+            let known = self.reader.scope.outline(expr);
+            !is_pending(&known) && !value::truth(&known)
+        };
+        if fixed.iter().any(is_false) {
+            return false;
+        }
+        // A condition that reads the world is rendered on the node, even if it is sure to be false.
+        let may_apply = !live.iter().any(is_false);
+        live.into_iter().for_each(|expr| self.note(Some(expr)));
+        may_apply
+    }
+
+    fn template_paths(&mut self, yaml: &Yaml, given: &Given) -> Vec<String> {
+        let Some(expr) = self.bind(yaml, given) else { return Vec::new() };
+        let known = value::text(&self.reader.scope.outline(&expr));
+        let names = known.map_or_else(|| expr.wildcards(), |path| vec![Wildcard::exactly(&path)]);
+        names.iter().flat_map(|name| name.files(self.reader.tree, self.reader.document.file.dir())).collect()
+    }
+}

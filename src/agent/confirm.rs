@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use super::node::{Following, Node, Unconfirmed};
 use super::types::Error;
 use crate::engine::{self, Uncommitted, Waiting};
-use crate::model::{Outcome, Report, RevisionNo, RevisionState, WaitCause, time_with_zone};
+use crate::model::{Line, LineState, Outcome, Report, RevisionNo, RevisionState, WaitCause, time_with_zone};
 
 pub const NOT_CONFIRMED: &str = "the agent stopped, or the node rebooted, before it was confirmed";
-const WITHDRAWN: &str = "it was rolled back by hand before it was confirmed";
+pub const WITHDRAWN: &str = "it was rolled back by hand before it was confirmed";
 
 impl Following {
     pub(super) fn await_confirmation(&mut self, mut open: Uncommitted, limit: Duration) -> Report {
@@ -60,12 +60,7 @@ impl Following {
     /// `rollback` while a revision awaits confirmation. As with any rollback by hand, the report is about the revision
     /// that is back in force, and that is 0 if there is none.
     pub(super) fn withdraw(&mut self, to: Option<RevisionNo>) -> Result<Option<Report>, Error> {
-        if let (Some(unconfirmed), Some(_)) = (&self.unconfirmed, to) {
-            let revision = unconfirmed.open.report().revision;
-            return Err(Error::Refused(format!(
-                "revision {revision} awaits confirmation; `holdfast rollback` with no number takes it back"
-            )));
-        }
+        self.refuse_another_target(to)?;
         let Some(unconfirmed) = self.unconfirmed.take() else { return Ok(None) };
         let report = unconfirmed.open.roll_back(WITHDRAWN)?;
         if report.outcome != Outcome::RolledBack {
@@ -73,6 +68,31 @@ impl Following {
         }
         let revision = report.rolled_back_to.unwrap_or(RevisionNo(0));
         Ok(Some(Report { revision, outcome: Outcome::Applied, reason: None, rolled_back_to: None, ..report }))
+    }
+
+    /// What [`Self::withdraw`] would take back.
+    pub(super) fn plan_withdrawal(
+        &self,
+        to: Option<RevisionNo>,
+        in_force: Option<RevisionNo>,
+    ) -> Result<Option<Report>, Error> {
+        self.refuse_another_target(to)?;
+        let Some(unconfirmed) = &self.unconfirmed else { return Ok(None) };
+        let mut plan = engine::empty_report(in_force.unwrap_or(RevisionNo(0)), Outcome::Planned);
+        for line in unconfirmed.open.report().resources.iter().rev().filter(|line| line.state == LineState::Changed) {
+            let summary = line.summary.as_ref().map(|summary| format!("will take back: {summary}"));
+            plan.resources.push(Line { summary, diff: None, dropped: false, ..line.clone() });
+        }
+        plan.summary.changed = plan.resources.len();
+        Ok(Some(plan))
+    }
+
+    fn refuse_another_target(&self, to: Option<RevisionNo>) -> Result<(), Error> {
+        let Some(unconfirmed) = self.unconfirmed.as_ref().filter(|_| to.is_some()) else { return Ok(()) };
+        let revision = unconfirmed.open.report().revision;
+        Err(Error::Refused(format!(
+            "revision {revision} awaits confirmation; `holdfast rollback` with no number takes it back"
+        )))
     }
 }
 

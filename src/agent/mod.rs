@@ -16,6 +16,7 @@ mod pin;
 mod reboot;
 mod requests;
 mod resident;
+mod rollback;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -32,12 +33,13 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 pub use self::admission::NEEDS_REPLACE;
+pub use self::confirm::WITHDRAWN;
 use self::hangs::Wanted;
 use self::node::Node;
 pub use self::types::*;
 use self::wakeup::Cause;
 use crate::compile::Graph;
-use crate::engine::{self, Engine};
+use crate::engine::{self, Engine, Rejected};
 use crate::mirror::Mirror;
 use crate::model::{Board, Event, Id, News, Pause, Report, Revision, RevisionNo, Subject};
 use crate::store::Store;
@@ -93,10 +95,7 @@ impl Agent {
     }
 
     pub fn rollback(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
-        self.node.on_request(Wanted::Rollback, |following| match following.withdraw(to)? {
-            Some(report) => Ok(report),
-            None => self.node.roll_back(following, to, progress),
-        })
+        self.node.on_request(Wanted::Rollback, |following| self.node.roll_back(following, to, progress))
     }
 
     /// Commits the revision that awaits confirmation. With `revision`, only if it is that one.
@@ -121,6 +120,20 @@ impl Agent {
         Ok(self.node.lifeline_suggestion()?.into_iter().collect())
     }
 
+    pub fn plan_rollback(&self, to: Option<RevisionNo>, progress: OnProgress) -> Result<Report, Error> {
+        self.node.plan_rollback(to, progress)
+    }
+
+    /// The revision that a rollback from this one would return to.
+    pub fn way_back(&self, from: RevisionNo) -> Result<Option<RevisionNo>> {
+        self.node.engine.revisions.way_back(from)
+    }
+
+    /// The revision that the agent does not take again by itself.
+    pub fn rejected(&self) -> Result<Option<Rejected>> {
+        Ok(self.node.engine.revisions.head()?.rejected)
+    }
+
     pub fn pause(&self, id: Option<Id>, duration: Duration) -> Result<Pause, Error> {
         if duration > LONGEST_PAUSE {
             return Err(Error::Refused("a pause lasts at most 30 days; for longer, set `enforce: false`".into()));
@@ -141,6 +154,11 @@ impl Agent {
     /// Looks at the source now instead of at the next poll.
     pub fn fetch(&self) {
         self.node.wakeup.wake(Cause::Asked);
+    }
+
+    /// As [`Self::fetch`], and tells whether the node loop has dealt with what it found within this time.
+    pub fn look_at_source(&self, within: Duration) -> bool {
+        self.node.config.resident.is_none() || self.node.wakeup.wait_for_turn(within, &self.node.engine.cancel)
     }
 
     /// To be called after a report from outside was stored, so that subscribers and the mirror hear of it.
@@ -178,6 +196,10 @@ impl Agent {
                 .collect(),
             reads: self.node.engine.scheduler.reads_of(id).iter().map(shown).collect(),
         }))
+    }
+
+    pub fn revision(&self, number: RevisionNo) -> Result<Option<Revision>> {
+        self.node.engine.revisions.get(number)
     }
 
     /// Newest first.

@@ -5,27 +5,24 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::admission::BY_HAND;
 use super::hangs::Wanted;
 use super::identity;
-use super::load::{Loader, facts_hold, refused};
+use super::load::{Loader, facts_hold};
 use super::node::{Following, Node};
 use super::types::{Error, OnProgress, Request};
 use super::wakeup::Cause;
-use crate::engine::{self, Candidate, Follow, Offer, PassOptions, way_back};
+use crate::engine::{self, Candidate, Follow, PassOptions};
 use crate::host::facts;
-use crate::model::{Event, LineState, Outcome, Report, RevisionNo, SENT, What};
+use crate::model::{LineState, Outcome, Report, SENT};
 use crate::source::{Location, Stamps};
-use crate::store::history;
 
 const ONE_SHOT_PUSH: Duration = Duration::from_secs(30);
-const EVENTS_SEARCHED: usize = 10_000;
-const NOTHING_STORED: &str = "no revision is stored yet; give a site, as in `holdfast apply SITE`";
+pub(super) const NOTHING_STORED: &str = "no revision is stored yet; give a site, as in `holdfast apply SITE`";
 const PAUSED: &str =
     "the new revision is not taken, because what it changes is paused; `holdfast resume` ends the pause";
 
 impl Request {
-    fn options(&self, progress: OnProgress) -> PassOptions {
+    pub(super) fn options(&self, progress: OnProgress) -> PassOptions {
         PassOptions { all: self.all, diffs: self.diffs, explicit: true, progress: Some(progress) }
     }
 }
@@ -101,47 +98,9 @@ impl Node {
         Ok(report)
     }
 
-    pub(super) fn roll_back(
-        &self,
-        following: &mut Following,
-        to: Option<RevisionNo>,
-        progress: OnProgress,
-    ) -> Result<Report, Error> {
-        let revisions = &self.engine.revisions;
-        engine::recover(&self.engine)?;
-        let left = revisions.in_force()?.ok_or_else(|| Error::Refused(NOTHING_STORED.to_owned()))?;
-        let from = left.number;
-        let no_way_back =
-            || Error::Refused(format!("no revision before {from} was applied, so there is none to return to"));
-        let to = to.or(way_back(&revisions.list(None, usize::MAX)?, from)).ok_or_else(no_way_back)?;
-        if to == from {
-            return Err(Error::Refused(format!("revision {to} is in force already")));
-        }
-        let candidate = Candidate { by_hand: true, ..revisions.load(to, None).map_err(refused)? };
-        let removals = self.removals_since(to)?;
-        let mut report =
-            self.take(following, &candidate, &Request { diffs: true, ..Request::default() }.options(progress), None)?;
-        report.warnings.extend(removals);
-        let is_left = revisions.head()?.rejected.is_some_and(|rejected| rejected.revision == from);
-        if let Some(commit) = left.commit.filter(|_| is_left) {
-            engine::offer(&self.engine, Some(Offer::Held { commit, reason: BY_HAND.to_owned(), opens: None }));
-        }
-        Ok(report)
-    }
-
-    /// A rollback by hand drops what later revisions declared, and a drop brings back nothing that was to be absent.
-    fn removals_since(&self, revision: RevisionNo) -> anyhow::Result<Vec<String>> {
-        let events = self.engine.store.read(|view| history::page(view, None, None, EVENTS_SEARCHED))?;
-        let later = events.into_iter().filter(|event| event.revision > Some(revision) && event.what == What::Changed);
-        let removals = later.filter(|event| !event.removed.is_empty() || event.removes);
-        let warning =
-            |Event { id, seq, .. }| Some(format!("what {} removed may stay away; `holdfast show {seq}` has it", id?));
-        Ok(removals.filter_map(warning).take(20).collect())
-    }
-
     /// Applies a candidate, unless it cannot fit, or something that it changes is paused: that part would land later,
     /// with no rollback.
-    fn take(
+    pub(super) fn take(
         &self,
         following: &mut Following,
         candidate: &Candidate,

@@ -82,7 +82,7 @@ impl Node {
         self.engine.recorder.mirror.kick();
         while !self.engine.cancel.is_cancelled() {
             let resync = Instant::now() >= next_resync;
-            let (wait, failed) = self.turn(resident, watcher, resync);
+            let (wait, failed) = self.wakeup.turn(|| self.turn(resident, watcher, resync));
             failures = if failed { failures + 1 } else { 0 };
             let next_look = later(if failed { wait.min(back_off(failures, LONGEST_RETRY)) } else { wait });
             if resync {

@@ -7,7 +7,7 @@ use super::{
     RollbackRequest,
 };
 use crate::agent::{OnProgress, Request};
-use crate::model::{Pause, Report};
+use crate::model::{Outcome, Pause, Report};
 
 const LONGEST_CONFIRMATION: Duration = Duration::from_secs(24 * 3600);
 const NEEDS_AGENT: &str = "--confirm needs a running agent, which rolls the revision back if nobody confirms it; start \
@@ -26,7 +26,7 @@ impl ApplyRequest {
         if self.site.is_some() { Access::Control } else { Access::Full }
     }
 
-    fn permitted(self, access: Access) -> Result<Request> {
+    pub(super) fn permitted(self, access: Access) -> Result<Request> {
         access.require(self.needs())?;
         let Self { site, replace, all, diffs, confirm, no_follow, sent } = self;
         let confirm = confirm.as_deref().map(time_to_confirm).transpose()?;
@@ -44,7 +44,22 @@ impl Api {
         if request.confirm.is_some() && !self.is_resident() {
             return Err(Error::new(Code::NoAgent, NEEDS_AGENT));
         }
-        Ok(self.agent.apply(request, progress)?)
+        let is_stored = request.site.is_none();
+        let mut report = self.agent.apply(request, progress)?;
+        if is_stored && report.outcome == Outcome::Applied {
+            let causes = self.status(access)?.account.causes.into_iter();
+            let about_the_site = causes.filter(|cause| cause.situation.is_about_the_site());
+            report
+                .warnings
+                .extend(about_the_site.map(|cause| format!("only the stored revision was applied: {}", cause.message)));
+        }
+        Ok(report)
+    }
+
+    /// What a rollback would change. It is refused whenever the rollback itself would be.
+    pub fn plan_rollback(&self, access: Access, request: RollbackRequest, progress: OnProgress) -> Result<Report> {
+        access.require(Access::Full)?;
+        Ok(self.agent.plan_rollback(request.revision, progress)?)
     }
 
     pub fn confirm(&self, access: Access, request: ConfirmRequest) -> Result<Report> {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use super::{Access, Api, DeclaredBy, PartView, ResourceView};
 use crate::compile::{Graph, Vertex};
@@ -75,6 +76,11 @@ impl<'a> Listing<'a> {
         node(self.graph, &row.id).into_iter().flat_map(|node| node.modules().skip(1)).map(|name| &**name)
     }
 
+    /// The file of which a resource manages a part.
+    pub fn edited_by(&self, id: &Id) -> Option<&'a Path> {
+        node(self.graph.filter(|_| !id.name().starts_with('/')), id)?.edited_file()
+    }
+
     pub fn view(&self, row: &Row, access: Access) -> ResourceView {
         let parts =
             self.parts_of(&row.id).into_iter().map(|part| PartView { id: part.id.clone(), state: part.state() });
@@ -87,6 +93,7 @@ impl<'a> Listing<'a> {
 fn annotate(view: &mut ResourceView, graph: Option<&Graph>) {
     let Some(node) = node(graph, &view.id) else { return };
     view.part_of = node.part_of.clone();
+    view.edits = node.edited_file().map(|file| file.display().to_string());
     let others = node.also_declared.iter();
     view.also_declared =
         others.map(|(module, origin)| DeclaredBy { module: module.to_string(), origin: origin.clone() }).collect();

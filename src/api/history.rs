@@ -1,17 +1,16 @@
 //! What changed, when and why, and the bytes that it overwrote.
 
-use std::cmp::Reverse;
 use std::io::Read;
 
 use anyhow::Context;
 use jiff::Timestamp;
 
-use super::resources::Target;
+use super::target::{Target, Trail};
 use super::{
     Access, Api, ChangeView, ContentQuery, Error, EventView, History, HistoryQuery, Hour, Kept, Result, RevisionView,
     Revisions, RevisionsQuery, page_size,
 };
-use crate::model::{Blobs, Content, Event, Id, RevisionNo};
+use crate::model::{Blobs, Content, Event, Revision, RevisionNo};
 use crate::store::{View, history};
 
 /// Events read in one transaction.
@@ -24,6 +23,8 @@ impl EventView {
     fn of(event: Event, access: Access) -> Self {
         let sees = access.sees_contents();
         Self {
+            cause: event.trigger(),
+            file: event.excerpt.map(|excerpt| excerpt.path),
             seq: event.seq,
             at: event.at,
             what: event.what,
@@ -42,16 +43,22 @@ impl EventView {
 impl Api {
     pub fn history(&self, access: Access, query: &HistoryQuery) -> Result<History> {
         access.require(Access::Public)?;
-        let ids = query.id.as_deref().filter(|id| !id.is_empty()).map(Target::parse).transpose()?.map(|id| id.ids());
+        let target = query.id.as_deref().filter(|id| !id.is_empty()).map(Target::parse).transpose()?;
+        let trail = target.map(|target| Trail::of(target, || self.agent.graph().ok().flatten()));
         let wanted = |event: &Event| {
             query.what.is_none_or(|what| what == event.what)
                 && query.revision.is_none_or(|revision| event.revision == Some(RevisionNo(revision)))
+                && query.cause.is_none_or(|kind| kind == event.trigger().kind)
+                && query.counted.is_none_or(|tally| Some(tally) == event.tally())
+                && trail.as_ref().is_none_or(|trail| trail.includes(event))
         };
         let limit = page_size(query.limit);
-        let batch = if query.what.is_some() || query.revision.is_some() { BATCH } else { limit + 1 };
+        let is_filtered =
+            query.what.is_some() || query.revision.is_some() || query.cause.is_some() || query.counted.is_some();
+        let batch = if is_filtered || trail.as_ref().is_some_and(Trail::needs_sifting) { BATCH } else { limit + 1 };
         let (mut events, mut before) = (Vec::<EventView>::new(), query.before);
         for _ in 0..MAX_SCAN / BATCH {
-            let page = self.page(ids.as_deref(), before, batch)?;
+            let page = self.page(trail.as_ref(), before, batch)?;
             before = page.last().filter(|_| page.len() == batch).map(|event| event.seq);
             events.extend(page.into_iter().filter(wanted).map(|event| EventView::of(event, access)));
             if events.len() > limit {
@@ -66,16 +73,10 @@ impl Api {
         Ok(History { events, next: before })
     }
 
-    fn page(&self, ids: Option<&[Id]>, before: Option<u64>, limit: usize) -> Result<Vec<Event>> {
-        Ok(self.store().read(|reader| {
-            let Some(ids) = ids else { return history::page(reader, None, before, limit) };
-            let mut events = Vec::new();
-            for id in ids {
-                events.extend(history::page(reader, Some(id), before, limit)?);
-            }
-            events.sort_by_key(|event| Reverse(event.seq));
-            events.truncate(limit);
-            Ok(events)
+    fn page(&self, trail: Option<&Trail>, before: Option<u64>, limit: usize) -> Result<Vec<Event>> {
+        Ok(self.store().read(|reader| match trail {
+            Some(trail) => trail.page(reader, before, limit),
+            None => history::page(reader, None, before, limit),
         })?)
     }
 
@@ -108,9 +109,18 @@ impl Api {
     pub fn change(&self, access: Access, seq: u64) -> Result<ChangeView> {
         access.require(Access::Public)?;
         let event = self.event(seq)?;
+        let (withheld, output) = (self.withheld(&event)?.is_some(), None);
         if !access.sees_contents() {
             let event = EventView::of(event, access);
-            return Ok(ChangeView { event, diff: None, before: None, after: None, removed: Vec::new() });
+            return Ok(ChangeView {
+                event,
+                diff: None,
+                before: None,
+                after: None,
+                removed: Vec::new(),
+                withheld,
+                output,
+            });
         }
         let (before, after, removed) = self.store().read(|reader| {
             let kept = |path: Option<&String>, content: Option<&Content>| -> anyhow::Result<Option<Kept>> {
@@ -124,7 +134,35 @@ impl Api {
             let removed = removed.collect::<anyhow::Result<_>>()?;
             Ok((kept(None, event.before.as_ref())?, kept(None, event.after.as_ref())?, removed))
         })?;
-        Ok(ChangeView { diff: self.agent.diff(&event), before, after, removed, event: EventView::of(event, access) })
+        Ok(ChangeView {
+            diff: self.agent.diff(&event),
+            before,
+            after,
+            removed,
+            withheld,
+            output,
+            event: EventView::of(event, access),
+        })
+    }
+
+    /// A sensitive change with its output in clear.
+    pub fn reveal(&self, access: Access, seq: u64) -> Result<ChangeView> {
+        access.require(Access::Control)?;
+        let sealed = self.withheld(&self.event(seq)?)?.ok_or_else(|| {
+            Error::not_found(format!(
+                "change {seq} has no withheld output; `holdfast show {seq}` gives all that is kept"
+            ))
+        })?;
+        let output =
+            self.store().vault().unseal(&sealed).with_context(|| format!("cannot open the output of change {seq}"))?;
+        Ok(ChangeView { output: Some(String::from_utf8_lossy(&output).into_owned()), ..self.change(access, seq)? })
+    }
+
+    /// The failure of a revision has the output of the resource that failed it.
+    fn withheld(&self, event: &Event) -> Result<Option<Vec<u8>>> {
+        let first =
+            event.follows.map(|seq| self.store().read(|reader| history::get(reader, seq))).transpose()?.flatten();
+        Ok(first.as_ref().unwrap_or(event).withheld.as_ref().map(|sealed| sealed.to_vec()))
     }
 
     /// The bytes that a change overwrote, removed or wrote, and how many there are.
@@ -165,7 +203,24 @@ impl Api {
         page.truncate(limit);
         let next = page.last().filter(|_| more).map(|revision| revision.number.0);
         let in_force = self.agent.board(|board| board.revision)?;
-        let views = page.into_iter().map(|revision| RevisionView {
+        let revisions = page.into_iter().map(|revision| RevisionView::of(revision, in_force, access)).collect();
+        Ok(Revisions { revisions, next })
+    }
+
+    pub fn revision(&self, access: Access, number: RevisionNo) -> Result<RevisionView> {
+        access.require(Access::Public)?;
+        let revision = self.agent.revision(number)?.ok_or_else(|| {
+            Error::not_found(format!(
+                "there is no revision {number}; `holdfast history --revisions` lists those that are kept"
+            ))
+        })?;
+        Ok(RevisionView::of(revision, self.agent.board(|board| board.revision)?, access))
+    }
+}
+
+impl RevisionView {
+    fn of(revision: Revision, in_force: Option<RevisionNo>, access: Access) -> Self {
+        Self {
             revision: revision.number,
             at: revision.at,
             reason: access.reason(revision.reason.as_deref()),
@@ -175,7 +230,7 @@ impl Api {
             resources: revision.resources,
             modules: revision.modules.iter().map(|module| module.name.to_string()).collect(),
             in_force: in_force == Some(revision.number),
-        });
-        Ok(Revisions { revisions: views.collect(), next })
+            replaces: revision.replaces,
+        }
     }
 }

@@ -4,20 +4,26 @@
 //! may see. Operations block, except those that are `async`.
 
 mod access;
+mod account;
 mod actions;
 pub mod adopt;
+mod aftermath;
 mod alerts;
+mod causes;
 mod composition;
 mod database;
 mod delivery;
 mod error;
 mod fleet;
+mod headline;
 mod history;
 mod jobs;
 mod kv;
 mod request;
 mod resources;
+mod setbacks;
 mod status;
+mod target;
 mod token_table;
 mod tokens;
 mod view;
@@ -26,6 +32,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use access::Access;
+pub use account::{Account, Cause, Level, Situation};
+pub use aftermath::Aftermath;
 pub use alerts::Alert;
 pub use error::*;
 use parking_lot::Mutex;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::model::{RevisionNo, State, What};
+use crate::model::{RevisionNo, State, Tally, TriggerKind, What};
 
 /// The size of a page when none is asked for, and the largest that is given.
 pub const DEFAULT_PAGE: usize = 100;
@@ -17,7 +17,7 @@ pub(super) fn page_size(limit: Option<usize>) -> usize {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ResourcesQuery {
-    /// Text that the id holds, in any letter case.
+    /// Text that the id holds, or the path of the file that it edits, in any letter case.
     pub q: Option<String>,
     #[param(inline)]
     pub state: Option<State>,
@@ -40,14 +40,27 @@ pub struct WhyQuery {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct HistoryQuery {
-    /// Only the events of this resource. An absolute path stands for the file, directory or link there.
+    /// Only the events of this resource. An absolute path stands for whatever managed, edited or purged it.
     pub id: Option<String>,
     #[param(inline)]
     pub what: Option<What>,
+    #[param(inline)]
+    pub cause: Option<TriggerKind>,
+    /// Only the events that the overview's chart counts under this name.
+    #[param(inline)]
+    pub counted: Option<Tally>,
     pub revision: Option<u64>,
     /// The `next` of the page before.
     pub before: Option<u64>,
     pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ChangeQuery {
+    /// Give the output of a sensitive change too; only on the control socket.
+    pub reveal: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]

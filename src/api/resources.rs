@@ -1,11 +1,12 @@
 //! The resources of the revision in force, and finding them by id or by path.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use regex::{Regex, RegexBuilder};
 
 use super::composition::Listing;
+use super::target::{Target, named_by};
 use super::{
     Access, Api, Code, Counts, Error, HistoryQuery, InstanceView, ResourceDetail, ResourceView, Resources,
     ResourcesQuery, Result, Why, page_size,
@@ -13,7 +14,6 @@ use super::{
 use crate::agent::Edges;
 use crate::compile::{Graph, Vertex};
 use crate::model::{Id, Row, Subject};
-use crate::resource::{KINDS, schemas};
 
 /// How many of its events come with a resource.
 const RECENT: usize = 10;
@@ -32,60 +32,11 @@ impl ResourceView {
             since: trouble.map(|trouble| trouble.since),
             origin: row.origin.clone(),
             also_declared: Vec::new(),
+            edits: None,
             part_of: None,
             parts: Vec::new(),
         }
     }
-}
-
-/// What a user may type to mean a resource.
-pub(super) enum Target {
-    Id(Id),
-    Path(PathBuf),
-}
-
-impl Target {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        if text.starts_with('/') {
-            return Ok(Self::Path(tidy(Path::new(text))));
-        }
-        let id: Id = text.parse().map_err(|error| Error::bad_request(format!("{error}, or an absolute path")))?;
-        let Some(schema) = schemas().iter().find(|schema| schema.kind == id.kind()) else {
-            let kinds: Vec<_> = schemas().iter().map(|schema| schema.kind).collect();
-            return Err(Error::bad_request(format!(
-                "{:?} is not a kind; the kinds are {}",
-                id.kind(),
-                kinds.join(", ")
-            )));
-        };
-        let name = (schema.canonical)(id.name()).map_err(|why| Error::bad_request(format!("{id}: {why}")))?;
-        Ok(Self::Id(Id::new(schema.kind, &name)))
-    }
-
-    /// Every id that it may stand for.
-    pub(super) fn ids(&self) -> Vec<Id> {
-        match self {
-            Self::Id(id) => vec![id.clone()],
-            Self::Path(path) => named_by(path).collect(),
-        }
-    }
-}
-
-fn named_by(path: &Path) -> impl Iterator<Item = Id> {
-    let name = path.to_string_lossy();
-    KINDS.iter().map(move |kind| Id::new(kind.schema().kind, &name))
-}
-
-/// Without `.`, `..` and spare slashes. Links are not followed, as they are not in a site.
-fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(tidy.pop()),
-            part => tidy.push(part),
-        }
-    }
-    tidy
 }
 
 fn declared_at<'a>(graph: &'a Graph, path: &Path) -> Option<&'a Vertex> {
@@ -109,6 +60,12 @@ fn covering(graph: &Graph, path: &Path) -> Option<Id> {
     tree.or_else(|| above().find(purges)).map(|node| node.id.clone())
 }
 
+/// The directory that removes whatever is at this path, if the text is a path that nothing declares.
+fn purger_of(graph: &Graph, text: &str) -> Option<Id> {
+    let Ok(Target::Path(path)) = Target::parse(text) else { return None };
+    covering(graph, &path).filter(|_| at_path(graph, &path).is_empty())
+}
+
 /// Counts names that come in long runs, with one look-up for each run.
 fn tally<'a>(rows: &'a [Row], name: impl Fn(&'a Row) -> &'a str) -> BTreeMap<String, usize> {
     let mut counts = HashMap::<&str, usize>::new();
@@ -129,6 +86,7 @@ impl Api {
             .transpose()
             .map_err(|_| Error::new(Code::TooLarge, "q: the text to search for is too long"))?;
         let graph = self.agent.graph().ok().flatten();
+        let purger = query.q.as_deref().zip(graph.as_deref()).and_then(|(text, graph)| purger_of(graph, text.trim()));
         let offset = query.offset.unwrap_or(0);
         let page = offset..offset.saturating_add(page_size(query.limit));
         Ok(self.agent.board(|board| {
@@ -137,8 +95,13 @@ impl Api {
                 let is_in =
                     |module: &String| *row.module == **module || listing.other_modules(row).any(|it| it == module);
                 let is_found = |search: &Regex| {
-                    let is_match = |row: &Row| search.is_match(row.id.as_str());
-                    is_match(row) || listing.parts_of(&row.id).into_iter().any(is_match)
+                    let is_match = |row: &Row| {
+                        let edited = || listing.edited_by(&row.id).and_then(Path::to_str);
+                        search.is_match(row.id.as_str()) || edited().is_some_and(|file| search.is_match(file))
+                    };
+                    Some(&row.id) == purger.as_ref()
+                        || is_match(row)
+                        || listing.parts_of(&row.id).into_iter().any(is_match)
                 };
                 kind.as_ref().is_none_or(|kind| row.id.kind() == kind)
                     && module.as_ref().is_none_or(is_in)
@@ -245,16 +208,4 @@ fn recent(target: &str) -> HistoryQuery {
 
 pub(super) fn not_declared(target: &str) -> Error {
     Error::not_found(format!("the revision in force does not declare {target}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_is_found_however_it_is_typed() {
-        for typed in ["/etc/motd", "/etc//motd/", "/etc/./motd", "/usr/../etc/motd", "/../etc/motd"] {
-            assert_eq!(tidy(Path::new(typed)).to_str(), Some("/etc/motd"), "{typed}");
-        }
-    }
 }

@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::headline::Past;
 use super::{
-    Access, Api, Counts, DeliveryView, MirrorView, ModuleView, NodeKey, PushView, ResourceView, Result, Status,
+    Access, Account, Api, Counts, DeliveryView, MirrorView, ModuleView, NodeKey, PushView, ResourceView, Result,
+    Status, setbacks,
 };
 use crate::inventory::{self, Delivery, ModuleDelivery};
 use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Row, State, Topic};
@@ -82,6 +84,7 @@ impl Api {
             let (counts, troubled, checks) = survey(&board.rows, access);
             Status {
                 node: self.node().to_owned(),
+                account: Account::default(),
                 revision: board.revision,
                 commit: board.commit.clone(),
                 ready: board.ready(),
@@ -121,9 +124,15 @@ impl Api {
         status.etcd = self.agent.world().link();
         self.annotate(&mut status.troubled);
         // A node that cannot read its database still answers with what it has in memory.
-        if let Err(error) = self.add_records(&mut status, access) {
+        let past = self.add_records(&mut status, access).and_then(|()| self.past(&status, access));
+        let past = past.unwrap_or_else(|error| {
             status.delivery.reason = access.reason(Some(&format!("{error:#}")));
-        }
+            Past::default()
+        });
+        let notices: Vec<_> = past.setbacks.iter().map(|setback| setbacks::notice(setback, &status)).collect();
+        status.account = Account::of(&status, past);
+        status.notices.extend(notices);
+        status.notices.sort_by_key(|notice| notice.topic);
         Ok(status)
     }
 

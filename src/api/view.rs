@@ -6,15 +6,20 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Error;
+use super::{Account, Error};
 use crate::compile::External;
-use crate::model::{Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, Wait, What};
+use crate::model::{
+    Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, Trigger, Wait, What,
+};
 pub use crate::store::{Compacted, Verified};
 use crate::world::Link;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub node: String,
+    /// What all the rest comes to.
+    #[serde(default)]
+    pub account: Account,
     /// The revision in force.
     pub revision: Option<RevisionNo>,
     pub commit: Option<String>,
@@ -173,6 +178,9 @@ pub struct ResourceView {
     /// The other modules that declare it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_declared: Vec<DeclaredBy>,
+    /// The file of which it manages a part, as a `line` does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edits: Option<String>,
     /// The composite resource, such as a timer, that it is a part of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part_of: Option<Id>,
@@ -259,6 +267,11 @@ pub struct EventView {
     pub id: Option<Id>,
     pub module: Option<String>,
     pub summary: String,
+    #[serde(default)]
+    pub cause: Trigger,
+    /// The file of which its resource manages a part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     /// An error, a note or a command's output. It needs a token.
     pub detail: Option<String>,
     /// Changed attributes. They need a token.
@@ -287,6 +300,12 @@ pub struct ChangeView {
     pub after: Option<Kept>,
     /// Other files that went, as in a purge.
     pub removed: Vec<Kept>,
+    /// It has output that is sensitive, which only the control socket reveals.
+    #[serde(default)]
+    pub withheld: bool,
+    /// That output, when `reveal` was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
 }
 
 /// Bytes that can be had from `/v1/history/{seq}/content`.
@@ -322,6 +341,9 @@ pub struct RevisionView {
     pub resources: usize,
     pub modules: Vec<String>,
     pub in_force: bool,
+    /// The revision that was in force when this one was taken from the site.
+    #[serde(default)]
+    pub replaces: Option<RevisionNo>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

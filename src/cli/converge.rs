@@ -91,12 +91,16 @@ pub struct Confirm {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
+  holdfast rollback --plan
   holdfast rollback
   holdfast history --revisions
   holdfast rollback 12")]
 pub struct Rollback {
     /// Its number [default: the last applied one before the one in force]
     revision: Option<u64>,
+    /// Show what it would change, and change nothing
+    #[arg(long)]
+    plan: bool,
 }
 
 pub fn plan(cx: &Context, args: Plan) -> Result {
@@ -153,8 +157,11 @@ pub fn confirm(cx: &Context, args: Confirm) -> Result {
 
 pub fn rollback(cx: &Context, args: Rollback) -> Result {
     let request = RollbackRequest { revision: args.revision.map(RevisionNo) };
-    let report = converge(Client::reading(&cx.config)?, Call::post("/v1/rollback", &request)?)?;
-    cx.show(&report, |text, report| report::describe(text, report, &Wording::Rollback))?;
+    let call = Call::post(if args.plan { "/v1/rollback/plan" } else { "/v1/rollback" }, &request)?;
+    let report = converge(Client::reading(&cx.config)?, call)?;
+    let apply = format!("holdfast rollback {}", report.revision);
+    let wording = if args.plan { Wording::Plan { apply } } else { Wording::Rollback };
+    cx.show(&report, |text, report| report::describe(text, report, &wording))?;
     Ok(exit(&report))
 }
 

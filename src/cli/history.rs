@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anstyle::Style;
+use serde::Deserialize;
+use serde::de::value;
 
 use super::client::Client;
 use super::failure::{Exit, Failure, Result};
@@ -10,10 +12,10 @@ use super::output::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, l
 use super::transport::Call;
 use super::{Context, database, pause, status, values};
 use crate::api::{
-    self, ChangeView, ContentQuery, EventView, History, HistoryQuery, MAX_PAGE, PartView, ResourceDetail, RevisionView,
-    Revisions, RevisionsQuery, WhyQuery,
+    self, ChangeQuery, ChangeView, ContentQuery, EventView, History, HistoryQuery, MAX_PAGE, PartView, ResourceDetail,
+    RevisionView, Revisions, RevisionsQuery, WhyQuery,
 };
-use crate::model::{Id, RevisionState, What};
+use crate::model::{Id, RevisionState, Trigger, TriggerKind, What};
 
 /// List what changed, when and why, newest first
 #[derive(Debug, clap::Args)]
@@ -21,6 +23,7 @@ use crate::model::{Id, RevisionState, What};
 Examples:
   holdfast history
   holdfast history /etc/motd --limit 5
+  holdfast history --cause drift
   holdfast history --revisions")]
 pub struct List {
     /// Only this resource, by its id or its path
@@ -34,8 +37,11 @@ pub struct List {
     /// Only what happened under this revision
     #[arg(long, value_name = "N")]
     revision: Option<u64>,
+    /// Only what had this cause, such as revision, key or drift
+    #[arg(long, value_name = "CAUSE", value_parser = cause)]
+    cause: Option<TriggerKind>,
     /// List the stored revisions instead
-    #[arg(long, conflicts_with_all = ["id", "revision"])]
+    #[arg(long, conflicts_with_all = ["id", "revision", "cause"])]
     revisions: bool,
 }
 
@@ -55,6 +61,7 @@ pub struct Why {
 Examples:
   holdfast show 42
   holdfast show 42 --before > hand-edit.conf
+  holdfast show 51 --reveal
   holdfast show 57 --removed /srv/www/old.html --output old.html"
 )]
 pub struct Show {
@@ -69,9 +76,16 @@ pub struct Show {
     /// Write out one of the files that a purge removed
     #[arg(long, value_name = "PATH", group = "bytes")]
     removed: Option<String>,
+    /// Print the output of a sensitive change, which is otherwise withheld
+    #[arg(long, conflicts_with = "bytes")]
+    reveal: bool,
     /// Write the bytes to this file, with mode 0600, instead of to standard output
     #[arg(long, short, value_name = "FILE", requires = "bytes")]
     output: Option<PathBuf>,
+}
+
+fn cause(name: &str) -> Result<TriggerKind, value::Error> {
+    TriggerKind::deserialize(value::StrDeserializer::new(name))
 }
 
 pub fn history(cx: &Context, args: List) -> Result {
@@ -80,7 +94,7 @@ pub fn history(cx: &Context, args: List) -> Result {
         return revisions(cx, RevisionsQuery { before: args.before, limit: Some(limit) });
     }
     let id = args.id.as_deref().map(values::id_or_path).transpose()?;
-    let query = HistoryQuery { id, revision: args.revision, ..Default::default() };
+    let query = HistoryQuery { id, revision: args.revision, cause: args.cause, ..Default::default() };
     let mut all = History { events: Vec::new(), next: args.before };
     let mut client = Client::reading(&cx.config)?;
     loop {
@@ -99,7 +113,7 @@ pub fn history(cx: &Context, args: List) -> Result {
             text.line(PLAIN, "Nothing is recorded.");
             return;
         }
-        let heading = output::heading(["Change", "Time", "Rev", "What", "Resource"]);
+        let heading = output::heading(["Change", "Time", "Rev", "What", "Cause", "Resource"]);
         text.table(0, &std::iter::once(heading).chain(all.events.iter().map(cells)).collect::<Vec<_>>());
         if let Some(next) = all.next {
             text.gap().hint("For older ones, add", format_args!("--before {next}"));
@@ -128,6 +142,7 @@ fn cells(event: &EventView) -> Vec<Cell> {
         (DIM, local_time(event.at)),
         (DIM, event.revision.map(|revision| revision.to_string()).unwrap_or_default()),
         cell(style_of(event.what), event.what.as_str()),
+        cell(DIM, Trigger { via: None, ..event.cause.clone() }),
         (PLAIN, event.id.as_ref().map_or("-".to_owned(), Id::to_string)),
         (PLAIN, summary(event)),
     ]
@@ -194,11 +209,11 @@ fn declaration(text: &mut Text, detail: &ResourceDetail) {
         None => resource.module.clone(),
     };
     let also_declared = resource.also_declared.iter().map(|other| format!("{} ({})", other.module, other.origin));
-    let waiting = if resource.waits_for.is_empty() { "" } else { "waiting " };
-    text.block(2, PLAIN, &format!("{waiting}{}", status::trouble(resource))).gap().facts([
+    text.block(2, PLAIN, &resource.trouble()).gap().facts([
         ("Declared", Some(resource.origin.to_string())),
         ("Module", Some(module)),
         ("Also in", listed(&also_declared.collect::<Vec<_>>())),
+        ("Edits", resource.edits.clone()),
         ("Part of", resource.part_of.as_ref().map(Id::to_string)),
         ("Revision", detail.revision.map(|revision| revision.to_string())),
         ("Paused", detail.pause.as_ref().map(pause::describe)),
@@ -222,10 +237,10 @@ fn events(text: &mut Text, events: &[EventView]) {
     let Some(newest) = events.first() else { return };
     let without_id = |event| {
         let mut cells = cells(event);
-        cells.remove(4);
+        cells.remove(5);
         cells
     };
-    let heading = output::heading(["Change", "Time", "Rev", "What"]);
+    let heading = output::heading(["Change", "Time", "Rev", "What", "Cause"]);
     text.gap().table(2, &std::iter::once(heading).chain(events.iter().map(without_id)).collect::<Vec<_>>());
     text.gap().hint("To see the last one", format_args!("holdfast show {}", newest.seq));
 }
@@ -234,23 +249,29 @@ pub fn show(cx: &Context, args: Show) -> Result {
     if args.before || args.after || args.removed.is_some() {
         return bytes(cx, args);
     }
-    let change: ChangeView = Client::reading(&cx.config)?.ask(&Call::get(format!("/v1/history/{}", args.change)))?;
+    let call = Call::get(format!("/v1/history/{}", args.change)).query(&ChangeQuery { reveal: args.reveal })?;
+    let change: ChangeView = Client::reading(&cx.config)?.ask(&call)?;
     cx.show(&change, |text, change| {
         let event = &change.event;
         text.push(BOLD, format_args!("Change {}", event.seq)).push(PLAIN, "  ");
         text.line(style_of(event.what), event.what.as_str()).gap().facts([
             ("Resource", event.id.as_ref().map(Id::to_string)),
             ("Summary", Some(summary(event))),
+            ("File", event.file.clone()),
+            ("Cause", Some(event.cause.to_string())),
             ("Time", Some(format!("{} ({})", local_time(event.at), output::relative(event.at)))),
             ("Revision", event.revision.map(|revision| revision.to_string())),
             ("Module", event.module.clone()),
             ("Removed", listed(&change.removed.iter().flat_map(|kept| &kept.path).collect::<Vec<_>>())),
         ]);
-        if let Some(detail) = &event.detail {
+        if let Some(detail) = change.output.as_ref().or(event.detail.as_ref()) {
             text.gap().block(2, PLAIN, detail);
         }
         if let Some(diff) = &change.diff {
             text.gap().diff(0, diff);
+        }
+        if change.withheld && change.output.is_none() {
+            text.gap().hint("To see its output", format_args!("holdfast show {} --reveal", event.seq));
         }
         if change.before.is_some() {
             text.gap().hint("To get the old bytes", format_args!("holdfast show {} --before > FILE", event.seq));

@@ -102,7 +102,7 @@ fn cells(line: &Line, planning: bool) -> Vec<Cell> {
     let (style, word): (Style, _) = match (line.state, planning) {
         (LineState::Failed, _) => (BAD, "failed"),
         (LineState::Skipped, _) => (WARN, "skipped"),
-        (LineState::Waiting, _) => (WARN, "waiting"),
+        (LineState::Waiting, _) => (WARN, line.state_name()),
         (LineState::Unchanged, _) => (DIM, "unchanged"),
         _ if line.reverted => (WARN, "reverted"),
         (_, true) if line.dropped => (WARN, "drop"),
@@ -113,7 +113,7 @@ fn cells(line: &Line, planning: bool) -> Vec<Cell> {
     let note = match (&line.reason, &line.summary) {
         _ if !line.waits_for.is_empty() => format!("for {}", line.waits_for.join(", ")),
         (Some(reason), _) => first_line(reason).to_owned(),
-        (None, Some(summary)) if planning => foretold(summary),
+        (None, _) if planning => line.foretold().unwrap_or_default(),
         (None, Some(summary)) if line.reverted => format!("undone: {summary}"),
         (None, summary) => summary.clone().unwrap_or_default(),
     };
@@ -123,25 +123,6 @@ fn cells(line: &Line, planning: bool) -> Vec<Cell> {
         (PLAIN, format!("{indent}{}", line.id)),
         (if line.state == LineState::Failed { PLAIN } else { DIM }, note),
     ]
-}
-
-/// Kinds say what a change did, and a plan must not sound as if it had.
-fn foretold(summary: &str) -> String {
-    const VERBS: &str = "added:add changed:change created:create deleted:delete disabled:disable enabled:enable \
-        finished:finish held:hold installed:install left:leave loaded:load masked:mask purged:purge ran:run \
-        released:release reloaded:reload removed:remove replaced:replace restarted:restart restored:restore set:set \
-        started:start stopped:stop unmasked:unmask fetched:fetch verified:verify pulled:pull went:go mounted:mount \
-        remounted:remount unmounted:unmount";
-    let verb = |word: &str| VERBS.split(' ').find_map(|pair| pair.strip_prefix(word)?.strip_prefix(':'));
-    let clause = |clause: &str| {
-        let (first, rest) = clause.split_at(clause.find(' ').unwrap_or(clause.len()));
-        format!("{}{rest}", verb(first).unwrap_or(first))
-    };
-    if summary.split([' ', ',']).next().and_then(verb).is_none() {
-        return summary.to_owned();
-    }
-    let parts = summary.split(", ").map(|part| part.split(" and ").map(clause).collect::<Vec<_>>().join(" and "));
-    format!("will {}", parts.collect::<Vec<_>>().join(", "))
 }
 
 fn details(text: &mut Text, line: &Line, report: &Report, wording: &Wording) {
@@ -170,11 +151,12 @@ fn verdict(text: &mut Text, report: &Report, wording: &Wording) {
     let counts = [
         (summary.failed, "failed"),
         (summary.skipped, "skipped"),
-        (summary.waiting, "waiting"),
+        (summary.only_waiting(), "waiting"),
+        (summary.drifted, "drifted"),
         (summary.changed, if planning { "to change" } else { "changed" }),
         (summary.unchanged, "unchanged"),
     ];
-    let is_quiet = counts[..4].iter().all(|(number, _)| *number == 0);
+    let is_quiet = counts[..5].iter().all(|(number, _)| *number == 0);
     let counts = counts.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!("{number} {word}"));
     let counts = Some(counts.collect::<Vec<_>>().join(", ")).filter(|counts| !counts.is_empty());
     let counts = counts.map(|counts| format!(": {counts}.")).unwrap_or(".".to_owned());
@@ -224,18 +206,5 @@ pub fn hint_at_key<'a>(text: &mut Text, mut awaited: impl Iterator<Item = &'a St
     let is_key = |name: &&String| !name.starts_with('/') && !name.contains([':', ' ']) && *name != KEY_FILE;
     if let Some(key) = awaited.find(is_key) {
         text.hint("To set a key", format_args!("holdfast kv set {} VALUE", shell_word(key)));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_plan_speaks_of_what_is_to_come() {
-        assert_eq!(foretold("changed content, mode and owner"), "will change content, mode and owner");
-        assert_eq!(foretold("unmasked, enabled and started"), "will unmask, enable and start");
-        assert_eq!(foretold("restored what was purged"), "will restore what was purged");
-        assert_eq!(foretold("differs"), "differs");
     }
 }

@@ -1,14 +1,14 @@
-//! `status`: the verdict in one line, then what is wrong, then the facts.
+//! `status`: the account of the node, then the facts.
 
 use anstyle::Style;
 
 use super::client::Client;
 use super::failure::{Exit, Result};
-use super::output::{self, BAD, BOLD, DIM, GOOD, NOTE, PLAIN, Text, WARN, cell, first_line, relative, shell_word};
+use super::output::{self, BAD, BOLD, Cell, DIM, GOOD, NOTE, PLAIN, Text, WARN, cell, first_line, relative};
 use super::transport::Call;
-use super::{Context, pause, report};
-use crate::api::{DeliveryView, ResourceView, Status};
-use crate::model::{State, Topic};
+use super::{Context, pause};
+use crate::api::{Account, Cause, DeliveryView, Level, Situation, Status};
+use crate::model::{Id, State};
 
 const MAX_LISTED: usize = 20;
 
@@ -26,44 +26,35 @@ pub struct Args {
 
 pub fn status(cx: &Context, args: Args) -> Result {
     let status: Status = Client::reading(&cx.config)?.ask(&Call::get("/v1/status"))?;
+    let status = status.with_account();
     cx.show(&status, describe)?;
     Ok(match args.check {
-        true if has_failed(&status) => Exit::Failed,
+        true if status.account.level == Level::Bad => Exit::Failed,
         true if !status.ready || status.delivery.state != "applied" => Exit::NotConverged,
         _ => Exit::Done,
     })
 }
 
-/// A rollback by hand leaves the delivery applied, and is nothing to be woken for.
-fn is_grave(topic: Topic, status: &Status) -> bool {
-    matches!(topic, Topic::Store | Topic::Failed | Topic::Site | Topic::Job)
-        || (topic == Topic::RolledBack && status.delivery.state == "failed")
-}
-
-fn has_failed(status: &Status) -> bool {
-    status.counts.failed > 0
-        || status.delivery.state == "failed"
-        || status.notices.iter().any(|notice| is_grave(notice.topic, status))
-}
-
-fn verdict(status: &Status) -> (Style, String) {
-    match status.applying {
-        Some(revision) => (NOTE, format!("is applying revision {revision}")),
-        None if has_failed(status) => (BAD, "needs attention".into()),
-        None if status.revision.is_none() => (WARN, "is waiting for a site".into()),
-        None if status.ready => (GOOD, "is ready".into()),
-        None if status.counts.waiting > 0 => (WARN, "is waiting".into()),
-        None => (WARN, "is not converged".into()),
+fn style_of_level(level: Level) -> Style {
+    match level {
+        Level::Good => GOOD,
+        Level::Busy => NOTE,
+        Level::Warning => WARN,
+        Level::Bad => BAD,
     }
 }
 
 fn describe(text: &mut Text, status: &Status) {
-    let (style, verdict) = verdict(status);
-    text.push(BOLD, &status.node).line(style.bold(), format_args!(" {verdict}")).gap();
-    notices(text, status);
-    troubled(text, status);
+    let account = &status.account;
+    text.push(BOLD, format_args!("{}: ", status.node)).line(style_of_level(account.level).bold(), &account.headline);
+    text.line(PLAIN, &account.detail).gap();
+    causes(text, account);
+    for paused in &status.pauses {
+        text.push(WARN.bold(), "paused: ").line(PLAIN, pause::describe(paused));
+    }
     text.gap().facts([
         ("Revision", status.revision.map(|revision| revision.to_string())),
+        ("Way back", account.way_back.map(|revision| format!("revision {revision}"))),
         ("Site", status.site.clone()),
         ("Follows", status.follows.clone().filter(|follows| Some(follows) != status.site.as_ref())),
         ("Commit", status.commit.as_deref().map(|commit| output::short_commit(commit).to_owned())),
@@ -79,24 +70,49 @@ fn describe(text: &mut Text, status: &Status) {
     for suggestion in &status.suggestions {
         text.gap().push(NOTE.bold(), "suggestion: ").paragraph(suggestion);
     }
-    next_step(text, status);
+    next_step(text, account);
 }
 
-fn notices(text: &mut Text, status: &Status) {
-    for notice in &status.notices {
-        let (style, word) = if is_grave(notice.topic, status) { (BAD, "error: ") } else { (WARN, "note: ") };
-        text.push(style.bold(), word).paragraph(notice.message.trim_start_matches(word));
-        text.block(2, NOTE, notice.remedy.as_deref().unwrap_or_default()).gap();
+/// In the account's order. Resources that follow one another make one table.
+fn causes(text: &mut Text, account: &Account) {
+    let mut room = MAX_LISTED;
+    let mut more = account.more;
+    for run in account.causes.chunk_by(|one, next| one.id.is_some() && next.id.is_some()) {
+        if run[0].id.is_none() {
+            paragraph(text, &run[0]);
+            continue;
+        }
+        let rows: Vec<_> = run.iter().take(room).map(row).collect();
+        room -= rows.len();
+        more += run.len() - rows.len();
+        text.table(2, &rows).gap();
     }
-    let push = status.mirror.push.as_ref().and_then(|push| push.error.as_ref());
-    let etcd = status.etcd.as_ref().and_then(|link| link.reason.as_ref());
-    for error in status.mirror.error.iter().chain(push).chain(etcd) {
-        text.push(WARN.bold(), "warning: ").paragraph(error).gap();
+    if more > 0 {
+        text.line(DIM, format_args!("  and {}", output::count(more, "more resource"))).gap();
     }
-    for paused in &status.pauses {
-        text.push(WARN.bold(), "paused: ").line(PLAIN, pause::describe(paused));
+}
+
+fn paragraph(text: &mut Text, cause: &Cause) {
+    let (style, word) = match cause.level {
+        Level::Bad => (BAD, "error: "),
+        Level::Warning => (WARN, "warning: "),
+        Level::Busy | Level::Good => (NOTE, "note: "),
+    };
+    text.push(style.bold(), word).paragraph(cause.message.trim_start_matches(word));
+    for remedy in cause.advice.iter().chain(&cause.command) {
+        text.block(2, NOTE, remedy);
     }
     text.gap();
+}
+
+fn row(cause: &Cause) -> Vec<Cell> {
+    let id = cause.id.as_ref().map(Id::to_string).unwrap_or_default();
+    vec![
+        cell(style_of_level(cause.level), &cause.label),
+        (PLAIN, cause.part_of.as_ref().map_or(id.clone(), |whole| format!("{whole} ({id})"))),
+        (DIM, cause.since.map(relative).unwrap_or_default()),
+        cell(PLAIN, first_line(&cause.message)),
+    ]
 }
 
 pub fn style_of(state: &str) -> Style {
@@ -105,32 +121,6 @@ pub fn style_of(state: &str) -> Style {
         "failed" | "contested" | "silent" | "unreadable" => BAD,
         "suspended" | "removed" => DIM,
         _ => WARN,
-    }
-}
-
-pub fn trouble(resource: &ResourceView) -> String {
-    match &resource.reason {
-        _ if !resource.waits_for.is_empty() => format!("for {}", resource.waits_for.join(", ")),
-        reason => reason.clone().unwrap_or_default(),
-    }
-}
-
-fn troubled(text: &mut Text, status: &Status) {
-    let listed = &status.troubled[..status.troubled.len().min(MAX_LISTED)];
-    let row = |resource: &ResourceView| {
-        let (state, since) = (resource.state.as_str(), resource.since.map(relative).unwrap_or_default());
-        let trouble = cell(PLAIN, first_line(&trouble(resource)));
-        let name = match &resource.part_of {
-            Some(whole) => format!("{whole} ({})", resource.id),
-            None => resource.id.to_string(),
-        };
-        vec![cell(style_of(state), state), (PLAIN, name), (DIM, since), trouble]
-    };
-    text.table(2, &listed.iter().map(row).collect::<Vec<_>>());
-    let counts = status.counts;
-    let more = (counts.total - counts.converged - counts.suspended).saturating_sub(listed.len());
-    if more > 0 {
-        text.line(DIM, format_args!("  and {more} more"));
     }
 }
 
@@ -152,7 +142,8 @@ fn delivery(delivery: &DeliveryView, status: &Status) -> String {
         };
         words += &format!(", {since}");
     }
-    let is_news = |reason: &&String| !status.notices.iter().any(|notice| notice.message.contains(first_line(reason)));
+    let is_news =
+        |reason: &&String| !status.account.causes.iter().any(|cause| cause.message.contains(first_line(reason)));
     if let Some(reason) = delivery.reason.as_ref().filter(is_news).filter(|_| delivery.waits_for.is_empty()) {
         words += &format!(": {}", first_line(reason));
     }
@@ -188,17 +179,13 @@ fn modules(text: &mut Text, status: &Status) {
     }
 }
 
-fn next_step(text: &mut Text, status: &Status) {
-    match status.troubled.first() {
-        None if status.revision.is_none() && status.applying.is_none() && status.notices.is_empty() => {
-            text.gap().hint("To give it one", "holdfast apply SITE");
-        }
-        Some(worst) if worst.state == State::Waiting => {
-            report::hint_at_key(text.gap(), status.troubled.iter().flat_map(|resource| &resource.waits_for));
-        }
-        Some(worst) if worst.state != State::Pending => {
-            text.gap().hint("To look closer", format_args!("holdfast why {}", shell_word(worst.id.as_str())));
-        }
-        _ => {}
+fn next_step(text: &mut Text, account: &Account) {
+    if account.situation == Situation::NoSite && account.causes.is_empty() {
+        text.gap().hint("To give it one", "holdfast apply SITE");
+    }
+    let mut resources = account.causes.iter().filter(|cause| cause.id.is_some());
+    if let Some((cause, command)) = resources.find_map(|cause| Some((cause, cause.command.as_ref()?))) {
+        let why = if cause.situation == Situation::Waiting { "To set a key" } else { "To look closer" };
+        text.gap().hint(cause.advice.as_deref().unwrap_or(why), command);
     }
 }

@@ -105,6 +105,11 @@ impl Vertex {
     pub fn managed(&self) -> Option<Managed<'_>> {
         Managed::of(&self.id, self.edits.as_deref())
     }
+
+    /// The file of which it manages a part.
+    pub fn edited_file(&self) -> Option<&Path> {
+        self.edits.as_deref()
+    }
 }
 
 impl Vertex {

@@ -112,6 +112,7 @@ pub fn describe_change(event: &mut Event, change: &Change, sensitive: bool, vaul
     event.before = change.before;
     event.after = change.after.as_ref().filter(|_| !sensitive).map(|body| body.content);
     event.removed = change.removed.clone();
+    event.excerpt = change.excerpt.clone().or(event.excerpt.take());
     event.removes = change.removes;
     event.sensitive = sensitive;
 }

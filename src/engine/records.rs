@@ -104,11 +104,14 @@ impl Head {
 pub struct Rejected {
     pub revision: RevisionNo,
     pub digest: Digest,
-    /// `None` when an operator rolled it back.
+    /// Why it failed. `None` when it did not, and an operator rolled it back.
     pub reason: Option<String>,
     /// It failed on a full disk, and gets another try once this many bytes are free.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_with_free_space: Option<u64>,
+    /// The revision that an operator has since rolled back from. It need not be the rejected one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_by_hand: Option<RevisionNo>,
     /// It was rolled back because the node could not reach its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after_outage: Option<OutageRetry>,

@@ -49,6 +49,7 @@ fn line(id: &Id, module: &str, state: LineState, shown: Option<ShownChange>, war
         reason: None,
         waits_for: Vec::new(),
         part_of: None,
+        drifted: false,
         dropped: false,
         endangers: None,
         reverted: false,
@@ -104,6 +105,7 @@ impl ReportBuilder {
             let mut line = line(&node.id, &node.module, state, shown, &mut self.report.warnings);
             line.part_of = node.part_of.clone();
             if let Some(trouble) = trouble {
+                line.drifted = trouble.state == State::Drifted;
                 line.reason = trouble.reason.clone();
                 line.waits_for = trouble.waits_for.clone();
             }
@@ -148,6 +150,7 @@ impl ReportBuilder {
     }
 
     pub fn finish(mut self) -> Report {
+        self.report.summary.drifted = self.report.resources.iter().filter(|line| line.drifted).count();
         let first_failure = self.report.resources.iter().find(|line| line.state == LineState::Failed);
         self.report.reason =
             first_failure.map(|line| format!("{}: {}", line.id, line.reason.as_deref().unwrap_or("failed")));

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::records::{Head, INPUTS, JOURNAL, ONLY, OWNED, Owned, REVISIONS, TRANSACTION, WEIGHTS};
-use super::revisions::{Revisions, revision_key, way_back};
+use super::revisions::{Revisions, revision_key};
 use crate::model::{Content, Digest, RevisionNo};
 use crate::store::{View, history};
 
@@ -32,10 +32,10 @@ impl Revisions {
     /// The revision in force, the one that `rollback` would return to, and the newest always stay.
     fn prune(&self) -> Result<bool> {
         let revisions = self.list(None, usize::MAX)?;
+        let earlier = self.head()?.revision.map_or(Ok(None), |number| self.way_back(number))?;
         let old: Vec<RevisionNo> = self.store.read(|view| {
             let head = Head::read(view)?;
             let open = view.get(&TRANSACTION, ONLY)?;
-            let earlier = head.revision.and_then(|number| way_back(&revisions, number));
             let needed = [head.revision, open.map(|open| open.revision), head.interrupted.map(|cut| cut.revision)];
             let needed = [&needed[..], &[earlier, revisions.first().map(|it| it.number)]].concat();
             let most = if revisions.len() > REVISIONS_KEPT + REVISIONS_SLACK { REVISIONS_KEPT } else { usize::MAX };

@@ -16,6 +16,7 @@ use super::records::{JournalBatch, JournalEntry, key, owe, seal, unseal};
 use super::report::ShownChange;
 use super::room::reserve_for_undo;
 use super::verdict::explain;
+use super::withheld;
 use crate::mirror::{Mirrored, Observation};
 use crate::model::{Change, Content, Digest, Event, RevisionNo, UndoData, What};
 use crate::resource::{AnyKind, Cx, Declarations, Purpose, Role, Undoing, kind_named};
@@ -282,7 +283,11 @@ impl<'a> Reverter<'a> {
                 Err(error) => {
                     let reason = explain(vault, error, entry.sensitive);
                     let summary = format!("could not be {}: {}", what.as_str(), headline(&reason));
-                    newest = append(writer, [&mut Event { detail: Some(reason), ..about(What::Failed, &summary) }])?;
+                    let cause = Some(about(what, "").trigger());
+                    let output = withheld::of_error(error).filter(|_| entry.sensitive);
+                    let withheld = output.and_then(|output| withheld::seal(vault, &output));
+                    let mut event = Event { detail: Some(reason), cause, withheld, ..about(What::Failed, &summary) };
+                    newest = append(writer, [&mut event])?;
                 }
             }
         }

@@ -98,14 +98,6 @@ pub fn withdraw_cut(writer: &mut Writer) -> Result<()> {
     writer.put(&HEAD, ONLY, &head)
 }
 
-/// Where `rollback` goes from a revision: to the last one before it that was in force and did not fail.
-pub fn way_back(revisions: &[Revision], from: RevisionNo) -> Option<RevisionNo> {
-    let find = |number: RevisionNo| revisions.iter().find(|revision| revision.number == number);
-    let replaced = |revision: &&Revision| find(revision.replaces.filter(|number| *number < revision.number)?);
-    let mut line = std::iter::successors(find(from), replaced).skip(1);
-    line.find(|revision| revision.state == RevisionState::Applied).map(|revision| revision.number)
-}
-
 pub struct Revisions {
     pub(super) store: Arc<Store>,
     node: String,
@@ -135,6 +127,18 @@ impl Revisions {
 
     pub fn in_force(&self) -> Result<Option<Revision>> {
         Ok(self.head()?.revision.map(|number| self.get(number)).transpose()?.flatten())
+    }
+
+    /// Where `rollback` goes from a revision: to the last one before it that was in force and did not fail.
+    pub fn way_back(&self, from: RevisionNo) -> Result<Option<RevisionNo>> {
+        let mut later = self.get(from)?;
+        while let Some(number) = later.and_then(|it| it.replaces.filter(|number| *number < it.number)) {
+            later = self.get(number)?;
+            if later.as_ref().is_some_and(|revision| revision.state == RevisionState::Applied) {
+                return Ok(Some(number));
+            }
+        }
+        Ok(None)
     }
 
     /// Newest first.

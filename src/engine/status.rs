@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use super::records::{Declared, Rejected};
+use super::records::Declared;
 use super::revisions::Revisions;
 use crate::mirror::NodeState;
-use crate::model::{Board, News, Notice, RevisionNo, SENT, Topic, Wait};
+use crate::model::{Board, News, Notice, RevisionNo, Topic, Wait};
 
 /// The newest commit of the site, while it is not the one that was sent.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +67,9 @@ impl Status {
         if is_new && self.resident {
             tracing::warn!("{message}");
         }
-        notices.push(Notice { topic, message, remedy, since: old.map_or_else(Timestamp::now, |old| old.since) });
+        // Each refusal is of another site, while other topics stay the same trouble whatever their wording.
+        let since = old.filter(|_| !(is_new && topic == Topic::Site)).map_or_else(Timestamp::now, |old| old.since);
+        notices.push(Notice { topic, message, remedy, since });
         notices.sort_by_key(|notice| notice.topic);
         if is_new {
             waits.retain(|wait| wait.cause.topic() != topic);
@@ -113,35 +115,9 @@ impl Status {
             board.changes_allowed = in_force.as_ref().is_none_or(|revision| revision.settings.changes_allowed);
             board.commit = in_force.and_then(|revision| revision.commit);
         });
-        match head.rejected {
-            Some(rejected) => self.show_rejected(revisions.get(rejected.revision)?.map(|it| it.site), rejected),
-            None => self.clear(Topic::RolledBack),
-        }
         self.show_undropped(&head.undropped);
         self.announce();
         Ok(())
-    }
-
-    fn show_rejected(&self, site: Option<String>, Rejected { revision, reason, .. }: Rejected) {
-        let was_sent = site.as_deref() == Some(SENT);
-        let site = shlex::try_quote(site.as_deref().unwrap_or("SITE")).unwrap_or_default();
-        let (message, remedy) = match reason {
-            Some(reason) if was_sent => {
-                (format!("revision {revision} was rolled back: {reason}"), "mend the site, and send it again".into())
-            }
-            None if was_sent => {
-                (format!("revision {revision} was rolled back by hand"), "to take it again, send it again".into())
-            }
-            Some(reason) => (
-                format!("revision {revision} was rolled back: {reason}"),
-                format!("mend the site, or try again with `holdfast apply {site}`"),
-            ),
-            None => (
-                format!("revision {revision} was rolled back by hand, and is not taken again until the site changes"),
-                format!("to take it again, run `holdfast apply {site}`"),
-            ),
-        };
-        self.notice(Topic::RolledBack, message, Some(remedy));
     }
 
     fn show_undropped(&self, undropped: &[Declared]) {

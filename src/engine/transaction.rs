@@ -15,7 +15,8 @@ use super::panics::contain;
 use super::parts::Engine;
 use super::pass::Pass;
 use super::recorder::about_revision;
-use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction, Rejected};
+use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction};
+use super::rejection::after_rollback_by_hand;
 use super::releases::OldRelease;
 use super::report::{self, ReportBuilder};
 use super::revert::Reverter;
@@ -274,28 +275,11 @@ impl Transaction {
     fn commit(&self, drops: &Drops, failure: Option<&str>, pass: u64) -> Result<()> {
         let Self { engine, loaded, .. } = self;
         let by_hand = self.record.by_hand;
-        // What the site last held stays rejected through any number of rollbacks by hand.
-        let left = self.previous.as_ref().map(|it| Rejected {
-            revision: it.number,
-            digest: it.digest,
-            reason: None,
-            retry_with_free_space: None,
-            retry_after_outage: None,
-        });
-        let rejected = self
-            .head
-            .rejected
-            .clone()
-            .map(|rejected| Rejected {
-                reason: None,
-                retry_with_free_space: None,
-                retry_after_outage: None,
-                ..rejected
-            })
-            .or(left);
+        let rejected =
+            || after_rollback_by_hand(&engine.revisions, &self.head, self.previous.as_ref(), loaded.revision);
         let head = Head {
             revision: Some(loaded.revision),
-            rejected: rejected.filter(|rejected| by_hand && rejected.revision != loaded.revision),
+            rejected: if by_hand { rejected()? } else { None },
             interrupted: None,
             undropped: drops.left.clone(),
             ..self.candidate.with_source(self.head.clone())

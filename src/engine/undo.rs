@@ -21,7 +21,7 @@ use super::revert::{Reverted, Reverter, is_process};
 use super::revisions::{revision_key, set_state};
 use crate::inventory;
 use crate::mirror::Observation;
-use crate::model::{Event, Id, Revision, RevisionNo, RevisionState, What};
+use crate::model::{Event, Id, Revision, RevisionNo, RevisionState, Trigger, TriggerKind, What};
 use crate::resource::{Declarations, Purpose, Resource, TransactionStage};
 use crate::store::{View, Writer, is_full};
 
@@ -119,6 +119,7 @@ fn close_cut_repairs(engine: &Engine) -> Result<()> {
                 notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), false))?;
                 writer.delete(&SEEN, key(&id))?;
                 let event = Event::new(What::Repaired, revision, "was being changed when Holdfast was interrupted");
+                let event = Event { cause: Some(Trigger::of(TriggerKind::Recovery)), ..event };
                 append(
                     writer,
                     [&mut Event { id: Some(id), module: Some(module), before, removed, sensitive, ..event }],
@@ -265,7 +266,8 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
         let retry_after_outage = transaction.retry_after_outage.filter(|_| !was_the_retry && undone.failure.is_none());
         let retry_after_outage = retry_after_outage.map(OutageRetry::IfAwayFor);
         let reason = Some(reason.clone());
-        head.rejected = Some(Rejected { revision, digest, reason, retry_with_free_space, retry_after_outage });
+        head.rejected =
+            Some(Rejected { revision, digest, reason, retry_with_free_space, retry_after_outage, left_by_hand: None });
     }
     writer.put(&HEAD, ONLY, &head)?;
     Ok(about_revision(what, revision, how, Some(&reason)))

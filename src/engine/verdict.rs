@@ -77,7 +77,9 @@ pub fn explain(vault: &Vault, error: &anyhow::Error, sensitive: bool) -> String 
     let text = vault.redact(&format!("{error:#}"));
     match text.split_once('\n') {
         Some((first, _)) if sensitive => {
-            format!("{first}\n(the output is withheld, because the resource is sensitive)")
+            format!(
+                "{first}\n(the output is withheld, because the resource is sensitive; see `holdfast show CHANGE --reveal`)"
+            )
         }
         _ => text,
     }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::report::{BadReport, Finding, Kept, ModuleDelivery, ModuleReport, ModuleStatus};
 use super::standing::Standing;
 use super::verdict::{Delivery, DeliveryState, EngineReport, Send, verdict};
-use crate::model::{Module, Revision, RevisionNo, RevisionState};
+use crate::model::{Digest, Module, Revision, RevisionNo, RevisionState};
 use crate::store::{Table, View, Writer};
 
 /// Sends, by node and serial number.
@@ -113,18 +113,25 @@ fn changed_reports(
     now: Timestamp,
 ) -> Result<ChangedReports> {
     let newest = newest(view, node)?.filter(|newest| newest.send.revision == revision);
+    let delivered = newest.as_ref().and_then(|newest| newest.engine.as_ref()?.delivered);
     let engine = newest.and_then(|Newest { serial, send, engine }| {
         let revision_failed = engine.as_ref().is_some_and(|report| report.revision_failed);
-        let finding = standing.engine(|module| revision_failed || send.carries.contains(module))?;
+        let was_in_place = engine.as_ref().is_some_and(|report| report.finding.status == ModuleStatus::Applied);
+        let is_judged = |module: &str| revision_failed || send.carries.contains(module);
+        let finding = standing.engine(is_judged, was_in_place || delivered.is_some())?;
         let revision_failed = revision_failed && finding.status != ModuleStatus::Applied;
         let changed = engine.is_none_or(|report| report.finding != finding);
-        changed.then_some((serial, EngineReport { finding, at: now, revision_failed }))
+        changed.then_some((serial, EngineReport { finding, at: now, revision_failed, delivered }))
     });
 
     let kept = reports(view, node)?;
     let report = |name: &str, finding, templates| (name.to_owned(), Kept { finding, templates, at: now, arrived: now });
+    let was_in_place = |name: &str, digest: &Digest| {
+        let is_applied = |it: &Kept| delivered.is_some() || it.finding.status == ModuleStatus::Applied;
+        kept.get(name).is_some_and(|it| it.is_on(digest) && is_applied(it))
+    };
     let derived = standing
-        .reports()
+        .reports(was_in_place)
         .filter(|(name, digest, finding)| !kept.get(*name).is_some_and(|it| it.is_on(digest) && it.finding == *finding))
         .map(|(name, digest, finding)| report(name, finding, Some(digest.to_string())));
     let removed = kept
@@ -150,6 +157,8 @@ pub fn record(
     standing: &Standing,
     now: Timestamp,
 ) -> Result<()> {
+    // Earlier versions did not note when a send was applied, and the reports that tell are about to be replaced.
+    note_if_applied(writer, node, now)?;
     let changed_reports = changed_reports(writer, node, revision, standing, now)?;
     if let Some((serial, report)) = &changed_reports.engine {
         writer.put(&ENGINE_REPORTS, &key(node, serial.to_be_bytes()), report)?;
@@ -167,14 +176,14 @@ pub fn fail(writer: &mut Writer, node: &str, revision: RevisionNo, reason: &str,
         writer,
         node,
         revision,
-        &EngineReport { finding: Finding::failed(reason), at: now, revision_failed: true },
+        &EngineReport { finding: Finding::failed(reason), at: now, revision_failed: true, delivered: None },
     )
 }
 
 /// Says that the newest send, if it is of this revision, is on the host and waits for its commit.
 pub fn wait(writer: &mut Writer, node: &str, revision: RevisionNo, reason: &str, now: Timestamp) -> Result<()> {
     let finding = Finding { reason: Some(reason.to_owned()), ..Finding::plain(ModuleStatus::Waiting) };
-    put_report(writer, node, revision, &EngineReport { finding, at: now, revision_failed: false })
+    put_report(writer, node, revision, &EngineReport { finding, at: now, revision_failed: false, delivered: None })
 }
 
 fn put_report(writer: &mut Writer, node: &str, revision: RevisionNo, report: &EngineReport) -> Result<()> {
@@ -197,9 +206,12 @@ pub fn report_module(writer: &mut Writer, report: ModuleReport) -> Result<()> {
 
 /// A send that was applied stays the one that later sends are compared with, even if one of its modules fails later.
 fn note_if_applied(writer: &mut Writer, node: &str, now: Timestamp) -> Result<()> {
-    let Some(Newest { send, engine, .. }) = newest(writer, node)? else { return Ok(()) };
-    if verdict(&send, engine.as_ref(), &reports(writer, node)?, now, Duration::MAX).state == DeliveryState::Applied {
+    let Some(Newest { serial, send, engine: Some(engine) }) = newest(writer, node)? else { return Ok(()) };
+    let delivery = verdict(&send, Some(&engine), &reports(writer, node)?, now, Duration::MAX);
+    if delivery.state == DeliveryState::Applied && engine.delivered.is_none() {
         writer.put(&LAST_APPLIED, node.as_bytes(), &send.modules)?;
+        let engine = EngineReport { delivered: delivery.at, ..engine };
+        writer.put(&ENGINE_REPORTS, &key(node, serial.to_be_bytes()), &engine)?;
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ struct FirstTroubles {
     skipped: Option<String>,
     pending: bool,
     waiting: Option<String>,
+    drifted: Option<String>,
     waits_for: BTreeSet<String>,
 }
 
@@ -63,7 +64,8 @@ impl FirstTroubles {
             State::Pending => return self.pending = true,
             State::Failed | State::Contested => &mut self.failed,
             State::Skipped => &mut self.skipped,
-            State::Waiting | State::Drifted => &mut self.waiting,
+            State::Waiting => &mut self.waiting,
+            State::Drifted => &mut self.drifted,
         };
         first.get_or_insert_with(|| match &trouble.reason {
             Some(reason) => format!("{id}: {reason}"),
@@ -82,25 +84,27 @@ impl FirstTroubles {
         self.failed = self.failed.or_else(|| other.failed.clone());
         self.skipped = self.skipped.or_else(|| other.skipped.clone());
         self.waiting = self.waiting.or_else(|| other.waiting.clone());
+        self.drifted = self.drifted.or_else(|| other.drifted.clone());
         self.pending |= other.pending;
         self.wait_for(&other.waits_for);
         self
     }
 
-    /// `None` while there is nothing to report yet.
-    fn finding(&self) -> Option<Finding> {
+    /// `None` while there is nothing to report yet. Drift holds up only what has not been `delivered` before.
+    fn finding(&self, delivered: bool) -> Option<Finding> {
         if let Some(reason) = self.failed.as_ref().or(self.skipped.as_ref()) {
             return Some(Finding::failed(reason));
         }
-        let status = if self.waiting.is_some() { ModuleStatus::Waiting } else { ModuleStatus::Applied };
+        let reason = self.waiting.as_ref().or(self.drifted.as_ref().filter(|_| !delivered)).cloned();
+        let status = if reason.is_some() { ModuleStatus::Waiting } else { ModuleStatus::Applied };
         let waits_for = self.waits_for.iter().cloned().collect();
-        (!self.pending).then(|| Finding { status, reason: self.waiting.clone(), waits_for })
+        (!self.pending).then_some(Finding { status, reason, waits_for })
     }
 }
 
 impl Standing {
     /// The engine's report on the modules that `judged` picks.
-    pub(super) fn engine(&self, judged: impl Fn(&str) -> bool) -> Option<Finding> {
+    pub(super) fn engine(&self, judged: impl Fn(&str) -> bool, delivered: bool) -> Option<Finding> {
         let parts = || self.0.iter().filter(|(name, _)| judged(name)).map(|(_, part)| part);
         let mut tally = parts().fold(FirstTroubles::default(), |tally, part| tally.merge(&part.rest));
         // A resource that is skipped because a template failed counts against that module. An engine failure would
@@ -108,12 +112,18 @@ impl Standing {
         if parts().any(|part| part.templated.failed.is_some()) {
             tally.skipped = None;
         }
-        tally.finding()
+        tally.finding(delivered)
     }
 
     /// The derived module reports, each with its digest.
-    pub(super) fn reports(&self) -> impl Iterator<Item = (&str, Digest, Finding)> {
-        self.0.iter().filter_map(|(name, part)| Some((&**name, part.derived()?, part.templated.finding()?)))
+    pub(super) fn reports(
+        &self,
+        delivered: impl Fn(&str, &Digest) -> bool,
+    ) -> impl Iterator<Item = (&str, Digest, Finding)> {
+        self.0.iter().filter_map(move |(name, part)| {
+            let digest = part.derived()?;
+            Some((&**name, digest, part.templated.finding(delivered(name, &digest))?))
+        })
     }
 
     /// Whether anyone still has something to report about this module.

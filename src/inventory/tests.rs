@@ -148,6 +148,23 @@ fn a_report_keeps_its_time_until_it_changes_and_a_repair_does_not_unsettle_it() 
 }
 
 #[test]
+fn nothing_that_happens_after_a_delivery_moves_its_time_but_a_failure_still_shows() {
+    for is_templated in [false, true] {
+        let (mut node, site) = (Rig::new(), [templated("web", "1")]);
+        let (applied, modules) = (node.apply(1, &site, &[]), node.modules());
+        let later = |state| [("web", is_templated, state)];
+        assert_eq!((node.record(1, &site, &later(State::Drifted)), node.modules()), (applied.clone(), modules));
+        assert_eq!(node.record(1, &site, &later(State::Failed)).state, Failed);
+        assert_eq!(node.record(1, &site, &later(State::Drifted)), applied);
+        node.record(1, &site, &later(State::Waiting));
+        let long_after = node.store.read(|view| delivery(view, NODE, Timestamp::MAX, Duration::from_secs(1)));
+        assert_eq!(long_after.unwrap().state, Waiting);
+        assert_eq!(node.record(1, &site, &[]), applied);
+        assert_eq!(node.apply(2, &[templated("web", "2")], &later(State::Drifted)).state, Waiting);
+    }
+}
+
+#[test]
 fn a_failed_module_is_carried_again_by_an_unrelated_change() {
     let mut node = Rig::new();
     node.apply(1, &[external("web", "1"), plain("db", "1")], &[]);

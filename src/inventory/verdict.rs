@@ -27,6 +27,9 @@ pub(super) struct EngineReport {
     pub at: Timestamp,
     /// The revision failed as a whole, so whatever it broke counts, in any module.
     pub revision_failed: bool,
+    /// When the verdict on the send was first `applied`. Nothing that happens later moves it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -115,7 +118,10 @@ pub(super) fn verdict(
             _ => unheard.push(module),
         }
     }
-    match latest {
+    let delivered = engine.and_then(|engine| engine.delivered);
+    // What has arrived once cannot be overdue.
+    let silent_after = if delivered.is_some() { Duration::MAX } else { silent_after };
+    match delivered.or(latest) {
         Some(at) if engine.is_some() && waiting.is_empty() && unheard.is_empty() => {
             send.judged(DeliveryState::Applied, at, None, Vec::new())
         }
@@ -187,7 +193,7 @@ mod tests {
 
     fn engine(status: ModuleStatus) -> Option<EngineReport> {
         let finding = Finding { reason: (status != Applied).then(|| "the engine's".into()), ..Finding::plain(status) };
-        Some(EngineReport { finding, at: time(110), revision_failed: false })
+        Some(EngineReport { finding, at: time(110), revision_failed: false, delivered: None })
     }
 
     fn said(module: &str, status: ModuleStatus, digest: Option<&str>, at: i64) -> (String, Kept) {

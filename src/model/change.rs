@@ -1,6 +1,7 @@
 //! What applying or reverting one resource does.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,8 @@ pub struct Change {
     pub before: Option<Content>,
     /// The bytes that come.
     pub after: Option<Body>,
+    /// Set when `before` and `after` are only a part of a file.
+    pub excerpt: Option<Box<Excerpt>>,
     /// Other bytes that go, by path, such as the files that a purge removes. Set by `capture`.
     pub removed: Vec<(String, Content)>,
     /// It takes the object away, as for one that is declared absent. Dropping the resource does not bring it back.
@@ -42,6 +45,36 @@ impl Change {
         let (from, to) = (from.map(|value| value.to_string()), to.map(|value| value.to_string()));
         self.deltas.push(Delta { field: field.to_owned(), from, to });
         self
+    }
+}
+
+/// Where the lines of a change are, in a file that is otherwise not shown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub path: String,
+    /// In the file's order. There are none when the lines stand for keys, and are not the file's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hunks: Vec<Hunk>,
+}
+
+impl Excerpt {
+    pub fn of(path: &Path, hunks: Vec<Hunk>) -> Option<Box<Self>> {
+        Some(Box::new(Self { path: path.display().to_string(), hunks }))
+    }
+}
+
+/// One run of lines that go, and those that take their place. Positions count from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hunk {
+    pub old_at: usize,
+    pub going: usize,
+    pub new_at: usize,
+    pub coming: usize,
+}
+
+impl Hunk {
+    pub fn reversed(self) -> Self {
+        Self { old_at: self.new_at, going: self.coming, new_at: self.old_at, coming: self.going }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
-use super::{Content, Delta, Id, ModuleName, RevisionNo};
+use super::{Content, Delta, Excerpt, Id, ModuleName, RevisionNo, Trigger, TriggerKind};
 
 /// Something that happened. History is ordered by `seq`; `at` is only what the clock said.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +41,17 @@ pub struct Event {
     /// How many more like it are folded into this one.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub repeats: u64,
+    /// Left out where `what` tells it; see [`Self::trigger`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Trigger>,
+    /// For the failure of a revision: the first failure of a resource that led to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Box<Excerpt>>,
+    /// The output of a sensitive resource, encrypted to the node's key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<ByteBuf>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -64,8 +76,46 @@ impl Event {
             removes: false,
             sensitive: false,
             repeats: 0,
+            cause: None,
+            follows: None,
+            excerpt: None,
+            withheld: None,
         }
     }
+
+    pub fn trigger(&self) -> Trigger {
+        let about_its_revision = |kind| Trigger { revision: self.revision, ..Trigger::of(kind) };
+        self.cause.clone().unwrap_or_else(|| match (self.what, &self.id) {
+            (What::Repaired | What::Contested, _) => Trigger::of(TriggerKind::Drift),
+            (What::Dropped | What::Applied | What::RolledBack | What::Rebooted, _) | (What::Failed, None) => {
+                about_its_revision(TriggerKind::Revision)
+            }
+            (What::Reverted, _) => about_its_revision(TriggerKind::Rollback),
+            (What::Refused, _) => Trigger::of(TriggerKind::Site),
+            (What::Paused | What::Resumed, _) => Trigger::of(TriggerKind::Pause),
+            (What::Recovered, None) => Trigger::of(TriggerKind::Recovery),
+            (What::Changed | What::Failed | What::Recovered, _) => Trigger::of(TriggerKind::Unknown),
+        })
+    }
+
+    /// What it counts as. A revision that a resource's failure has ended is not a second failure.
+    pub fn tally(&self) -> Option<Tally> {
+        match self.what {
+            What::Changed | What::Dropped | What::Reverted => Some(Tally::Changes),
+            What::Repaired | What::Contested => Some(Tally::Repairs),
+            What::Failed | What::RolledBack if self.follows.is_none() => Some(Tally::Failures),
+            _ => None,
+        }
+    }
+}
+
+/// What the history counts by the hour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tally {
+    Changes,
+    Repairs,
+    Failures,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::tense::foretold;
 use super::{Danger, Id, RevisionNo};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -45,8 +46,17 @@ pub struct Summary {
     /// Those of `unchanged` that the cache answered.
     pub cached: usize,
     pub waiting: usize,
+    /// Those of `waiting` that wait for no value: they differ from the site, and are left so.
+    #[serde(default)]
+    pub drifted: usize,
     pub failed: usize,
     pub skipped: usize,
+}
+
+impl Summary {
+    pub fn only_waiting(&self) -> usize {
+        self.waiting.saturating_sub(self.drifted)
+    }
 }
 
 /// One resource in a [`Report`].
@@ -64,6 +74,9 @@ pub struct Line {
     /// The composite resource, such as a timer, that it is a part of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part_of: Option<Id>,
+    /// It is `waiting` only in that it differs, and a pause, `enforce: false` or `changes_allowed: false` leaves it so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drifted: bool,
     /// It left the site.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dropped: bool,
@@ -86,6 +99,24 @@ pub enum LineState {
     Waiting,
     Failed,
     Skipped,
+}
+
+impl Line {
+    pub fn state_name(&self) -> &'static str {
+        match self.state {
+            LineState::Changed => "changed",
+            LineState::Unchanged => "unchanged",
+            LineState::Waiting if self.drifted => "drifted",
+            LineState::Waiting => "waiting",
+            LineState::Failed => "failed",
+            LineState::Skipped => "skipped",
+        }
+    }
+
+    /// In a plan: what will be done to it, or why nothing can be.
+    pub fn foretold(&self) -> Option<String> {
+        self.reason.clone().or_else(|| self.summary.as_deref().map(foretold))
+    }
 }
 
 /// How far long work has come.

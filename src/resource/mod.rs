@@ -41,5 +41,6 @@ pub use composite::{Composite, FailedRun, PartEdge, Parts};
 pub use danger::dangers;
 pub use erased::*;
 pub use kind::*;
+pub use program::Withheld;
 pub use registry::*;
 pub use spec::*;

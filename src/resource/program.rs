@@ -40,6 +40,11 @@ pub struct Validator {
     shell: bool,
 }
 
+/// An error that may quote a secret after its first line, and so shows only that line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.lines().next().unwrap_or_default())]
+pub struct Withheld(pub String);
+
 impl Validator {
     pub fn parse(fields: &Fields, errors: &mut Vec<FieldError>) -> Option<Self> {
         Some(Self { argv: argv(fields, "validate", errors)?, shell: fields.text("validate").is_some() })
@@ -58,10 +63,7 @@ impl Validator {
         let mut run = Run::new(argv, item.timeout.unwrap_or(VALIDATE_TIMEOUT));
         run.env.push((CANDIDATE.into(), candidate.to_string()));
         // Validators quote the lines that they object to.
-        let hide = |error: anyhow::Error| match format!("{error:#}").lines().next() {
-            Some(headline) if item.sensitive => anyhow::anyhow!("{headline}"),
-            _ => error,
-        };
+        let hide = |error: anyhow::Error| if item.sensitive { Withheld(format!("{error:#}")).into() } else { error };
         let attempt = || run.finish(cx.cancel).map_err(|error| hide(error.context("`validate` did not finish")));
         let mut finished = attempt()?;
         // The validator may only lack a directory that exists while its service runs.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use super::retention::{Retention, trim};
 use super::transaction::ALL;
 use super::{Table, View, Writer};
-use crate::model::{Content, Digest, Event, Id, What};
+use crate::model::{Content, Digest, Event, Id, Tally, What};
 
 const EVENTS: Table<Event> = Table::new("history.events");
 const BY_ID: Table<()> = Table::new("history.by-id");
@@ -61,7 +61,6 @@ pub struct Hour {
     /// Drops and reverts included.
     pub changes: u64,
     pub repairs: u64,
-    /// Rollbacks included.
     pub failures: u64,
 }
 
@@ -91,7 +90,7 @@ impl Totals {
         self.bytes = self.bytes.saturating_sub(weight(event, len.unwrap_or(0)));
         self.removed = event.seq;
         writer.delete(&EVENTS, &key)?;
-        event.id.as_ref().map_or(Ok(()), |id| writer.delete(&BY_ID, &id_key(id, event.seq)))
+        index_keys(event).try_for_each(|key| writer.delete(&BY_ID, &key))
     }
 
     fn hold(&mut self, writer: &mut Writer, event: &Event, by: i64) -> Result<()> {
@@ -114,6 +113,16 @@ impl Totals {
 
 fn weight(event: &Event, encoded: usize) -> u64 {
     (encoded + event.id.as_ref().map_or(0, |id| id.as_str().len())) as u64 + OVERHEAD
+}
+
+/// The index has the events of every resource that edits a part of this file under this id too.
+pub fn edits_of(path: &str) -> Id {
+    Id::new("(edits)", path)
+}
+
+fn index_keys(event: &Event) -> impl Iterator<Item = Vec<u8>> {
+    let file = event.excerpt.as_ref().map(|excerpt| edits_of(&excerpt.path));
+    event.id.clone().into_iter().chain(file).map(|id| id_key(&id, event.seq))
 }
 
 fn id_key(id: &Id, seq: u64) -> Vec<u8> {
@@ -140,17 +149,34 @@ pub fn append_all<'a>(writer: &mut Writer, events: impl IntoIterator<Item = &'a 
     for event in events {
         totals.last += 1;
         event.seq = totals.last;
+        if event.id.is_none() && matches!(event.what, What::Failed | What::RolledBack) {
+            event.follows = first_failure(writer, event)?;
+        }
         let encoded = rmp_serde::to_vec_named(event)?;
         writer.put_bytes(EVENTS.0, &event.seq.to_be_bytes(), &encoded)?;
-        if let Some(id) = &event.id {
-            writer.put(&BY_ID, &id_key(id, event.seq), &())?;
-        }
+        index_keys(event).try_for_each(|key| writer.put(&BY_ID, &key, &()))?;
         totals.bytes += weight(event, encoded.len());
         totals.hold(writer, event, 1)?;
-        hours.entry(hour_of(event.at)).or_default().add(event.what, 1 + event.repeats);
+        hours.entry(hour_of(event.at)).or_default().add(event, 1 + event.repeats);
     }
     hours.into_iter().try_for_each(|(hour, counts)| counts.add_to(writer, hour))?;
     totals.save(writer)
+}
+
+/// The first failure of a resource in the attempt at a revision that `end` closes.
+fn first_failure(view: &impl View, end: &Event) -> Result<Option<u64>> {
+    let mut first = None;
+    view.scan(&EVENTS, ALL, true, |key, event| {
+        if matches!(event.what, What::Paused | What::Resumed) {
+            return Ok(true);
+        }
+        let is_of_the_attempt = event.id.is_some() && event.revision == end.revision;
+        if is_of_the_attempt && event.what == What::Failed {
+            first = Some(seq_of(key)?);
+        }
+        Ok(is_of_the_attempt)
+    })?;
+    Ok(first)
 }
 
 /// Counts more repeats on an earlier event, if it is still there.
@@ -164,7 +190,7 @@ pub fn fold(writer: &mut Writer, seq: u64, repeats: u64) -> Result<()> {
     totals.bytes = totals.bytes.saturating_sub(before) + encoded.len() as u64;
     totals.save(writer)?;
     let mut counts = Counts::default();
-    counts.add(event.what, repeats);
+    counts.add(&event, repeats);
     counts.add_to(writer, hour_of(Timestamp::now()))
 }
 
@@ -195,12 +221,12 @@ pub(super) fn find(view: &impl View, wanted: impl Fn(&Event) -> bool) -> Result<
 }
 
 impl Counts {
-    fn add(&mut self, what: What, count: u64) {
-        match what {
-            What::Changed | What::Dropped | What::Reverted => self.changes += count,
-            What::Repaired | What::Contested => self.repairs += count,
-            What::Failed | What::RolledBack => self.failures += count,
-            _ => {}
+    fn add(&mut self, event: &Event, count: u64) {
+        match event.tally() {
+            Some(Tally::Changes) => self.changes += count,
+            Some(Tally::Repairs) => self.repairs += count,
+            Some(Tally::Failures) => self.failures += count,
+            None => {}
         }
     }
 
@@ -237,12 +263,18 @@ pub fn last(view: &impl View) -> Result<u64> {
 
 /// Newest first, from just before `before`.
 pub fn page(view: &impl View, id: Option<&Id>, before: Option<u64>, limit: usize) -> Result<Vec<Event>> {
-    let before = before.unwrap_or(u64::MAX);
-    let Some(id) = id else { return events(view, (Unbounded, Excluded(&before.to_be_bytes())), true, limit) };
+    let end = before.unwrap_or(u64::MAX).to_be_bytes();
+    let Some(id) = id else { return events(view, (Unbounded, Excluded(&end)), true, limit) };
+    numbers_of(view, id, before, limit)?.into_iter().filter_map(|seq| get(view, seq).transpose()).collect()
+}
+
+/// The numbers of one resource's events, newest first, from just before `before`.
+pub fn numbers_of(view: &impl View, id: &Id, before: Option<u64>, limit: usize) -> Result<Vec<u64>> {
+    let (first, end) = (id_key(id, 0), id_key(id, before.unwrap_or(u64::MAX)));
     let mut found = Vec::new();
-    view.scan(&BY_ID, (Included(&id_key(id, 0)), Excluded(&id_key(id, before))), true, |key, ()| {
+    view.scan(&BY_ID, (Included(&first), Excluded(&end)), true, |key, ()| {
         if found.len() < limit {
-            found.extend(get(view, seq_of(key)?)?);
+            found.push(seq_of(key)?);
         }
         Ok(found.len() < limit)
     })?;

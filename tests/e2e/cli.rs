@@ -102,7 +102,7 @@ fn commands_that_only_read_create_nothing() {
     node.run(&["validate", "site"]).exits(0).says("The site is valid: 1 resource");
     node.run(&["plan", "site"]).exits(0).says("+hello").says("holdfast apply site");
     node.run(&["plan", "site", "--check"]).exits(3);
-    node.run(&["status"]).exits(0).says("waiting for a site");
+    node.run(&["status"]).exits(0).says("Waiting for a site");
     node.run(&["status", "--check"]).exits(3);
     node.run(&["history"]).exits(0);
     node.run(&["kv", "get", "a"]).exits(1);
@@ -131,7 +131,7 @@ fn a_rollback_is_headed_by_the_original_error() {
     node.declare(MOTD);
     node.run(&["apply", "site"]).exits(0).says("Applied revision 1: 1 changed.");
     node.run(&["apply", "site"]).exits(0).says("Nothing to change");
-    node.run(&["status", "--check"]).exits(0).says("test-node is ready");
+    node.run(&["status", "--check"]).exits(0).says("test-node: All is well");
     node.declare(
         "files:\n  @HOST/motd: {content: bad}\ncommands:\n  load: {run: 'echo no way; exit 7', unless: 'false'}\n",
     );
@@ -141,7 +141,7 @@ fn a_rollback_is_headed_by_the_original_error() {
     assert_eq!(ran.out.matches("no way").count(), 1, "{}", ran.out);
     node.run(&["history", "--revision", "2"]).exits(0).says("reverted");
     node.run(&["history", "--revisions"]).exits(0).says("applied, in force").says("rolled back");
-    node.run(&["status", "--check"]).exits(1).says("needs attention");
+    node.run(&["status", "--check"]).exits(1).says("test-node: Revision 2 was rolled back");
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn a_wait_exits_with_3_and_says_what_to_type() {
     let node = Node::new();
     node.declare("files:\n  @HOST/a: {content: \"{{ kv('app/colour') }}\"}\n");
     node.run(&["apply", "site"]).exits(3).says("holdfast kv set app/colour VALUE");
-    node.run(&["status", "--check"]).exits(3).says("is waiting").says("app/colour");
+    node.run(&["status", "--check"]).exits(3).says("Waiting for a value").says("app/colour");
 }
 
 #[test]

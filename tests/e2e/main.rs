@@ -1,6 +1,8 @@
 //! The real binary, on real files. One test program, because linking is slow.
 
 mod access;
+mod account;
+mod account_model;
 mod adopt;
 mod agent;
 mod ansible;
@@ -26,6 +28,7 @@ mod files;
 mod formats;
 mod full_disk;
 mod git_source;
+mod history;
 mod http;
 mod kills;
 mod leftovers;

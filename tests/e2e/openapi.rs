@@ -80,6 +80,7 @@ fn calls(Busy { node, repair, .. }: &Busy) -> Vec<(&'static str, String, &'stati
         ("POST /v1/plan", "", ""),
         ("POST /v1/apply", "", r#"{"all": true}"#),
         ("POST /v1/confirm", "", r#"{"revision": 2}"#),
+        ("POST /v1/rollback/plan", "", r#"{"revision": 1}"#),
         ("POST /v1/rollback", "", r#"{"revision": 1}"#),
         ("POST /v1/pause", "", r#"{"for": "1h"}"#),
         ("POST /v1/resume", "", ""),

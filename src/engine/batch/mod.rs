@@ -7,6 +7,7 @@ mod ahead;
 mod record;
 mod run;
 mod survey;
+mod trigger;
 mod work;
 
 pub use self::ahead::MOST_AHEAD;

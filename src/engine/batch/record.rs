@@ -12,9 +12,9 @@ use crate::engine::recorder::{append, describe_change, headline, mirror_batch};
 use crate::engine::records::{JournalBatch, JournalEntry, LAST_GOOD, OUTPUTS, OWED, OWNED, Owned, Sealable, key, owe};
 use crate::engine::schedule::{Effect, Value};
 use crate::engine::verdict::Verdict;
-use crate::engine::{kept, room};
+use crate::engine::{kept, room, withheld};
 use crate::mirror::{Mirrored, Observation};
-use crate::model::{Event, What};
+use crate::model::{Event, Excerpt, What};
 use crate::store::{View, Writer, history};
 
 /// Up to this many bytes of what a batch has written are stored however little room there is.
@@ -221,7 +221,12 @@ impl Batch<'_> {
         let about = |what, summary: &str| Event {
             id: Some(node.id.clone()),
             module: Some(node.module.clone()),
+            cause: Some(self.trigger(work)),
+            excerpt: node.edited_file().and_then(|file| Excerpt::of(file, Vec::new())),
             ..Event::new(what, Some(self.loaded.revision), summary)
+        };
+        let sealed = |output: &Option<Vec<u8>>| {
+            withheld::seal(self.engine.store.vault(), output.as_deref().filter(|_| work.is_sensitive())?)
         };
         let with_change = |mut event: Event| {
             if let Some(change) = work.change.as_ref().filter(|_| work.effect.attempted()) {
@@ -240,6 +245,7 @@ impl Batch<'_> {
             (Effect::Landed(what), Some(change)) => {
                 let is_contested = what == What::Repaired && work.task.nearly_contested;
                 let mut event = about(if is_contested { What::Contested } else { what }, &change.summary);
+                event.withheld = sealed(&work.to_store.applied.output);
                 if let Some(note) = &work.to_store.applied.note {
                     event.summary = format!("{}; {note}", event.summary);
                 }
@@ -249,7 +255,8 @@ impl Batch<'_> {
         }
         match (failure, &work.task.failing) {
             (Some(reason), before) if before.as_deref().map(headline) != Some(headline(reason)) => {
-                let event = Event { detail: Some(reason.clone()), ..about(What::Failed, headline(reason)) };
+                let withheld = sealed(&work.to_store.withheld);
+                let event = Event { detail: Some(reason.clone()), withheld, ..about(What::Failed, headline(reason)) };
                 events.push(if events.is_empty() { with_change(event) } else { event });
             }
             (None, Some(_)) if work.is_converged() => events.push(about(What::Recovered, "works again")),

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
+use super::trigger::changed_reads;
 use super::work::{Batch, by_key};
 use crate::compile::{Rendered, Rendering};
 use crate::engine::cache::{self, SEEN};
@@ -93,6 +94,7 @@ impl Batch<'_> {
             return Ok(rendering);
         }
         let good = self.last_good(at)?;
+        self.works[at].changed_reads = good.iter().flat_map(|good| changed_reads(&good.readings, &readings)).collect();
         let objection = match &rendering {
             Rendering::Ready(rendered) => self.compare_with_last_good(at, rendered, readings, good.as_ref()),
             Rendering::Failed(reason) => Some(self.engine.store.vault().redact(reason)),

@@ -19,6 +19,7 @@ use crate::engine::report::ShownChange;
 use crate::engine::running::Ticket;
 use crate::engine::schedule::{Effect, Task, Value};
 use crate::engine::verdict::Verdict;
+use crate::engine::withheld;
 use crate::host::fs::Fingerprint;
 use crate::model::{Change, Description, Digest, Subject, UndoData};
 use crate::resource::{AnyKind, Applied, Cx, Item, Opaque};
@@ -34,6 +35,8 @@ pub struct Work {
     pub rendered: Option<Rendered>,
     pub renders: u64,
     pub reads: Option<BTreeSet<Subject>>,
+    /// What it read differently than for its last good rendering.
+    pub(super) changed_reads: BTreeSet<Subject>,
     pub change: Option<Change>,
     /// What its kind had to say about the object when it was last observed.
     pub warnings: Vec<String>,
@@ -68,6 +71,8 @@ pub(super) struct ToStore {
     pub owned: Option<Owned>,
     pub last_good: Option<Box<LastGood>>,
     pub applied: Applied,
+    /// The whole text of its failure, if that is sensitive.
+    pub withheld: Option<Vec<u8>>,
     /// The event that is to count its later repairs, once that is stored.
     pub fold: Option<u64>,
 }
@@ -177,6 +182,7 @@ impl<'a> Batch<'a> {
         if let Err(error) = contain(|| step(self)) {
             let error = self.ticket.explain(error);
             let work = &mut self.works[at];
+            work.to_store.withheld = withheld::of_error(&error).filter(|_| work.is_sensitive());
             work.verdict = Some(Verdict::of_error(self.engine.store.vault(), &error, work.is_sensitive()));
         }
     }

@@ -8,14 +8,13 @@ use serde_bytes::ByteBuf;
 use crate::host::fs::{self, Stat, Type, Walk};
 use crate::host::packages::pins;
 use crate::model::Change;
+use crate::resource::path::undo::NAMED_ENTRIES;
 use crate::resource::path::was::{Was, to_bytes};
 use crate::resource::{Cx, path};
 
 pub type Stray = (PathBuf, Stat);
 
 const DEEPEST: usize = 128;
-/// How many strays a change names.
-const NAMED: usize = 100;
 
 /// What a directory's declaration says about its entries.
 #[derive(Clone, Copy)]
@@ -78,7 +77,7 @@ pub fn tell(change: Option<Change>, strays: &[Stray]) -> Option<Change> {
         Some(change) => Change { summary: format!("{purged} and {}", change.summary), ..change },
         None => Change::new(purged),
     };
-    for (path, _) in strays.iter().take(NAMED) {
+    for (path, _) in strays.iter().take(NAMED_ENTRIES) {
         change = change.delta("entry", Some(path.display()), None::<&str>);
     }
     let special = strays.iter().find(|(_, stat)| matches!(stat.is, Type::Fifo | Type::Socket | Type::Device));

@@ -26,7 +26,7 @@ use self::undo::{Edited, Undo};
 use super::program::Validator;
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{self, Put, Walk};
-use crate::model::{Body, Capabilities, Change, Description, Digest, FieldError, Fields, KindSchema, Subject};
+use crate::model::{Body, Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
 
 pub struct Edit;
 
@@ -91,7 +91,8 @@ impl Kind for Edit {
             None => format!("created {}", item.spec.path.display()),
         };
         let warnings = Vec::from_iter(item.spec.validator.as_ref().and_then(Validator::warning));
-        Ok(Some(Change { after: difference.after(), warnings, ..Change::new(summary) }))
+        let excerpt = Excerpt::of(&item.spec.path, Vec::new());
+        Ok(Some(Change { after: difference.after(), excerpt, warnings, ..Change::new(summary) }))
     }
 
     fn describe(&self, item: &Item<Spec>, live: &Live) -> Description {

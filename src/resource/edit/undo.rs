@@ -16,7 +16,7 @@ use super::formats::Format;
 use super::record::Records;
 use super::text::{Step, take_back};
 use crate::host::fs::{self, Attributes, Identity, Put, Walk, Xattr};
-use crate::model::{Body, Change};
+use crate::model::{Body, Change, Excerpt};
 use crate::resource::path::made::{self, MadeDirectory};
 use crate::resource::{Cx, Purpose, Undoing, path};
 
@@ -250,7 +250,9 @@ pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> 
             difference.append(&outcome.difference);
         }
         let before = difference.keep_before(cx, undoing.sensitive)?;
-        let change = Change { before, after: difference.after(), vacated, ..Change::new(summaries.join(" and ")) };
+        let excerpt = undoing.undo.files.last().and_then(|edited| Excerpt::of(&edited.path, Vec::new()));
+        let change =
+            Change { before, after: difference.after(), excerpt, vacated, ..Change::new(summaries.join(" and ")) };
         Ok((!summaries.is_empty()).then_some(change))
     };
     undoings.iter().map(plan).collect()

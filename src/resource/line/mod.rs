@@ -33,7 +33,7 @@ use self::undo::Undo;
 use super::program::Validator;
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{Edit, Put, Walk};
-use crate::model::{Body, Capabilities, Change, Description, Digest, FieldError, Fields, KindSchema, Subject};
+use crate::model::{Body, Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
 
 pub struct Line;
 
@@ -113,7 +113,15 @@ impl Kind for Line {
         } else if !rule.absent {
             warnings.extend(live.sections.warnings(&live.patch));
         }
-        Ok(Some(Change { after, warnings, removes: rule.absent, ..Change::new(summary) }))
+        let hunks = live.splice.hunks();
+        let change = Change::new(splice::placed(summary, &hunks, &item.spec.path));
+        Ok(Some(Change {
+            after,
+            warnings,
+            removes: rule.absent,
+            excerpt: Excerpt::of(&item.spec.path, hunks),
+            ..change
+        }))
     }
 
     fn describe(&self, item: &Item<Spec>, Live { patch, .. }: &Live) -> Description {

@@ -1,11 +1,13 @@
 //! Edits by line number. Several that were made for one text are carried out together, and taken back exactly.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::text::{Layout, Text, joined, without_end};
+use crate::model::Hunk;
 
 /// One resource's edit. Its lines have their line ends, and its line numbers count from 0 in the text before the edit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +43,32 @@ impl Splice {
     /// The lines that come, for a diff.
     pub fn coming(&self) -> Vec<u8> {
         joined(self.inserted.iter().flat_map(|insertion| &insertion.lines).map(|line| without_end(line)))
+    }
+
+    /// Where the lines of [`Self::going`] and [`Self::coming`] are, if this is the only edit of its text.
+    pub fn hunks(&self) -> Vec<Hunk> {
+        let removals = self.removed.iter().map(|(at, _)| (*at, 1, 0));
+        let mut steps: Vec<_> = removals.chain(self.inserted.iter().map(|it| (it.at, 0, it.lines.len()))).collect();
+        steps.sort_unstable();
+        let mut hunks = Vec::<Hunk>::new();
+        for (at, going, coming) in steps {
+            let last = hunks.last().copied().unwrap_or_default();
+            let untouched = at.saturating_sub(last.old_at + last.going);
+            match hunks.last_mut().filter(|_| untouched == 0) {
+                Some(last) => *last = Hunk { going: last.going + going, coming: last.coming + coming, ..*last },
+                None => hunks.push(Hunk { old_at: at, going, new_at: last.new_at + last.coming + untouched, coming }),
+            }
+        }
+        hunks
+    }
+}
+
+/// A change's summary with its place, as in "added at line 3 of /etc/hosts".
+pub fn placed(summary: &str, hunks: &[Hunk], file: &Path) -> String {
+    match hunks {
+        [] => format!("{summary} in {}", file.display()),
+        [only] => format!("{summary} at line {} of {}", only.old_at + 1, file.display()),
+        _ => format!("{summary} in {} places in {}", hunks.len(), file.display()),
     }
 }
 

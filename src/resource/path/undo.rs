@@ -123,13 +123,19 @@ fn reversal<'a>(cx: &Cx, walk: &mut Walk, undoing: &'a Undoing<Undo>, own: Type)
     Ok(reversal)
 }
 
+/// How many of the entries that it purges, or brings back, a change names.
+pub const NAMED_ENTRIES: usize = 100;
+
 pub fn plan_revert(cx: &Cx, undoing: &Undoing<Undo>, own: Type) -> Result<Option<Change>> {
     let mut walk = Walk::default();
     let Reversal { edits, directories, .. } = reversal(cx, &mut walk, undoing, own)?;
     let vacated = made::vacated(&directories);
     let summary = match edits.first() {
         _ if vacated.first().is_some_and(|deepest| deepest == undoing.name) => "removed if empty",
-        Some(edit) if edit.path != Path::new(undoing.name) => return Ok(Some(Change::new("restored what was purged"))),
+        Some(edit) if edit.path != Path::new(undoing.name) => {
+            let name = |change: Change, edit: &Edit| change.delta("entry", None::<&str>, Some(edit.path.display()));
+            return Ok(Some(edits.iter().take(NAMED_ENTRIES).fold(Change::new("restored what was purged"), name)));
+        }
         Some(edit @ Edit { put: Put::Nothing, .. }) => {
             return Ok(Some(Change { vacated, ..describe(cx, &mut walk, undoing, edit)? }));
         }

@@ -8,13 +8,11 @@ use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
+use super::diff::Diff;
 use super::visit::{Fields, Frame, ROWS, Visit};
 use super::words;
-use crate::api::{
-    Access, Api, ApplyRequest, Code, Error, MAX_PAGE, PauseRequest, Result, ResumeRequest, RevisionView,
-    RevisionsQuery, RollbackRequest,
-};
-use crate::model::{Outcome, Report, RevisionNo, RevisionState};
+use crate::api::{Access, Aftermath, Api, PauseRequest, Result, ResumeRequest, RevisionView, RollbackRequest};
+use crate::model::{LineState, Report, RevisionNo};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,8 +28,9 @@ pub enum Action {
 struct Confirm {
     frame: Frame,
     action: Action,
-    /// The revision to go back to. The form names it, so that sending it twice does not go back twice.
-    target: Option<RevisionView>,
+    /// The revision to go back to, and the plan of that. The form names the revision, so that sending it twice does not
+    /// go back twice.
+    target: Option<(RevisionView, Report)>,
 }
 
 pub async fn confirm(visit: Visit, Path(action): Path<Action>) -> Response {
@@ -40,39 +39,23 @@ pub async fn confirm(visit: Visit, Path(action): Path<Action>) -> Response {
         let target = (action == Action::Rollback).then(|| target(api, &frame)).transpose()?;
         Ok(Confirm { frame, action, target })
     };
-    visit.show(make).await
+    visit.show_slow(make).await
 }
 
-fn target(api: &Api, frame: &Frame) -> Result<RevisionView> {
-    let page = |before, limit| api.revisions(frame.access, &RevisionsQuery { before, limit: Some(limit) });
-    if let Some(number) = frame.query.number::<u64>("revision")? {
-        let found = page(Some(number.saturating_add(1)), 1)?.revisions.into_iter().find(|it| it.revision.0 == number);
-        return found.ok_or_else(|| Error::not_found(format!("there is no revision {number}")));
-    }
-    let earlier = page(api.status(frame.access)?.revision.map(|in_force| in_force.0), MAX_PAGE)?.revisions;
-    let applied = earlier.into_iter().find(|it| it.state == RevisionState::Applied);
-    applied.ok_or_else(|| Error::new(Code::Refused, "there is no earlier revision to go back to"))
+fn target(api: &Api, frame: &Frame) -> Result<(RevisionView, Report)> {
+    let plan = api.plan_rollback(frame.access, rollback(&frame.query)?, Arc::new(drop))?;
+    Ok((api.revision(frame.access, plan.revision)?, plan))
+}
+
+fn rollback(fields: &Fields) -> Result<RollbackRequest> {
+    Ok(RollbackRequest { revision: fields.number("revision")?.map(RevisionNo) })
 }
 
 #[derive(Template)]
 #[template(path = "report.html")]
 struct Done {
     frame: Frame,
-    action: Action,
-    report: Report,
-}
-
-impl Done {
-    fn headline(&self) -> String {
-        let revision = self.report.revision;
-        match self.report.outcome {
-            Outcome::Failed => format!("Revision {revision} failed"),
-            Outcome::RolledBack => format!("Revision {revision} failed and was rolled back"),
-            Outcome::Waiting => format!("Revision {revision} has not converged"),
-            _ if self.action == Action::Rollback => format!("Rolled back to revision {revision}"),
-            _ => format!("Revision {revision} is applied"),
-        }
-    }
+    done: Aftermath,
 }
 
 pub async fn perform(visit: Visit, Path(action): Path<Action>, form: Bytes) -> Response {
@@ -93,15 +76,11 @@ pub async fn perform(visit: Visit, Path(action): Path<Action>, form: Bytes) -> R
 }
 
 fn converge(api: &Api, frame: Frame, action: Action, form: &Fields) -> Result<Done> {
-    let unwatched = Arc::new(|_| {});
-    let report = if action == Action::Rollback {
-        api.rollback(frame.access, RollbackRequest { revision: form.number("revision")?.map(RevisionNo) }, unwatched)?
-    } else {
-        let report = api.apply(frame.access, ApplyRequest { diffs: false, ..ApplyRequest::default() }, unwatched)?;
-        api.fetch(frame.access)?;
-        report
+    let done = match action {
+        Action::Rollback => api.roll_back_and_look(frame.access, rollback(form)?)?,
+        _ => api.apply_and_look(frame.access)?,
     };
-    Ok(Done { frame, action, report })
+    Ok(Done { frame, done })
 }
 
 fn pause(api: &Api, access: Access, action: Action, form: &Fields) -> Result<()> {

@@ -40,6 +40,8 @@ impl List {
         let query = HistoryQuery {
             id: fields.get("id").map(|id| id.trim().to_owned()),
             what: fields.choice("what")?,
+            cause: fields.choice("cause")?,
+            counted: fields.choice("counted")?,
             revision: fields.number("revision")?,
             before: fields.number("before")?,
             limit: Some(ROWS),

@@ -12,7 +12,6 @@ mod lists;
 mod overview;
 mod resources;
 mod sign_in;
-mod verdict;
 mod visit;
 mod words;
 

@@ -1,4 +1,4 @@
-//! The first page: the verdict, then what is wrong, then the facts.
+//! The first page: the account of the node, then the facts.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,9 @@ use askama::Template;
 use axum::response::Response;
 
 use super::chart::Chart;
-use super::verdict::{self, Problem, Verdict};
 use super::visit::{Frame, Visit};
 use super::words;
-use crate::api::{Api, EventView, HistoryQuery, ResourceView, ResourcesQuery, Result, Status};
+use crate::api::{Api, Cause, EventView, HistoryQuery, Level, ResourceView, ResourcesQuery, Result, Status};
 use crate::model::State;
 
 const PROBLEMS: usize = 8;
@@ -21,8 +20,7 @@ const MODULES: usize = 100;
 struct Overview {
     frame: Frame,
     status: Status,
-    verdict: Verdict,
-    problems: Vec<Problem>,
+    problems: Vec<Cause>,
     /// Not all of them are listed.
     more_problems: bool,
     /// The states that some resource is in, worst first.
@@ -35,7 +33,7 @@ struct Overview {
 impl Overview {
     fn make(api: &Api, frame: Frame) -> Result<Self> {
         let status = api.status(frame.access)?;
-        let mut problems = verdict::problems(&status);
+        let mut problems = status.account.causes.clone();
         let (all, mut listed) = (problems.len(), 0);
         problems.retain(|problem| {
             listed += usize::from(problem.id.is_some());
@@ -46,8 +44,7 @@ impl Overview {
         let recent = api.history(frame.access, &HistoryQuery { limit: Some(EVENTS), ..HistoryQuery::default() });
         let one_row = ResourcesQuery { limit: Some(1), ..ResourcesQuery::default() };
         Ok(Self {
-            verdict: Verdict::of(&status),
-            more_problems: problems.len() < all,
+            more_problems: problems.len() < all + status.account.more,
             problems,
             states: states.into_iter().filter(|(_, count)| *count > 0).collect(),
             modules: modules(&status, api.resources(frame.access, &one_row)?.modules),

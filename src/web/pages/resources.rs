@@ -3,10 +3,9 @@
 use askama::Template;
 use axum::response::Response;
 
-use super::verdict::{self, Problem};
 use super::visit::{Frame, ROWS, Visit};
 use super::words;
-use crate::api::{Api, EventView, HistoryQuery, ResourceDetail, Resources, ResourcesQuery, Result};
+use crate::api::{Api, Cause, EventView, HistoryQuery, ResourceDetail, Resources, ResourcesQuery, Result};
 use crate::model::{Id, State};
 
 /// A directory can have an edge to each of 100,000 files.
@@ -50,7 +49,7 @@ struct One {
     id: String,
     /// `None` for a resource that is only in the history.
     detail: Option<ResourceDetail>,
-    problem: Option<Problem>,
+    problem: Option<Cause>,
     events: Vec<EventView>,
 }
 
@@ -60,7 +59,7 @@ impl One {
         match api.resource(frame.access, &id) {
             Ok(mut detail) => {
                 let resource = &detail.resource;
-                let problem = (resource.state != State::Converged).then(|| Problem::of_resource(resource));
+                let problem = Cause::of_resource(resource);
                 let (id, events) = (resource.id.to_string(), std::mem::take(&mut detail.history));
                 Ok(Self { frame, id, detail: Some(detail), problem, events })
             }

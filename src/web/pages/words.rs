@@ -7,6 +7,8 @@ use indicatif::{HumanBytes, HumanCount};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::api::Level;
+
 /// Decides the colour and the mark, so that neither carries the meaning alone.
 pub fn tone(state: impl AsRef<str>) -> &'static str {
     match state.as_ref() {
@@ -15,6 +17,15 @@ pub fn tone(state: impl AsRef<str>) -> &'static str {
         "waiting" | "drifted" | "skipped" | "paused" | "reverted" => "warn",
         "changed" | "pending" | "applying" | "underway" | "dropped" | "rebooted" => "info",
         _ => "quiet",
+    }
+}
+
+pub fn tone_of(level: &Level) -> &'static str {
+    match level {
+        Level::Good => "good",
+        Level::Busy => "info",
+        Level::Warning => "warn",
+        Level::Bad => "bad",
     }
 }
 
@@ -128,11 +139,6 @@ pub fn link(path: &str, fields: &[(impl Serialize, impl Serialize)]) -> String {
 /// `path?name=value`.
 pub fn href(path: &str, name: &str, value: impl Display) -> String {
     link(path, &[(name, value.to_string())])
-}
-
-/// One word of a command line.
-pub fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 #[cfg(test)]

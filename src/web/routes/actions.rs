@@ -98,6 +98,19 @@ pub async fn rollback(
     long(viewer, headers, |api, access, progress| api.rollback(access, request, progress)).await
 }
 
+/// What a rollback would change
+#[utoipa::path(
+    post, path = "/v1/rollback/plan", request_body = Option<RollbackRequest>, security(("token" = ["full"])),
+    responses((status = 200, description = "The plan", content((Report = "application/json"), (Step = "application/x-ndjson")))),
+)]
+pub async fn plan_rollback(
+    viewer: Viewer,
+    headers: HeaderMap,
+    Posted(request): Posted<RollbackRequest>,
+) -> Result<Response> {
+    long(viewer, headers, |api, access, progress| api.plan_rollback(access, request, progress)).await
+}
+
 /// Stop repairing one resource, or all, for a time
 #[utoipa::path(
     post, path = "/v1/pause", request_body = PauseRequest, security(("token" = ["full"])),

@@ -46,6 +46,7 @@ routes! {
     post "/v1/apply" actions::apply,
     post "/v1/confirm" actions::confirm,
     post "/v1/rollback" actions::rollback,
+    post "/v1/rollback/plan" actions::plan_rollback,
     post "/v1/pause" actions::pause,
     post "/v1/resume" actions::resume,
     post "/v1/fetch" actions::fetch,

@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::{Path, Query};
 
 use crate::api::{
-    ChangeView, History, HistoryQuery, ModuleInputs, NodeKey, ResourceDetail, Resources, ResourcesQuery, Result,
-    Revisions, RevisionsQuery, Status, Why, WhyQuery,
+    Api, ChangeQuery, ChangeView, History, HistoryQuery, ModuleInputs, NodeKey, ResourceDetail, Resources,
+    ResourcesQuery, Result, Revisions, RevisionsQuery, Status, Why, WhyQuery,
 };
 use crate::source::fleet::Survey;
 use crate::web::viewer::Viewer;
@@ -62,11 +62,16 @@ pub async fn history(viewer: Viewer, Query(query): Query<HistoryQuery>) -> Resul
 
 /// One change, with its diff
 #[utoipa::path(
-    get, path = "/v1/history/{seq}", params(("seq" = u64, Path, description = "The change's number")),
+    get, path = "/v1/history/{seq}", params(("seq" = u64, Path, description = "The change's number"), ChangeQuery),
     responses((status = 200, description = "The change", body = ChangeView)),
 )]
-pub async fn change(viewer: Viewer, Path(seq): Path<u64>) -> Result<Json<ChangeView>> {
-    viewer.ask(move |api, access| api.change(access, seq)).await.map(Json)
+pub async fn change(
+    viewer: Viewer,
+    Path(seq): Path<u64>,
+    Query(query): Query<ChangeQuery>,
+) -> Result<Json<ChangeView>> {
+    let answer = if query.reveal { Api::reveal } else { Api::change };
+    viewer.ask(move |api, access| answer(api, access, seq)).await.map(Json)
 }
 
 /// The stored revisions

@@ -14,8 +14,9 @@ use anyhow::Result;
 use self::outcome::{Outcome, outcomes};
 pub use self::record::Undo;
 use self::record::{Edited, Undrop};
+use super::splice::placed;
 use crate::host::fs::{self, Attributes, Edit, Put, Walk};
-use crate::model::{Body, Change, Consequence};
+use crate::model::{Body, Change, Consequence, Excerpt, Hunk};
 use crate::resource::path::{self, made};
 use crate::resource::{Cx, Purpose, Undoing};
 
@@ -42,6 +43,7 @@ struct Effect {
     changes: bool,
     going: Vec<u8>,
     coming: Vec<u8>,
+    hunks: Vec<Hunk>,
     vacated: Vec<String>,
     consequences: Vec<Consequence>,
 }
@@ -51,6 +53,7 @@ pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> 
         let own = &outcome.members[member];
         effect.going.extend(&own.going);
         effect.coming.extend(&own.coming);
+        effect.hunks.extend(&own.hunks);
         effect.changes |= !own.going.is_empty() || !own.coming.is_empty();
         // The text is as all the lines leave it, so one of them tells of it.
         if outcome.members.iter().position(|it| !it.going.is_empty()) == Some(member) {
@@ -65,11 +68,13 @@ pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> 
         Ok(())
     });
     let change = |(effect, undoing): (Result<Effect>, &Undoing<Undo>)| {
-        let Effect { changes, going, coming, vacated, consequences } = effect?;
+        let Effect { changes, going, coming, hunks, vacated, consequences } = effect?;
         let before = (!going.is_empty()).then(|| cx.keeper.keep(&mut &going[..], undoing.sensitive)).transpose()?;
         let after = (!coming.is_empty()).then(|| Body::inline(coming));
         let summary = if after.is_none() { "removed" } else { "restored" };
-        Ok(changes.then(|| Change { before, after, vacated, consequences, ..Change::new(summary) }))
+        let Some(Edited { path, .. }) = undoing.undo.files.last().filter(|_| changes) else { return Ok(None) };
+        let change = Change::new(placed(summary, &hunks, path));
+        Ok(Some(Change { before, after, vacated, consequences, excerpt: Excerpt::of(path, hunks), ..change }))
     };
     effects.into_iter().zip(undoings).map(change).collect()
 }

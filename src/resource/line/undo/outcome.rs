@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::record::{Edited, Undo};
 use crate::host::fs::{Attributes, Identity, Type, Walk, Xattr};
-use crate::model::Digest;
+use crate::model::{Digest, Hunk};
 use crate::resource::line::document::Document;
 use crate::resource::line::patch::{Patch, Scope};
 use crate::resource::line::reversal::{Reversed, reverse};
@@ -40,13 +40,19 @@ pub struct Outcome {
 pub struct Member {
     pub going: Vec<u8>,
     pub coming: Vec<u8>,
+    pub hunks: Vec<Hunk>,
     /// Unless the edit was taken back by line number.
     pub reversed: Option<Reversed>,
 }
 
 impl From<Reversed> for Member {
     fn from(reversed: Reversed) -> Self {
-        Self { going: reversed.splice.going(), coming: reversed.splice.coming(), reversed: Some(reversed) }
+        Self {
+            going: reversed.splice.going(),
+            coming: reversed.splice.coming(),
+            hunks: reversed.splice.hunks(),
+            reversed: Some(reversed),
+        }
     }
 }
 
@@ -143,7 +149,8 @@ impl Outcome {
         if let Some(before) = merged.take_back(&self.text).filter(|_| !done) {
             self.text = before;
             for (splice, left_out) in splices.iter().zip(merged.left_out.iter().rev()) {
-                let member = || Member { going: splice.coming(), coming: splice.going(), reversed: None };
+                let hunks = splice.hunks().into_iter().map(Hunk::reversed).collect();
+                let member = || Member { going: splice.coming(), coming: splice.going(), hunks, reversed: None };
                 self.members.push(if *left_out { Member::default() } else { member() });
             }
             return true;

@@ -1,0 +1,60 @@
+//! What an apply or a rollback came to for the node as a whole, of which its report tells only a part.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Access, Account, Api, ApplyRequest, Cause, Level, Result, RollbackRequest, Situation};
+use crate::model::{Outcome, Report};
+
+/// How long the answer waits for the agent's look at its source.
+const LONGEST_LOOK: Duration = Duration::from_secs(30);
+
+pub struct Aftermath {
+    pub level: Level,
+    pub headline: String,
+    /// Those of the node's causes that are not about one resource. The report has the resources.
+    pub causes: Vec<Cause>,
+    pub report: Report,
+}
+
+impl Aftermath {
+    /// `success` is the headline when there is nothing else to say. Without it, the node's own is given.
+    fn of(report: Report, was_taken: bool, success: Option<(Level, String)>, mut account: Account) -> Self {
+        let revision = report.revision;
+        let (level, headline) = match report.outcome {
+            Outcome::RolledBack => (Level::Bad, format!("Revision {revision} was rolled back")),
+            _ if account.situation == Situation::AwaitsConfirmation => (account.level, account.headline),
+            Outcome::Waiting if !was_taken => (Level::Warning, format!("Revision {revision} was not applied")),
+            _ if !was_taken => (Level::Bad, format!("Revision {revision} was not applied")),
+            _ => success.unwrap_or((account.level, account.headline)),
+        };
+        account.causes.retain(|cause| cause.id.is_none());
+        Self { level, headline, causes: account.causes, report }
+    }
+}
+
+impl Api {
+    /// Enforces the stored revision, then has the agent look at its source, and waits to see what came of that.
+    pub fn apply_and_look(&self, access: Access) -> Result<Aftermath> {
+        let request = ApplyRequest { diffs: false, ..ApplyRequest::default() }.permitted(access)?;
+        let report = self.agent.apply(request, Arc::new(drop))?;
+        let was_taken = self.agent.board(|board| board.revision >= Some(report.revision))?;
+        let has_looked = self.agent.look_at_source(LONGEST_LOOK);
+        let status = self.status(access)?;
+        let success =
+            status.revision.filter(|_| status.account.level == Level::Good).map(|revision| match has_looked {
+                true => (Level::Good, format!("Revision {revision} is applied")),
+                false => (Level::Busy, "Still looking for a newer site".to_owned()),
+            });
+        Ok(Aftermath::of(report, was_taken, success, status.account))
+    }
+
+    pub fn roll_back_and_look(&self, access: Access, request: RollbackRequest) -> Result<Aftermath> {
+        let report = self.rollback(access, request, Arc::new(drop))?;
+        let status = self.status(access)?;
+        let was_taken = status.revision == Some(report.revision);
+        let success = (report.outcome == Outcome::Applied)
+            .then(|| (Level::Good, format!("Rolled back to revision {}", report.revision)));
+        Ok(Aftermath::of(report, was_taken, success, status.account))
+    }
+}

@@ -1,0 +1,255 @@
+//! The account of the node, in cases that it once told wrongly.
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::http::Http;
+use crate::support::{Node, wait_for, wait_until};
+
+const BREAKS: &str = "commands:\n  breaks: {run: 'false', unless: 'false'}\n";
+
+fn motd(text: &str) -> String {
+    format!("files:\n  @HOST/motd: {{content: \"{text}\\n\"}}\n")
+}
+
+fn apply(node: &Node, site: &str, code: i32) {
+    node.declare(site);
+    node.apply(code);
+}
+
+/// The tone and the words of a page's banner.
+#[track_caller]
+pub fn headline_on(page: &str) -> (String, String) {
+    let banner = Regex::new(r#"(?s)class="verdict (\w+)".*?<h1>(.*?)</h1>"#).unwrap();
+    let found = banner.captures(page).unwrap_or_else(|| panic!("no banner in {page}"));
+    (found[1].to_owned(), found[2].to_owned())
+}
+
+fn messages(node: &Node) -> Vec<String> {
+    let status = node.status();
+    status["account"]["causes"].as_array().unwrap().iter().map(|it| it["message"].as_str().unwrap().into()).collect()
+}
+
+#[track_caller]
+fn wait_for_headline(http: &Http, tone: &str, words: &str) {
+    wait_until(words, || headline_on(&http.get("/").text()) == (tone.to_owned(), words.to_owned()));
+}
+
+#[test]
+fn the_way_back_passes_over_a_revision_that_was_rolled_back_and_its_plan_changes_nothing() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    assert_eq!(node.status()["account"]["way_back"], Value::Null);
+    node.run(&["rollback", "--plan"]).exits(2).says("no earlier revision");
+    apply(&node, &motd("two"), 0);
+    node.ok(&["rollback"]);
+    assert_eq!(node.status()["account"]["way_back"], Value::Null);
+    apply(&node, &format!("{}  @HOST/new: {{content: x}}\n", motd("three")), 0);
+
+    let plan = node.run(&["rollback", "--plan"]).exits(0).says("-three").says("+one").says("will remove");
+    plan.says("holdfast rollback 1");
+    let _agent = node.agent(&[]);
+    let page = Http::control(&node).get("/actions/rollback").is(200).text();
+    assert!(["back to revision 1?", "-three", "+one", "will remove"].iter().all(|it| page.contains(it)), "{page}");
+    assert_eq!((node.read("motd").unwrap(), node.read("new").unwrap()), ("three\n".into(), "x".into()));
+}
+
+#[test]
+fn a_rollback_by_hand_after_a_failure_blames_each_revision_for_its_own_part() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    apply(&node, &motd("two"), 0);
+    apply(&node, &(motd("three") + BREAKS), 1);
+    node.ok(&["rollback"]);
+    let printed = node.run(&["status", "--check"]).exits(0).says("test-node: Rolled back by hand to revision 1");
+    printed.says("revision 2 was rolled back by hand").says("revision 3 failed earlier: command:breaks");
+    assert!(!node.status().to_string().contains("3 was rolled back by hand"));
+
+    let _agent = node.agent(&[]);
+    let http = Http::control(&node);
+    http.send("POST", "/actions/apply", "").is(200);
+    wait_for_headline(&http, "warn", "Rolled back by hand to revision 1");
+    assert_eq!(node.read("motd").unwrap(), "one\n");
+}
+
+#[test]
+fn the_newest_failure_leads_whichever_site_it_came_from() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    apply(&node, &(motd("two") + BREAKS), 1);
+    node.site_file("../other.yaml", &(motd("three") + &BREAKS.replace("breaks", "other")));
+    node.run(&["apply", "other.yaml"]).exits(1);
+    let said = messages(&node);
+    assert!(said[0].starts_with("revision 3 was rolled back: command:other"), "{said:?}");
+    assert!(said[1].starts_with("revision 2 failed earlier: command:breaks"), "{said:?}");
+    assert!(node.status()["notices"][0]["remedy"].as_str().unwrap().contains("other.yaml"));
+
+    apply(&node, &format!("before: 'false'\n{}", motd("four")), 1);
+    node.run(&["status", "--check"]).exits(1).says("test-node: Revision 4 failed\n").says("`before` command failed");
+}
+
+#[test]
+fn a_rollback_by_hand_holds_although_another_site_has_failed_before_it() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    apply(&node, &motd("two"), 0);
+    node.site_file("../other.yaml", &(motd("three") + BREAKS));
+    node.run(&["apply", "other.yaml"]).exits(1);
+    node.ok(&["rollback"]);
+    let _agent = node.agent(&[]);
+    // The answer comes once the agent has looked at its site.
+    Http::control(&node).send("POST", "/actions/apply", "").is(200);
+    assert_eq!((node.read("motd").unwrap(), &node.status()["revision"]), ("one\n".into(), &json!(1)));
+}
+
+#[test]
+fn a_rollback_by_hand_that_fails_is_named_as_one() {
+    let node = Node::new();
+    apply(&node, &(motd("one") + "checks:\n  old: {run: 'test ! -e @HOST/gone', within: 0s}\n"), 0);
+    apply(&node, &motd("two"), 0);
+    node.write("gone", "");
+    node.run(&["rollback"]).exits(1);
+    node.run(&["status", "--check"]).exits(1).says("test-node: The rollback to revision 1 failed").says("check:old");
+}
+
+#[test]
+fn what_breaks_after_a_delivery_is_not_blamed_on_the_revision() {
+    let node = Node::new();
+    node.declare(&(motd("ours") + "checks:\n  up: {run: 'test ! -e @HOST/down', within: 0s, every: 100ms}\n"));
+    let _agent = node.agent(&["site"]);
+    let http = Http::control(&node);
+    wait_for_headline(&http, "good", "All is well");
+    let delivered = node.status()["delivery"].clone();
+
+    node.write("down", "");
+    wait_for_headline(&http, "bad", "1 check failed");
+    wait_until("the delivery to fail, which stops a rollout", || node.status()["delivery"]["state"] == "failed");
+    std::fs::remove_file(node.host("down")).unwrap();
+    wait_for_headline(&http, "good", "All is well");
+    assert_eq!(node.status()["delivery"], delivered);
+
+    wait_until("a contest", || {
+        node.write("motd", "theirs");
+        http.json("/v1/status")["counts"]["contested"] == 1
+    });
+    wait_for_headline(&http, "bad", "Something else keeps changing the host");
+    node.run(&["status", "--check"]).exits(1).says("holdfast pause");
+}
+
+#[test]
+fn apply_now_tells_of_a_newer_site_that_is_held_broken_or_rolled_back() {
+    let node = Node::new();
+    let extra = "  @HOST/extra: {content: x}\n";
+    node.declare(&(motd("one") + extra));
+    let _agent = node.agent(&["site"]);
+    node.wait_ready();
+    for (site, tone, headline, cause) in [
+        (motd("drops"), "warn", "A newer site is not taken yet", "would drop"),
+        ("files: 7\n".to_owned(), "bad", "The site was not taken", "1 error"),
+        (motd("bad") + extra + BREAKS, "bad", "Revision 2 was rolled back", "command:breaks"),
+        (motd("good") + extra, "good", "Revision 3 is applied", "unchanged"),
+    ] {
+        node.declare(&site);
+        let page = Http::control(&node).send("POST", "/actions/apply", "").is(200).text();
+        assert_eq!(headline_on(&page), (tone.to_owned(), headline.to_owned()));
+        assert!(page.contains(cause), "{page}");
+        let warnings = node.json(&["apply"], 0)["warnings"].to_string();
+        assert_eq!(warnings.contains("only the stored revision was applied"), tone != "good", "{warnings}");
+    }
+}
+
+#[test]
+fn a_rollback_during_a_pause_is_refused_unless_the_pause_is_of_something_else() {
+    let node = Node::new();
+    let other = "  @HOST/other: {content: x}\n";
+    apply(&node, &(motd("one") + other), 0);
+    apply(&node, &(motd("two") + other), 0);
+    let _agent = node.agent(&[]);
+    node.ok(&["pause"]);
+    node.run(&["rollback"]).exits(2).says("not made, now or later");
+    let http = Http::control(&node);
+    for answer in [http.get("/actions/rollback"), http.send("POST", "/actions/rollback", "revision=1")] {
+        assert!(answer.is(409).text().contains("not made, now or later"));
+    }
+    node.ok(&["resume"]);
+    assert_eq!(node.status()["revision"], 2);
+    node.ok(&["pause", "@HOST/other"]);
+    node.run(&["rollback"]).exits(0);
+    assert_eq!(node.read("motd").unwrap(), "one\n");
+}
+
+#[test]
+fn drift_during_a_pause_leaves_the_delivery_and_its_metric_as_they_were() {
+    let node = Node::new();
+    node.site_file("motd.j2", "ours\n");
+    node.declare(
+        "rollout: {waves: [[test-node]], silent_after: 1s}\n\
+         files:\n  @HOST/motd: {template: motd.j2}\n  @HOST/plain: {content: ours}\n",
+    );
+    let _agent = node.agent(&["site"]);
+    let http = Http::control(&node);
+    let delivery = || {
+        let (status, metrics) = (http.json("/v1/status"), http.get("/metrics").text());
+        let metrics: Vec<_> = metrics.lines().filter(|line| line.starts_with("holdfast_delivery")).collect();
+        json!([status["delivery"], status["modules"], metrics])
+    };
+    wait_for_headline(&http, "good", "All is well");
+    let delivered = delivery();
+    let sent: jiff::Timestamp = delivered[0]["sent"].as_str().unwrap().parse().unwrap();
+    node.ok(&["pause"]);
+    node.write("motd", "theirs");
+    node.write("plain", "theirs");
+    wait_until("the drift", || http.json("/v1/status")["counts"]["drifted"] == 2);
+    wait_until("`silent_after` to pass", || jiff::Timestamp::now().duration_since(sent).as_secs() >= 1);
+    // An apply returns only when the reports are stored.
+    node.run(&["apply"]).exits(3);
+    assert_eq!(delivery(), delivered);
+    node.ok(&["resume"]);
+    node.run(&["apply"]).exits(0);
+    assert_eq!(delivery(), delivered);
+}
+
+#[test]
+fn a_file_that_is_not_enforced_is_listed_as_drifted() {
+    let node = Node::new();
+    node.write("motd", "ours");
+    apply(&node, "files:\n  @HOST/motd: {content: ours, enforce: false}\n", 0);
+    node.write("motd", "theirs");
+    for args in [&["plan"][..], &["apply"], &["status"]] {
+        let printed = node.run(args).says("1 drifted").out;
+        assert!(!printed.contains("waiting"), "{printed}");
+    }
+    let report = node.json(&["apply"], 3);
+    assert_eq!(
+        (&report["resources"][0]["state"], &report["resources"][0]["drifted"]),
+        (&json!("waiting"), &json!(true))
+    );
+    let _agent = node.agent(&[]);
+    let page = Http::control(&node).send("POST", "/actions/apply", "").text();
+    assert!(page.contains("1 drifted") && !page.contains("waiting"), "{page}");
+}
+
+#[test]
+fn one_rollback_is_one_failure_and_each_count_of_the_chart_links_to_as_many_events() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    apply(&node, &(motd("two") + BREAKS), 1);
+    let _agent = node.agent(&[]);
+    let http = Http::control(&node);
+    let legend = Regex::new(r#"href="(/history\?counted=\w+)">(\d+) (\w+)"#).unwrap();
+    let counts = || {
+        let page = http.get("/").text();
+        let count = |found: regex::Captures| {
+            assert_eq!(http.get(&found[1]).text().matches("<tr id=\"event-").count().to_string(), found[2]);
+            format!("{} {}", &found[2], &found[3])
+        };
+        legend.captures_iter(&page).map(count).collect::<Vec<_>>()
+    };
+    assert_eq!(counts(), ["4 changes", "0 repairs", "1 failure"]);
+    // No resource fails here, so the revision's own failure is the one that counts.
+    node.site_file("../other.yaml", &format!("before: 'false'\n{}", motd("three")));
+    node.run(&["apply", "other.yaml"]).exits(1);
+    node.write("motd", "theirs");
+    wait_for("the repair", || http.json("/v1/history?what=repaired")["events"][0]["seq"].as_u64());
+    assert_eq!(counts()[2], "2 failures");
+}

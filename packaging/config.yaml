@@ -19,6 +19,9 @@
 # How long a command or a check may run while a newer revision waits.
 #cancel_after: 5m
 
+# How long a new version of Holdfast has to prove itself before the upgrade is taken back.
+#upgrade_within: 5m
+
 # The status page and the API; "none" turns them off. Use TLS on an address that other machines reach.
 #listen: 127.0.0.1:7470
 #tls_cert: /etc/holdfast/cert.pem

@@ -21,6 +21,7 @@ mod rollback;
 mod tests;
 mod types;
 mod unpack;
+mod upgrade;
 mod wakeup;
 mod window;
 
@@ -61,6 +62,7 @@ impl Agent {
         engine::load_pauses(&engine)?;
         let node = Arc::new(Node::new(engine, config));
         node.note_reboot_required();
+        node.prepare_for_upgrades();
         let thread = node.config.resident.clone().map(|resident| node.start_loop(resident)).transpose()?;
         Ok(Self { node, thread: Mutex::new(thread) })
     }
@@ -214,6 +216,16 @@ impl Agent {
 
     pub fn subscribe(&self) -> broadcast::Receiver<News> {
         self.node.engine.status.news.subscribe()
+    }
+
+    /// Whether a new version of Holdfast is on trial. What is written meanwhile would be lost if it fails.
+    pub fn is_on_trial(&self) -> bool {
+        self.node.engine.upgrade.is_on_trial()
+    }
+
+    /// Undoes the revision that was to upgrade Holdfast.
+    pub fn take_upgrade_back(&self, fault: Option<&crate::host::upgrade::Fault>) -> Result<()> {
+        engine::upgrade::take_back(&self.node.engine, fault)
     }
 
     /// Whether the node loop answers within this time, for a watchdog.

@@ -98,7 +98,9 @@ impl Node {
 
     fn reboot_or_wait(&self, waits_for_window: &mut bool) -> Result<Option<String>> {
         let engine = &self.engine;
-        let Some(revision) = engine.revisions.in_force()?.filter(|_| !self.is_paused()) else {
+        let Some(revision) =
+            engine.revisions.in_force()?.filter(|_| !self.is_paused() && !engine.upgrade.is_on_trial())
+        else {
             return Ok(None);
         };
         let Some(after) = self.unused(&revision.settings)? else { return Ok(None) };

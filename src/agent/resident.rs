@@ -77,6 +77,7 @@ impl Node {
     }
 
     fn run(&self, resident: &Resident, watcher: &Watcher) {
+        self.stand_trial();
         let mut next_resync = later(resident.resync);
         let mut failures = 0;
         self.engine.recorder.mirror.kick();

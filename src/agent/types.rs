@@ -18,6 +18,8 @@ pub struct Config {
     pub allowed_signers: Option<PathBuf>,
     pub push: Option<String>,
     pub retention: Retention,
+    /// How long a new version of Holdfast has to prove itself. With none, an upgrade is not judged.
+    pub upgrade_within: Option<Duration>,
     /// Set for `run`. Without it the node does only what it is asked.
     pub resident: Option<Resident>,
 }

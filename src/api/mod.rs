@@ -75,6 +75,11 @@ impl Api {
         self.agent.config().resident.is_some()
     }
 
+    /// Whether a new version of Holdfast is on trial, so that no write may be acknowledged.
+    pub fn is_on_trial(&self) -> bool {
+        self.agent.is_on_trial()
+    }
+
     /// Says when to ask again. News holds nothing that needs a token.
     pub fn subscribe(&self) -> broadcast::Receiver<News> {
         self.agent.subscribe()

@@ -69,6 +69,9 @@ pub enum Command {
     Completions(starter::Completions),
     #[command(hide = true)]
     Man(starter::Man),
+    /// Judge an upgrade of Holdfast itself; the agent starts this as a unit of its own
+    #[command(hide = true, after_help = "Example:\n  holdfast judge-upgrade")]
+    JudgeUpgrade,
 }
 
 /// The whole command line, with each setting offered by the commands that it matters to.

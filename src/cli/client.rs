@@ -25,7 +25,7 @@ use crate::{agent, api, web};
 const MAX_CUTS: usize = 3;
 
 pub struct Client<'a> {
-    config: &'a Config,
+    pub config: &'a Config,
     state_dir: PathBuf,
     /// Whether a missing database is made, or an empty one in memory stands in for it.
     creates: bool,

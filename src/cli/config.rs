@@ -50,6 +50,9 @@ pub struct Config {
     /// How long a command or a check may run while a newer revision waits
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = interval, help_heading = AGENT)]
     pub cancel_after: Duration,
+    /// How long a new version of Holdfast has to prove itself before the upgrade is taken back
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = interval, help_heading = AGENT)]
+    upgrade_within: Duration,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", help_heading = AGENT)]
     pub tls_cert: Option<PathBuf>,
@@ -183,6 +186,7 @@ impl Config {
                 age: self.retention_age.unwrap_or(default.age),
                 bytes: self.retention_size.unwrap_or(default.bytes),
             },
+            upgrade_within: Some(self.upgrade_within),
             resident: None,
         })
     }

@@ -10,7 +10,7 @@ use super::client::{self, Client};
 use super::failure::{Exit, Result};
 use super::report::{self, Wording};
 use super::transport::Call;
-use super::{Context, output, values};
+use super::{Context, output, upgrade, values};
 use crate::api::{ApplyRequest, ConfirmRequest, RollbackRequest, Step};
 use crate::model::{Outcome, Report, RevisionNo};
 
@@ -151,6 +151,7 @@ pub fn confirm(cx: &Context, args: Confirm) -> Result {
     client.check_node()?;
     let report = client.ask(&Call::post("/v1/confirm", &request)?)?;
     drop(client);
+    let report = upgrade::with_verdict(&cx.config, report)?;
     cx.show(&report, |text, report| report::describe(text, report, &Wording::Confirm))?;
     Ok(exit(&report))
 }
@@ -173,7 +174,12 @@ pub fn exit(report: &Report) -> Exit {
     }
 }
 
-fn converge(mut client: Client, call: Call) -> Result<Report> {
+fn converge(client: Client, call: Call) -> Result<Report> {
+    let config = client.config;
+    upgrade::with_verdict(config, ask(client, call)?)
+}
+
+fn ask(mut client: Client, call: Call) -> Result<Report> {
     client.check_node()?;
     client.check_typed_settings()?;
     if !std::io::stderr().is_terminal() {

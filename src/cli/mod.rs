@@ -15,6 +15,7 @@ mod failure;
 mod fleet;
 mod history;
 mod holder;
+mod judge;
 mod kv;
 mod log;
 mod nss;
@@ -28,6 +29,7 @@ mod state_watch;
 mod status;
 mod token;
 mod transport;
+mod upgrade;
 mod validate;
 mod values;
 
@@ -79,7 +81,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
         matches = inner;
     }
     let cx = &Context { config: Config::load(matches)?, json: cli.json };
-    let resident = matches!(cli.command, Command::Run(_));
+    let resident = matches!(cli.command, Command::Run(_) | Command::JudgeUpgrade);
     if !resident {
         crate::host::memory::keep_what_is_freed();
     }
@@ -92,6 +94,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
         Command::Confirm(args) => converge::confirm(cx, args),
         Command::Rollback(args) => converge::rollback(cx, args),
         Command::Run(args) => run::run(cx, args),
+        Command::JudgeUpgrade => judge::run(cx),
         Command::Status(args) => status::status(cx, args),
         Command::Kv(command) => kv::run(cx, command),
         Command::History(args) => history::history(cx, args),

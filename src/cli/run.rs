@@ -14,7 +14,7 @@ use super::failure::{Exit, Failure, Result};
 use super::holder::{self, Holder, LockWait, Reservation, SOCKET};
 use super::state_watch::StateWatch;
 use super::transport::{self, Call};
-use super::{Context, values};
+use super::{Context, upgrade, values};
 use crate::agent::{self, Agent, Resident};
 use crate::model::State;
 use crate::{api, web};
@@ -52,6 +52,8 @@ pub fn run(cx: &Context, args: Run) -> Result {
     let node = agent::Config { resident: Some(resident), ..config.agent()? };
     let options = server_options(config, &node.state_dir)?;
 
+    // Signals are not caught yet, so the judge can stop an agent that waits here.
+    upgrade::wait_for_judge(&node.state_dir);
     let runtime = client::runtime()?;
     let mut stop = Signals::catch(&runtime)?;
     let mut retire = runtime.block_on(async { signal(SignalKind::user_defined1()) })?;
@@ -194,7 +196,7 @@ async fn feed_watchdog(agent: &std::sync::Arc<Agent>) {
     }
 }
 
-fn notify_systemd(state: &str) {
+pub fn notify_systemd(state: &str) {
     let Some(socket) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let address = match socket.as_bytes().strip_prefix(b"@") {
         Some(name) => SocketAddr::from_abstract_name(name),

@@ -103,6 +103,7 @@ pub fn enforce(engine: &Arc<Engine>, loaded: &Arc<Loaded>, options: &PassOptions
 }
 
 pub fn finish_pass(engine: &Engine) {
+    super::upgrade::settle(engine);
     if !engine.cancel.is_cancelled() {
         publish(engine);
         engine.scheduler.prune_watches();

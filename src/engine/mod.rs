@@ -43,6 +43,8 @@ mod status;
 mod transaction;
 mod uncommitted;
 mod undo;
+pub mod upgrade;
+mod upgrade_state;
 mod verdict;
 mod withheld;
 
@@ -67,3 +69,4 @@ pub use self::status::Offer;
 pub use self::transaction::apply;
 pub use self::uncommitted::{Taken, Uncommitted, Waiting, apply_uncommitted, set_outage_retry};
 pub use self::undo::recover;
+pub use self::upgrade_state::Setup as UpgradeSetup;

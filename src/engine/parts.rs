@@ -16,6 +16,7 @@ use super::running::Running;
 use super::schedule::Schedule;
 use super::scheduler::Scheduler;
 use super::status::Status;
+use super::upgrade_state::UpgradeState;
 use crate::mirror::Mirror;
 use crate::model::{Board, Cancel, Digest};
 use crate::resource::{Cx, Declarations, KINDS, TransactionStage};
@@ -35,6 +36,7 @@ pub struct Engine {
     pub scheduler: Scheduler,
     pub running: Running,
     pub crashes: Crashes,
+    pub upgrade: UpgradeState,
     pub(super) journal: Journal,
 }
 
@@ -58,6 +60,7 @@ impl Engine {
             journal: Journal::open(store.clone())?,
             scheduler: Scheduler::new(schedule),
             running: Running::new(cancel.clone()),
+            upgrade: UpgradeState::new(store.state_dir()),
             cancel,
             crashes,
             status,

@@ -28,7 +28,7 @@ pub fn publish(engine: &Engine) {
 
 fn try_publish(engine: &Engine) -> Result<()> {
     let mut published = engine.status.published.lock();
-    if engine.status.snapshot().applying.is_some() {
+    if engine.status.snapshot().applying.is_some() || engine.upgrade.is_on_trial() {
         return Ok(());
     }
     let Some(Summary { loaded, states, passed, has_unrecorded }) = engine.scheduler.summary() else { return Ok(()) };

@@ -25,6 +25,7 @@ use super::room::give_space_back;
 use super::scope::Scope;
 use super::secrecy;
 use super::undo::{recover, undo};
+use super::upgrade::{self, Ended};
 use super::verdict::explain;
 use crate::host::cores::beside;
 use crate::host::process::Run;
@@ -70,6 +71,7 @@ pub fn converge(
     options: &PassOptions,
     commit: Commit,
 ) -> Result<(Report, Option<(Transaction, Landed)>)> {
+    ensure!(!engine.upgrade.is_on_trial(), upgrade::MUST_WAIT);
     // Recording a repair that the full disk has cut needs room too, and a new revision waits for that.
     let is_new = engine.revisions.in_force()?.is_none_or(|revision| revision.digest != candidate.graph.digest);
     if is_new && engine.store.free_space() < engine.store.reserved() {
@@ -217,6 +219,7 @@ impl Transaction {
         let overdue: HashSet<&Id> = self.head.undropped.iter().map(|old| &old.id).collect();
         leaving.extend(dropped(self.head.undropped.iter(), loaded));
         let mut old_release = OldRelease::split_off(&mut leaving, loaded, &scope.members);
+        upgrade::begin(engine, &self.candidate, loaded, &scope.members);
         engine.tell_kinds(&*loaded.graph, TransactionStage::Begun);
         engine.install(loaded, Some(&scope.members))?;
 
@@ -261,14 +264,23 @@ impl Transaction {
             return Ok((report, Some(landed)));
         }
         let report = self.keep(landed, report)?;
-        pass.remember_no_op()?;
+        if report.rolled_back_to.is_none() {
+            pass.remember_no_op()?;
+        }
         Ok((report, None))
     }
 
     /// Makes the revision the one in force.
-    pub fn keep(&self, landed: Landed, report: Report) -> Result<Report> {
-        self.commit(&landed.drops, landed.failure.as_deref(), landed.pass)?;
-        self.engine.tell_kinds(&*self.loaded.graph, TransactionStage::Committed);
+    pub fn keep(&self, landed: Landed, mut report: Report) -> Result<Report> {
+        let commit = || self.commit(&landed.drops, landed.failure.as_deref(), landed.pass);
+        match upgrade::commit(&self.engine, &self.candidate, self.loaded.revision, commit)? {
+            Ended::Committed => self.engine.tell_kinds(&*self.loaded.graph, TransactionStage::Committed),
+            Ended::OnTrial => upgrade::qualify(&mut report),
+            Ended::Refused(reason) => {
+                report.warnings.retain(|warning| Some(warning) != landed.in_force_warning.as_ref());
+                return self.roll_back(&reason, landed.previous, report);
+            }
+        }
         Ok(report)
     }
 

@@ -9,7 +9,7 @@ use git2::{Cred, CredentialType};
 use super::address::Protocol;
 
 /// How to reach remotes. Credentials are only ever named by their files.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct GitAccess {
     pub ssh_key: Option<PathBuf>,
     pub known_hosts: Option<PathBuf>,

@@ -32,4 +32,5 @@ pub mod unit_effects;
 pub mod unit_files;
 pub mod unit_links;
 pub mod unit_users;
+pub mod upgrade;
 pub mod users;

@@ -52,12 +52,21 @@ impl Store {
     /// Builds a backup in the state directory, so that a slow reader holds no transaction open. Call
     /// [`Store::record_backup`] once it has been handed over.
     pub fn snapshot(&self) -> Result<Snapshot> {
+        self.copy(true)
+    }
+
+    /// A backup that only Holdfast itself will restore, and that then does not count as the last one taken.
+    pub fn snapshot_for_the_way_back(&self) -> Result<File> {
+        Ok(self.copy(false)?.file)
+    }
+
+    fn copy(&self, counts: bool) -> Result<Snapshot> {
         let mut last_error = None;
         // A node whose own disk is full is one that most needs a backup.
         for directory in self.state_dir().into_iter().chain([std::env::temp_dir().as_path()]) {
             let place = Place::backup(directory.join("backup"));
             let file = tempfile::tempfile_in(directory).map_err(|error| place.io(error).into());
-            match file.and_then(|file| self.copy_into(file, &place)) {
+            match file.and_then(|file| self.copy_into(file, &place, counts)) {
                 Err(error) if super::is_full(&error) => last_error = last_error.or(Some(error)),
                 other => return other,
             }
@@ -65,12 +74,15 @@ impl Store {
         Err(last_error.context("there is no directory to build the backup in")?)
     }
 
-    fn copy_into(&self, mut file: File, place: &Place) -> Result<Snapshot> {
+    fn copy_into(&self, mut file: File, place: &Place, counts: bool) -> Result<Snapshot> {
         let at = Timestamp::now();
         let copy = Database::create(Arc::new(file.try_clone()?), place.clone())?;
         let needs_key = copy.write(|writer| {
             self.read(|view| copy_records(view, writer))?;
-            Meta::update(writer, |meta| (meta.machine, meta.last_backup) = (Some(meta::this_machine()), Some(at)))?;
+            Meta::update(writer, |meta| {
+                meta.machine = Some(meta::this_machine());
+                meta.last_backup = counts.then_some(at).or(meta.last_backup);
+            })?;
             Ok(Meta::of(writer)?.public_key.is_some())
         })?;
         let mut copy = Arc::into_inner(copy).context("the backup is still in use")?;

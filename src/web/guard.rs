@@ -10,13 +10,12 @@ use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
-use hyper::service::Service;
 use tower_http::timeout::DeadlineBody;
 
 use super::hosts::Hosts;
 use super::shared::Shared;
 use super::viewer::{Proof, Viewer, unknown_token};
-use super::{failure, limits};
+use super::{limits, trial};
 use crate::api::{Access, Code, Error, Result};
 use crate::model::Digest;
 
@@ -42,7 +41,7 @@ pub enum Via {
 
 pub async fn answer(shared: Arc<Shared>, via: Via, request: Request) -> Response {
     let mut response = match admit(&shared, &via, request).await {
-        Ok(request) => failure::reshape(shared.router.call(request).await.into_response()).await,
+        Ok(request) => trial::route(&shared, request).await,
         Err(error) => error.shown_to(Access::None).into_response(),
     };
     for (name, value) in HEADERS {

@@ -15,6 +15,7 @@ mod shared;
 mod socket;
 mod stream;
 mod tls;
+mod trial;
 mod viewer;
 mod webhook;
 

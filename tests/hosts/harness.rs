@@ -35,6 +35,11 @@ impl Host {
         Self(Guest::boot())
     }
 
+    /// A host with no Holdfast on it, and with more of Debian's packages on offer or installed.
+    pub fn blank_with(extras: Extras) -> Self {
+        Self(Guest::boot_with(&std::env::var("TEST_HOST_SUITE").unwrap_or_default(), extras))
+    }
+
     pub fn new() -> Self {
         Self::blank().with_holdfast()
     }
@@ -51,7 +56,7 @@ impl Host {
 
     /// As [`Self::new`], with more of Debian's packages on offer or installed.
     pub fn with_extras(extras: Extras) -> Self {
-        Self(Guest::boot_with(&std::env::var("TEST_HOST_SUITE").unwrap_or_default(), extras)).with_holdfast()
+        Self::blank_with(extras).with_holdfast()
     }
 
     /// A host on which [`Self::serve`] works.

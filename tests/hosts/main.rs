@@ -16,6 +16,7 @@ mod packages;
 mod packaging;
 mod reboot;
 mod repositories;
+mod self_upgrade;
 mod services;
 #[allow(dead_code, reason = "it serves both test programs")]
 #[path = "../e2e/support.rs"]

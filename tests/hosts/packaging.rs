@@ -4,13 +4,13 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::harness::{Host, SITE};
+use crate::harness::Host;
 use crate::support::{HOLDFAST, Ran};
 
 const MOTD: &str = "files:\n  /etc/motd: {content: held}\n";
 const MAIN_PID: &str = "systemctl show --value -p MainPID holdfast";
 
-fn script(name: &str) -> Command {
+pub fn script(name: &str) -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging").join(name))
 }
 
@@ -20,8 +20,8 @@ fn build(version: &str) -> String {
     built.exits(0).out.trim_end().to_owned()
 }
 
-static OLD: LazyLock<String> = LazyLock::new(|| build("1"));
-static NEW: LazyLock<String> = LazyLock::new(|| build("2"));
+pub static OLD: LazyLock<String> = LazyLock::new(|| build("1"));
+pub static NEW: LazyLock<String> = LazyLock::new(|| build("2"));
 
 fn installed() -> Host {
     let host = Host::blank();
@@ -37,7 +37,7 @@ fn assert_repairs(host: &Host) {
 }
 
 /// The agent runs the file that is installed now, and not one that was replaced under it.
-fn runs_installed_binary() -> String {
+pub fn runs_installed_binary() -> String {
     format!("systemctl -q is-active holdfast && test \"$(readlink /proc/$({MAIN_PID})/exe)\" = /usr/bin/holdfast")
 }
 
@@ -81,29 +81,6 @@ fn an_upgrade_keeps_the_state_and_a_removal_leaves_it_and_the_host_alone() {
         assert!(!host.holds("pgrep -x holdfast") && !host.holds("test -e /usr/bin/holdfast"));
         assert_eq!(host.sh("cat /etc/motd"), "held");
         host.sh("dpkg -i /new.deb; systemctl is-active holdfast; holdfast kv get a");
-    }
-}
-
-#[test]
-fn an_upgrade_that_the_agent_itself_applies_commits_and_then_restarts_it() {
-    let host = installed();
-    host.converge(MOTD);
-    host.put(&*NEW, "/srv/debian/holdfast_2.deb");
-    host.sh("index-debs /srv/debian");
-    let by_package = "packages:\n  holdfast: {version: '2', keep: true}\n";
-    let by_command = "commands:\n  back: {run: 'dpkg -i /old.deb && touch /back', creates: /back}\n";
-    for (upgrade, version) in [(by_package, "2"), (by_command, "1")] {
-        let before = host.invocation("holdfast");
-        host.declare(&format!("{MOTD}{upgrade}checks:\n  afterwards: {{run: 'true', stable_for: 1s}}\n"));
-        host.holdfast(&["apply", SITE]).exits(0);
-        host.wait_until(&runs_installed_binary());
-        host.wait_ready();
-        assert_ne!(host.invocation("holdfast"), before);
-        assert_eq!(
-            host.sh("dpkg-query -Wf '${Status} ${Version}' holdfast"),
-            format!("install ok installed {version}")
-        );
-        assert!(!host.holds("holdfast history | grep -E 'reverted|failed'"));
     }
 }
 

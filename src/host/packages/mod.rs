@@ -6,7 +6,7 @@ mod manager;
 use anyhow::{Result, ensure};
 
 use self::apt::Apt;
-pub use self::apt::{PackageFile, pins, repository};
+pub use self::apt::{PackageFile, own, pins, repository};
 pub use self::manager::*;
 
 /// The manager whose names and versions a site uses. A site can be checked on a host that lacks it.

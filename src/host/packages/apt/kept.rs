@@ -112,6 +112,21 @@ impl Kept {
         remove_tree(downloads).and(outcome)
     }
 
+    /// Keeps the file of a package that `build` makes. It is given a directory to fill, and the path to write.
+    pub fn make(
+        &self,
+        database: &Database,
+        package: &Installed,
+        build: impl FnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<()> {
+        let scratch = self.open.join("scratch");
+        let name = format!("{}_{}_{}.deb", package.name, package.version.replace(':', "%3a"), database.native());
+        let file = scratch.join(name);
+        remove_tree(&scratch)?;
+        let made = build(&scratch.join("root"), &file).and_then(|()| share(&file, &self.open));
+        remove_tree(&scratch).and(made)
+    }
+
     /// Puts the kept files of the versions that are about to be installed where apt looks before it downloads.
     pub fn offer_to_apt(&self, database: &Database, effects: &[Effect]) {
         for file in effects.iter().filter_map(|effect| self.find(database, &effect.name, effect.to.as_ref()?)) {

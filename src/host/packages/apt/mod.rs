@@ -5,6 +5,7 @@ mod dpkg;
 mod forecast;
 mod kept;
 mod marks;
+pub mod own;
 pub mod pins;
 mod policy;
 pub mod repository;

@@ -10,7 +10,7 @@ use super::dpkg::Database;
 use super::kept::{Before, Kept, Ledger, Run};
 use super::session::Session;
 use super::solver::{Solution, Solver, no_source_has};
-use super::{marks, supplied, units};
+use super::{marks, own, supplied, units};
 use crate::host::packages::manager::{Effect, Forecast, Terms};
 use crate::model::Cancel;
 
@@ -77,6 +77,7 @@ pub fn restore(names: &[&str], terms: &Terms) -> Result<()> {
     if befores.is_empty() {
         return Ok(());
     }
+    own::drop_new_scripts(&kept, &befores)?;
     let mut session = Session::open(terms)?;
     // sudo refuses to go while root has no password, lest the admin be locked out. A moment ago the host had no sudo.
     session.env.push(("SUDO_FORCE_REMOVE", "yes".to_owned()));

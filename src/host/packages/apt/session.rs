@@ -12,7 +12,7 @@ use super::marks::{self, Marks};
 use super::policy::Policy;
 use super::run::{self, APT_GET};
 use super::solver::{Move, Solution, Solver, needs_sources, with_stale_lists};
-use super::{forecast, sources, units};
+use super::{forecast, own, sources, units};
 use crate::host::batch::shared;
 use crate::host::packages::manager::{Effect, Goal, Order, Terms};
 
@@ -126,6 +126,7 @@ impl<'a> Session<'a> {
             if let Err(error) = self.keep_replaced(solver, &solution) {
                 tracing::warn!("cannot keep the installed versions, so a rollback would need the network: {error:#}");
             }
+            own::keep(&self.kept, &solver.database, &solution.effects, self.terms.cancel)?;
             self.record(solver, &solution, causes.iter().map(|one| orders[one.order].name))?;
         }
         moves.iter().for_each(|one| outcomes[one.order] = Ok(Vec::new()));

@@ -330,7 +330,9 @@ impl<'a> Solver<'a> {
 
     /// Those of these installed packages that could not be installed again once they are gone.
     pub fn unobtainable<'p>(&self, packages: impl IntoIterator<Item = &'p Installed>) -> Result<Vec<&'p Installed>> {
-        let has_no_file = |it: &&Installed| self.file_of(&it.name, &it.version).is_none();
+        let has_no_file = |it: &&Installed| {
+            self.file_of(&it.name, &it.version).is_none() && !super::own::can_be_repacked(&self.database, it)
+        };
         let mut missing: Vec<_> = packages.into_iter().filter(has_no_file).collect();
         let listed = catalog::listed(&missing.iter().map(|it| &*it.name).collect::<Vec<_>>(), self.terms.cancel)?;
         missing.retain(|it| !listed.contains(&(it.name.clone(), it.version.clone())));

@@ -4,6 +4,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::config::{self, AGENT, ETCD, FLEET, GIT, GLOBAL};
 use super::{adopt, converge, database, fleet, history, kv, pause, run, secret, starter, status, token, validate};
+use super::{bootstrap, remote};
 
 /// Holds a Linux host to a declared state
 #[derive(Debug, Parser)]
@@ -58,6 +59,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  holdfast compact")]
     Compact,
     Fleet(fleet::Args),
+    Bootstrap(bootstrap::Args),
     #[command(subcommand)]
     Token(token::Command),
     #[command(subcommand)]
@@ -81,7 +83,7 @@ pub fn command() -> clap::Command {
         let wanted = |arg: &&clap::Arg| arg.get_help_heading().is_some_and(|heading| headings.contains(&heading));
         settings.iter().filter(wanted).map(|arg| arg.clone().global(true)).collect::<Vec<_>>()
     };
-    Cli::command().args(under(&[GLOBAL])).mut_subcommands(|command| {
+    remote::offer(Cli::command()).args(under(&[GLOBAL])).mut_subcommands(|command| {
         let flags = under(match command.get_name() {
             "run" => &[AGENT, FLEET, GIT, ETCD],
             "plan" | "apply" | "rollback" => &[FLEET, GIT, ETCD],

@@ -5,6 +5,7 @@
 
 mod adopt;
 mod args;
+mod bootstrap;
 mod client;
 mod config;
 mod config_file;
@@ -21,6 +22,7 @@ mod log;
 mod nss;
 mod output;
 mod pause;
+mod remote;
 mod report;
 mod run;
 mod secret;
@@ -47,13 +49,15 @@ pub fn main() -> ExitCode {
     if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
         nss::use_built_in_sources();
     }
-    let parsed = args::command().try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let mut command = args::command();
+    let matches = command.try_get_matches_from_mut(std::env::args_os());
+    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     let (cli, matches) = match parsed {
         Ok(parsed) => parsed,
         Err(error) => return explain_usage(&error),
     };
     let json = cli.json;
-    match dispatch(cli, &matches) {
+    match remote::Request::read(&command, &matches).and_then(|remote| dispatch(cli, &matches, remote)) {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(failure) => {
             let code = failure.0.code.exit_code();
@@ -76,11 +80,14 @@ fn explain_usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(2)
 }
 
-fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
+fn dispatch(cli: Cli, mut matches: &ArgMatches, remote: Option<remote::Request>) -> Result {
     while let Some((_, inner)) = matches.subcommand() {
         matches = inner;
     }
     let cx = &Context { config: Config::load(matches)?, json: cli.json };
+    if let Some(request) = remote {
+        return remote::run(cx, &request);
+    }
     let resident = matches!(cli.command, Command::Run(_) | Command::JudgeUpgrade);
     if !resident {
         crate::host::memory::keep_what_is_freed();
@@ -109,6 +116,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches) -> Result {
         Command::Compact => database::compact(cx),
         Command::Token(command) => token::run(cx, command),
         Command::Fleet(args) => fleet::run(cx, args),
+        Command::Bootstrap(args) => bootstrap::run(cx, args, matches.get_one::<String>("node").map(String::as_str)),
         Command::Secret(command) => secret::run(cx, command),
         Command::Init(args) => starter::init(cx, args),
         Command::Schema => starter::schema(),

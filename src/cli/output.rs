@@ -89,20 +89,38 @@ pub fn remark(message: impl Display) {
 }
 
 /// Styled text on its way to one stream.
+#[derive(Default)]
 pub struct Text {
     text: String,
     colour: bool,
+    /// The other host that it is about.
+    host: Option<String>,
 }
 
 pub type Cell = (Style, String);
 
 impl Text {
     pub fn new() -> Self {
-        Self { text: String::new(), colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never }
+        Self { colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never, ..Self::default() }
     }
 
     pub fn for_stderr() -> Self {
-        Self { text: String::new(), colour: AutoStream::choice(&io::stderr()) != ColorChoice::Never }
+        Self { colour: AutoStream::choice(&io::stderr()) != ColorChoice::Never, ..Self::default() }
+    }
+
+    /// Commands in hints then have `--host`, so that pasting one does not run it on this machine.
+    pub fn about_host(&mut self, host: impl Display) -> &mut Self {
+        self.host = Some(host.to_string());
+        self
+    }
+
+    /// The text, less what only says which host it is about.
+    pub fn for_any_host(&self) -> String {
+        self.text.replace(&self.host_flag(), "")
+    }
+
+    fn host_flag(&self) -> String {
+        self.host.as_ref().map(|host| format!(" --host {}", shell_word(host))).unwrap_or_default()
     }
 
     pub fn push(&mut self, style: Style, text: impl Display) -> &mut Self {
@@ -182,7 +200,8 @@ impl Text {
 
     /// What to type next.
     pub fn hint(&mut self, why: &str, command: impl Display) -> &mut Self {
-        self.push(PLAIN, why).push(PLAIN, ": ").line(NOTE, command)
+        let host = self.host_flag();
+        self.push(PLAIN, why).push(PLAIN, ": ").line(NOTE, format_args!("{command}{host}"))
     }
 
     fn pad(&mut self, width: usize) -> &mut Self {
@@ -269,7 +288,7 @@ mod tests {
 
     #[test]
     fn a_table_aligns_its_columns_and_leaves_no_trailing_space() {
-        let mut text = Text { text: String::new(), colour: false };
+        let mut text = Text::default();
         let rows = [["a", "", "long cell", "x"], ["bbb", "", "c", ""]];
         text.table(1, &rows.map(|row| row.map(|text| cell(PLAIN, text)).to_vec()));
         assert_eq!(text.text, " a    long cell  x\n bbb  c\n");

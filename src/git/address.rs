@@ -94,6 +94,10 @@ impl Address {
         }
     }
 
+    pub fn is_ssh(&self) -> bool {
+        matches!(self.protocol, Protocol::Ssh { .. })
+    }
+
     pub fn has_credentials(&self) -> bool {
         self.protocol == Protocol::Refused(CREDENTIALS)
     }

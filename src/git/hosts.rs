@@ -8,6 +8,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use ssh_key::known_hosts::{Entry, HostPatterns, Marker};
 use ssh_key::{HashAlg, PublicKey};
 
+use super::address::{Address, Protocol};
 use super::credentials::in_ssh_dir;
 
 /// What is known of one server.
@@ -17,6 +18,14 @@ pub struct KnownHost {
     files: Vec<PathBuf>,
     keys: Vec<PublicKey>,
     revoked: Vec<PublicKey>,
+}
+
+/// The lines of a known-hosts file for a remote, by what `file` or else this user's own files say of its server.
+pub fn host_keys(address: &Address, file: Option<&Path>) -> Result<Vec<String>> {
+    match &address.protocol {
+        Protocol::Ssh { host, port } => KnownHost::look_up(host, *port, file)?.lines(),
+        _ => Ok(Vec::new()),
+    }
 }
 
 impl KnownHost {
@@ -45,6 +54,12 @@ impl KnownHost {
                 Some(Marker::CertAuthority) => {}
             }
         }
+    }
+
+    /// This server's keys as lines of a known-hosts file, less those that are revoked.
+    fn lines(&self) -> Result<Vec<String>> {
+        let trusted = self.keys.iter().filter(|key| !self.revoked.contains(key));
+        trusted.map(|key| Ok(format!("{} {}", self.name, key.to_openssh()?))).collect()
     }
 
     /// Writes this server's keys as `HOME/.ssh/known_hosts`, from which libgit2 learns which kind of key to ask for.

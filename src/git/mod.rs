@@ -16,6 +16,7 @@ pub use address::Address;
 pub use cache::{CONFIG, Cache, remove};
 pub use credentials::GitAccess;
 pub use headline::headline;
+pub use hosts::host_keys;
 pub use leftovers::clear_leftovers;
 pub use library::{cause, is_damage, open, prepare_environment};
 pub use remote::{Remote, interruptibly, within};

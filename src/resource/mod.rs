@@ -39,6 +39,7 @@ pub use adoption::*;
 pub use capability::kinds_with;
 pub use composite::{Composite, FailedRun, PartEdge, Parts};
 pub use danger::dangers;
+pub use edit::YamlKeys;
 pub use erased::*;
 pub use kind::*;
 pub use program::Withheld;

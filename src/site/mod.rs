@@ -36,7 +36,7 @@ pub use keys::SHA256;
 pub use live::{Live, Secrets};
 pub use load::{Selection, Site};
 pub use node_keys::{NodeKeys, may_hold_a_key};
-pub use root::rollout_of;
+pub use root::{node_files_of, rollout_of};
 pub use schema::json_schema;
 pub use starter::starter;
 pub use var_origins::VarValue;

@@ -58,6 +58,16 @@ pub fn rollout_of(tree: &dyn Tree) -> Result<Option<Rollout>, Diagnostics> {
     faults.verdict(tree, rollout)
 }
 
+/// The directory that the site's `node_files` names. Nothing else is read.
+pub fn node_files_of(tree: &dyn Tree) -> Result<Option<String>, Diagnostics> {
+    let mut faults = Faults::default();
+    let dir = open(tree, &mut faults).map(|(mut reader, pairs)| match reader.literal(&pairs, &keys::NODE_FILES) {
+        Some(Value::Text(dir)) => Some(dir.to_string()),
+        _ => None,
+    });
+    faults.verdict(tree, dir)
+}
+
 impl Root {
     /// With `node`, other nodes' files are not read, so an error in one of those cannot stop this node.
     pub fn read(tree: &dyn Tree, kinds: &[&KindSchema], node: Option<&str>, faults: &mut Faults) -> Option<Self> {

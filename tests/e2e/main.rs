@@ -39,6 +39,7 @@ mod mishaps;
 mod modules;
 mod next_fix;
 mod openapi;
+mod other_hosts;
 mod pages;
 mod pinned;
 mod programs;

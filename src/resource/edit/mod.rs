@@ -15,6 +15,7 @@ mod text;
 mod tree;
 mod undo;
 mod value;
+mod yaml_keys;
 
 use anyhow::{Context, Result};
 
@@ -23,6 +24,7 @@ use self::file::Found;
 use self::record::Records;
 use self::spec::Spec;
 use self::undo::{Edited, Undo};
+pub use self::yaml_keys::YamlKeys;
 use super::program::Validator;
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{self, Put, Walk};

@@ -1,0 +1,31 @@
+# shellcheck shell=sh
+# Takes a compressed tar of files for /etc/holdfast on standard input.
+#   try URL        fetches the site with those files in place of the box's, and changes nothing
+#   keep NAME...   puts those that differ in place, each whole or not at all
+verb=$1
+umask 077
+# Beside /etc/holdfast, so that the config file's relative paths mean the same, and a move is a rename.
+scratch=$(mktemp -d /etc/.holdfast.XXXXXXXXXX)
+trap 'rm -rf "$scratch"' EXIT
+trap 'exit 1' HUP INT PIPE TERM
+
+if [ "$verb" = try ]; then
+  cp -a /etc/holdfast/. "$scratch"
+  chmod 700 "$scratch"
+  tar -xzmp -f - -C "$scratch"
+  HOLDFAST_CONFIG=$scratch/config.yaml holdfast validate --json -- "$2" </dev/null
+  exit
+fi
+
+tar -xzmp -f - -C "$scratch"
+shift
+for name; do
+  cmp -s "$scratch/$name" "/etc/holdfast/$name" && continue
+  [ "$name" != config.yaml ] || [ ! -e /etc/holdfast/config.yaml ] ||
+    chmod --reference=/etc/holdfast/config.yaml "$scratch/$name"
+  sync "$scratch/$name"
+  # agent.sh removes this, so that a run that is cut before it still restarts the agent when it is repeated.
+  touch /run/holdfast-has-new-settings
+  mv -f "$scratch/$name" "/etc/holdfast/$name"
+done
+sync /etc/holdfast

@@ -6,6 +6,7 @@ mod containers;
 mod dangers;
 mod failed_jobs;
 mod firewall;
+mod fleet;
 mod guest;
 mod harness;
 mod homes;

@@ -189,6 +189,13 @@ impl Api {
         Ok((content.len, bytes.with_context(|| format!("cannot read the content of change {seq}"))?))
     }
 
+    /// The name of the file that [`Api::content`] gives the bytes of, or else one after the change.
+    pub fn content_name(&self, seq: u64, query: &ContentQuery) -> Result<String> {
+        let id = self.event(seq)?.id;
+        let path = query.path.as_deref().or(id.as_ref().map(Id::name)).filter(|path| path.starts_with('/'));
+        Ok(path.and_then(|path| path.rsplit('/').next()).map_or_else(|| format!("change-{seq}"), str::to_owned))
+    }
+
     fn event(&self, seq: u64) -> Result<Event> {
         self.store().read(|reader| history::get(reader, seq))?.ok_or_else(|| {
             Error::not_found(format!("there is no change {seq}; `holdfast history` lists those that are kept"))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::diff::LARGEST_DIFFED;
+use super::content_diff::{LARGEST_DIFFED, is_binary};
 use super::records::{OWNED, SENSITIVE_PATHS, key, unseal};
 use crate::model::{Blobs, Content, Digest, Id};
 use crate::resource::{Identity, Keeper, Original};
@@ -20,6 +20,8 @@ const LEFTOVERS: Table<Identity> = Table::new("machine.leftovers");
 
 /// Up to this much waits in memory for the batch's next commit; the rest is streamed into the store.
 const MOST_HELD: usize = 8 << 20;
+/// A larger content is always streamed.
+const LARGEST_HELD: u64 = 1 << 20;
 /// A plan shows no diff for what comes after this much.
 const MOST_HELD_FOR_A_PLAN: usize = 256 << 20;
 
@@ -84,9 +86,12 @@ impl Keeper for KeptBlobs<'_> {
             return name(self.store.vault(), digest_of(bytes)?, sensitive);
         }
         let mut start = Vec::new();
-        bytes.take(LARGEST_DIFFED + 1).read_to_end(&mut start)?;
+        bytes.take(LARGEST_HELD + 1).read_to_end(&mut start)?;
+        // A plan stores nothing, so it holds any text that it may have to show the diff of.
+        let largest = if self.planned.is_some() && !is_binary(&start) { LARGEST_DIFFED } else { LARGEST_HELD };
+        bytes.take(largest + 1 - start.len() as u64).read_to_end(&mut start)?;
         let room = if self.planned.is_some() { MOST_HELD_FOR_A_PLAN } else { MOST_HELD };
-        if start.len() as u64 > LARGEST_DIFFED || self.held.lock().bytes > room {
+        if start.len() as u64 > largest || self.held.lock().bytes > room {
             let mut whole = start.as_slice().chain(bytes);
             if self.planned.is_none() {
                 return self.store.import(&mut whole, sensitive);

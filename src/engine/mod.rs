@@ -8,6 +8,7 @@
 
 mod batch;
 mod cache;
+mod content_diff;
 mod crashes;
 mod diff;
 mod drops;

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderName, Method, header};
 use axum::response::{IntoResponse, Response};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::oneshot;
 
 use crate::api::{Access, Api, Code, Compacted, ContentQuery, Error, Result, Verified};
@@ -17,6 +18,15 @@ struct Head {
     bytes: u64,
     name: String,
     needs_key: Option<bool>,
+}
+
+/// A name that a header cannot hold as it is comes in the form of RFC 6266, after a plain one for simple clients.
+fn attachment(name: &str) -> String {
+    let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+    if plain == name {
+        return format!("attachment; filename=\"{name}\"");
+    }
+    format!("attachment; filename=\"{plain}\"; filename*=UTF-8''{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 /// The answer starts when `work` sends its head. If it fails before that, the answer is its error.
@@ -33,7 +43,7 @@ async fn download(
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (header::CONTENT_LENGTH, bytes.to_string()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        (header::CONTENT_DISPOSITION, attachment(&name)),
     ];
     Ok((headers, needs_key.map(|needs| [(NEEDS_KEY, needs.to_string())]), body).into_response())
 }
@@ -49,7 +59,7 @@ async fn download(
 pub async fn content(viewer: Viewer, Path(seq): Path<u64>, Query(query): Query<ContentQuery>) -> Result<Response> {
     download(viewer, move |api, access, begin, pump| {
         let (bytes, content) = api.content(access, seq, &query)?;
-        if begin.send(Head { bytes, name: format!("change-{seq}"), needs_key: None }).is_ok() {
+        if begin.send(Head { bytes, name: api.content_name(seq, &query)?, needs_key: None }).is_ok() {
             pump.send(content, || {});
         }
         Ok(())

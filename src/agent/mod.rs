@@ -146,6 +146,10 @@ impl Agent {
         Ok(pause)
     }
 
+    pub fn longer_pause(&self, id: Option<&Id>, duration: Duration) -> Result<Option<Pause>> {
+        engine::longer_pause(&self.node.engine, id, duration)
+    }
+
     /// Ends one pause, or all, and gives those that it ended.
     pub fn resume(&self, id: Option<Id>) -> Result<Vec<Pause>, Error> {
         let ended = engine::resume(&self.node.engine, id.as_ref())?;

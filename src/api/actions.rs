@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Access, Api, ApplyRequest, Code, ConfirmRequest, Error, PauseRequest, Result, ResumeRequest, Resumed,
+    Access, Api, ApplyRequest, Code, ConfirmRequest, Error, PauseRequest, Paused, Result, ResumeRequest, Resumed,
     RollbackRequest,
 };
 use crate::agent::{OnProgress, Request};
-use crate::model::{Outcome, Pause, Report};
+use crate::model::{Outcome, Report};
 
 const LONGEST_CONFIRMATION: Duration = Duration::from_secs(24 * 3600);
 const NEEDS_AGENT: &str = "--confirm needs a running agent, which rolls the revision back if nobody confirms it; start \
@@ -72,7 +72,7 @@ impl Api {
         Ok(self.agent.rollback(request.revision, progress)?)
     }
 
-    pub fn pause(&self, access: Access, request: PauseRequest) -> Result<Pause> {
+    pub fn pause(&self, access: Access, request: PauseRequest) -> Result<Paused> {
         access.require(Access::Full)?;
         let text = request.duration.trim();
         let duration =
@@ -86,13 +86,18 @@ impl Api {
         {
             return Err(super::resources::not_declared(id.as_str()));
         }
-        Ok(self.agent.pause(id, duration)?)
+        // Someone else may be at work under the longer one, and would have that work overwritten early.
+        if let Some(pause) = self.agent.longer_pause(id.as_ref(), duration)?.filter(|_| !request.shorten) {
+            return Ok(Paused { pause, already_longer: true });
+        }
+        Ok(Paused { pause: self.agent.pause(id, duration)?, already_longer: false })
     }
 
     pub fn resume(&self, access: Access, request: ResumeRequest) -> Result<Resumed> {
         access.require(Access::Full)?;
         let id = request.id.map(|id| self.declared_id(&id)).transpose()?;
-        Ok(Resumed { resumed: self.agent.resume(id)? })
+        let resumed = self.agent.resume(id)?;
+        Ok(Resumed { resumed, remaining: self.agent.board(|board| board.pauses.clone())? })
     }
 
     /// Has the agent look at its source now, and does not wait for that.

@@ -1,8 +1,7 @@
 //! Everything in a status that needs an operator, each as a [`Cause`].
 
 use super::{Cause, Level, ModuleView, ResourceView, Situation, Status};
-use crate::model::{Notice, State, Topic, WaitCause};
-use crate::store::keys::KEY_FILE;
+use crate::model::{AwaitedKey, Notice, State, Topic, WaitCause};
 
 /// `setbacks` are the causes that only the stored revisions tell of.
 pub(super) fn gather(status: &Status, setbacks: Vec<Cause>) -> Vec<Cause> {
@@ -63,15 +62,15 @@ impl Cause {
     pub fn of_resource(resource: &ResourceView) -> Option<Self> {
         let id = shell_word(resource.id.as_str());
         let look_closer = Some(format!("holdfast why {id}"));
-        let is_key = |name: &&String| !name.starts_with('/') && !name.contains([':', ' ']) && *name != KEY_FILE;
         let (situation, advice, command) = match resource.state {
             State::Converged | State::Suspended | State::Pending => return None,
             State::Failed => (Situation::Failed, None, look_closer),
             State::Drifted => (Situation::Drifted, None, look_closer),
             State::Skipped => (Situation::Skipped, None, None),
             State::Waiting => {
-                let key = resource.waits_for.iter().find(is_key);
-                (Situation::Waiting, None, key.map(|key| format!("holdfast kv set {} VALUE", shell_word(key))))
+                let key = resource.waits_for_keys.first();
+                let advice = key.filter(|key| key.mapped).map(|_| "To give a node its value, on that node".to_owned());
+                (Situation::Waiting, advice, key.map(AwaitedKey::command))
             }
             State::Contested => (
                 Situation::Contested,

@@ -65,7 +65,9 @@ impl<'a> Listing<'a> {
         let severity = |part: &&Row| State::ALL.iter().position(|state| *state == part.state());
         let worst = self.parts_of(id).into_iter().min_by_key(severity)?;
         let mut trouble = worst.trouble.clone();
-        if let Some(reason) = trouble.as_mut().and_then(|trouble| trouble.reason.as_mut()) {
+        if let Some(reason) = trouble.as_mut().and_then(|trouble| trouble.reason.as_mut())
+            && !worst.state().is_well()
+        {
             *reason = format!("{}: {reason}", worst.id);
         }
         Some(Row { id: id.clone(), module: whole.module.clone(), origin: whole.origin.clone(), trouble })

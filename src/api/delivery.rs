@@ -18,10 +18,29 @@ impl Api {
     pub fn report(&self, access: Access, json: &[u8]) -> Result<DeliveryView> {
         access.require(Access::Full)?;
         let report = ModuleReport::parse(json).map_err(|error| Error::bad_request(error.to_string()))?;
+        self.require_expected(&report)?;
         self.store().write(|writer| inventory::report_module(writer, report)).map_err(|error| {
             if error.is::<BadReport>() { Error::bad_request(error.to_string()) } else { error.into() }
         })?;
         self.agent.delivery_changed();
         Ok(self.status(access)?.delivery)
+    }
+
+    /// A report under a mistyped name would count for nothing, and its provisioner would never know.
+    fn require_expected(&self, report: &ModuleReport) -> Result<()> {
+        let (node, name) = (self.node(), &report.module);
+        if report.node != node {
+            return Err(Error::not_found(format!("the report's `node` is {:?}, but this node is {node}", report.node)));
+        }
+        let sent = self.store().read(|view| inventory::modules(view, node))?;
+        // A module that has left the site has a report and no digest, and its provisioner may report its removal.
+        let is_sent = sent.iter().any(|it| it.module == *name && (it.external || it.wanted.is_none()));
+        // After a rollback, the revision in force is not the one that was sent.
+        if is_sent || self.agent.graph()?.is_some_and(|graph| graph.external(name).is_some()) {
+            return Ok(());
+        }
+        let external: Vec<_> = sent.iter().filter(|it| it.external).map(|it| it.module.as_str()).collect();
+        let known = if external.is_empty() { "none".to_owned() } else { external.join(", ") };
+        Err(Error::not_found(format!("the node has no module {name:?} for an external provisioner; it has {known}")))
     }
 }

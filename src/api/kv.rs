@@ -6,6 +6,9 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{Access, Api, Code, Error, KeyEvent, KeyQuery, KeyView, KeyWritten, Keys, KeysQuery, Result, page_size};
 use crate::world::{Entry, Expect, Key, TIMEOUT, Update, Write};
 
+/// The header on a value that was read while etcd could not be reached.
+pub const LAST_KNOWN: &str = "holdfast-last-known";
+
 /// A page of keys ends early once its values pass this.
 const PAGE_BYTES: usize = 4 << 20;
 /// Keys read at a time, which bounds what large values hold in memory.
@@ -73,7 +76,15 @@ impl Api {
     pub fn key(&self, access: Access, name: String, query: KeyQuery) -> Result<Entry> {
         access.require(Access::ReadOnly)?;
         let key = self.key_for(name, query);
-        self.agent.world().get(&key)?.ok_or_else(|| not_set(&key))
+        self.agent.world().get(&key)?.ok_or_else(|| match not_set(&key) {
+            error if self.is_cut_off() => Error::not_found(format!("{error}, as last known; etcd cannot be reached")),
+            error => error,
+        })
+    }
+
+    /// Whether etcd cannot be reached, so that reads give the last known values.
+    pub fn is_cut_off(&self) -> bool {
+        self.agent.world().link().is_some_and(|link| !link.connected)
     }
 
     /// Without a token, the values are left out.
@@ -86,14 +97,14 @@ impl Api {
             after = batch.last().filter(|_| batch.len() == BATCH).map(|(key, _)| key.clone());
             for (key, entry) in batch.into_iter().filter(|(key, _)| query.takes(key)) {
                 if keys.len() == limit || bytes > PAGE_BYTES {
-                    return Ok(Keys { next: keys.last().map(cursor_past), keys });
+                    return Ok(Keys { next: keys.last().map(cursor_past), keys, last_known: self.is_cut_off() });
                 }
                 let value = access.sees_contents().then_some(entry.value);
                 bytes += value.as_ref().map_or(0, String::len);
                 keys.push(KeyView { key: key.name, node: key.node, value, version: entry.version });
             }
             if after.is_none() {
-                return Ok(Keys { keys, next: None });
+                return Ok(Keys { keys, next: None, last_known: self.is_cut_off() });
             }
         }
     }

@@ -133,6 +133,9 @@ pub struct PauseRequest {
     /// Such as `30m`.
     #[serde(rename = "for")]
     pub duration: String,
+    /// Replace a pause that would end later. Without it, that one stays.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shorten: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -29,6 +29,7 @@ impl ResourceView {
             state: row.state(),
             reason: access.reason(trouble.and_then(|trouble| trouble.reason.as_deref())),
             waits_for: trouble.map(|trouble| trouble.waits_for.clone()).unwrap_or_default(),
+            waits_for_keys: trouble.map(|trouble| trouble.waits_for_keys.clone()).unwrap_or_default(),
             since: trouble.map(|trouble| trouble.since),
             origin: row.origin.clone(),
             also_declared: Vec::new(),

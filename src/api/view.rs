@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 use super::{Account, Error};
 use crate::compile::External;
 use crate::model::{
-    Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, Trigger, Wait, What,
+    AwaitedKey, Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, Trigger, Wait,
+    What,
 };
 pub use crate::store::{Compacted, Verified};
 use crate::world::Link;
@@ -170,6 +171,9 @@ pub struct ResourceView {
     pub state: State,
     pub reason: Option<String>,
     pub waits_for: Vec<String>,
+    /// Those of `waits_for` that are keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits_for_keys: Vec<AwaitedKey>,
     /// Since when it has not been converged.
     #[schema(value_type = Option<String>)]
     pub since: Option<Timestamp>,
@@ -365,9 +369,22 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Paused {
+    /// The pause that is now in force.
+    #[serde(flatten)]
+    pub pause: Pause,
+    /// It was in force before and ends later than was asked, so nothing changed.
+    #[serde(default)]
+    pub already_longer: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Resumed {
     /// The pauses that ended.
     pub resumed: Vec<Pause>,
+    /// Those that go on.
+    #[serde(default)]
+    pub remaining: Vec<Pause>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -386,6 +403,9 @@ pub struct Keys {
     pub keys: Vec<KeyView>,
     /// The `after` of the next page.
     pub next: Option<String>,
+    /// etcd cannot be reached, so these may be out of date.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub last_known: bool,
 }
 
 /// A line of a watch.

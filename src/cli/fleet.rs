@@ -154,7 +154,13 @@ fn describe(text: &mut Text, survey: &Survey) {
     };
     if !survey.nodes.is_empty() {
         let heading = output::heading(["Node", if has_waves { "Wave" } else { "" }, "Commit", "State"]);
-        text.table(0, &std::iter::once(heading).chain(survey.nodes.iter().map(row)).collect::<Vec<_>>()).gap();
+        let widths = output::widths(&survey.nodes.iter().map(row).chain([heading.clone()]).collect::<Vec<_>>());
+        text.row(0, &widths, &heading);
+        for member in &survey.nodes {
+            let output = member.reason.as_deref().and_then(|reason| reason.split_once('\n')).unwrap_or_default().1;
+            text.row(0, &widths, &row(member)).block(4, PLAIN, output);
+        }
+        text.gap();
     }
     let commit = survey.commit.as_deref().map(|commit| format!("Commit {}", short_commit(commit)));
     let (style, verdict) = match survey.outcome {

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::failure::{Exit, Failure, Result};
 use super::output::{self, Cell, DIM, GOOD, PLAIN, Text, WARN, cell};
 use super::transport::{Call, segment};
-use crate::api::{KeyEvent, KeyQuery, KeyView, KeyWritten, Keys, KeysQuery, MAX_PAGE};
+use crate::api::{KeyEvent, KeyQuery, KeyView, KeyWritten, Keys, KeysQuery, LAST_KNOWN, MAX_PAGE};
 use crate::world::MAX_VALUE_BYTES;
 
 /// Read and write the world: the keys that templates follow
@@ -128,14 +128,22 @@ fn get(cx: &Context, key: &str, whose: Whose) -> Result {
     let answer = client.send(&on_key(Method::GET, key, whose)?)?;
     let tag = answer.response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
     let version = tag.and_then(|tag| tag.trim_matches('"').parse::<u64>().ok());
+    let is_last_known = answer.response.headers().contains_key(LAST_KNOWN);
     let value = String::from_utf8(client.rest(answer)?).map_err(Failure::failed)?;
     drop(client);
+    warn_if_last_known(is_last_known);
     if cx.json {
         output::emit_json(&json!({"key": key, "value": value, "version": version}))?;
     } else {
         output::emit_raw((value + "\n").as_bytes())?;
     }
     Ok(Exit::Done)
+}
+
+fn warn_if_last_known(is_last_known: bool) {
+    if is_last_known {
+        output::warn("etcd cannot be reached, so this is what the node last knew; `holdfast status` gives the cause");
+    }
 }
 
 fn write(cx: &Context, call: Call, if_version: Option<u64>) -> Result {
@@ -150,17 +158,19 @@ fn write(cx: &Context, call: Call, if_version: Option<u64>) -> Result {
 
 fn list(cx: &Context, mut query: KeysQuery) -> Result {
     let mut client = Client::reading(&cx.config)?;
-    let mut all = Keys { keys: Vec::new(), next: None };
+    let mut all = Keys { keys: Vec::new(), next: None, last_known: false };
     query.limit = Some(MAX_PAGE);
     loop {
         let page: Keys = client.ask(&Call::get("/v1/kv").query(&query)?)?;
         all.keys.extend(page.keys);
+        all.last_known |= page.last_known;
         query.after = page.next;
         if query.after.is_none() {
             break;
         }
     }
     drop(client);
+    warn_if_last_known(all.last_known);
     cx.show(&all, |text, all| {
         text.table(0, &all.keys.iter().map(cells).collect::<Vec<_>>());
     })

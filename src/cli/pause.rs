@@ -7,7 +7,7 @@ use super::failure::Result;
 use super::output::{PLAIN, local_time, relative, shell_word};
 use super::transport::Call;
 use super::{Context, values};
-use crate::api::{PauseRequest, ResumeRequest, Resumed};
+use crate::api::{PauseRequest, Paused, ResumeRequest, Resumed};
 use crate::model::Pause;
 
 /// Stop repairs for a while, so that you can work on the host
@@ -19,6 +19,9 @@ pub struct Start {
     /// When the pause ends by itself
     #[arg(long = "for", value_name = "TIME", default_value = "30m", value_parser = values::interval)]
     duration: Duration,
+    /// Replace a pause that would end later; without this, that one stays
+    #[arg(long)]
+    shorten: bool,
 }
 
 /// End a pause now
@@ -39,12 +42,19 @@ pub fn describe(pause: &Pause) -> String {
 
 pub fn pause(cx: &Context, args: Start) -> Result {
     let id = args.id.as_deref().map(values::id_or_path).transpose()?;
-    let request = PauseRequest { id, duration: humantime::format_duration(args.duration).to_string() };
-    let pause: Pause = Client::writing(&cx.config)?.ask(&Call::post("/v1/pause", &request)?.repeatable())?;
-    cx.show(&pause, |text, pause| {
+    let duration = humantime::format_duration(args.duration).to_string();
+    let request = PauseRequest { id, duration, shorten: args.shorten };
+    let paused: Paused = Client::writing(&cx.config)?.ask(&Call::post("/v1/pause", &request)?.repeatable())?;
+    cx.show(&paused, |text, Paused { pause, already_longer }| {
         let id = pause.id.as_ref().map(|id| format!(" {}", shell_word(id.as_str()))).unwrap_or_default();
-        text.line(PLAIN, format_args!("Paused {}.", describe(pause)));
-        text.hint("To end it sooner", format_args!("holdfast resume{id}"));
+        if *already_longer {
+            text.line(PLAIN, format_args!("A longer pause stays in force: {}.", describe(pause)));
+            let duration = shell_word(&request.duration);
+            text.hint("To shorten it", format_args!("holdfast pause{id} --for {duration} --shorten"));
+        } else {
+            text.line(PLAIN, format_args!("Paused {}.", describe(pause)));
+            text.hint("To end it sooner", format_args!("holdfast resume{id}"));
+        }
     })
 }
 
@@ -53,10 +63,15 @@ pub fn resume(cx: &Context, args: End) -> Result {
     let ended: Resumed = Client::reading(&cx.config)?.ask(&Call::post("/v1/resume", &request)?.repeatable())?;
     cx.show(&ended, |text, ended| {
         for pause in &ended.resumed {
-            text.line(PLAIN, format_args!("Resumed {}.", subject(pause)));
+            let until = local_time(pause.until);
+            text.line(PLAIN, format_args!("Resumed {}, which was paused until {until}.", subject(pause)));
         }
         if ended.resumed.is_empty() {
-            text.line(PLAIN, "There was no pause to end.");
+            let own = request.id.as_ref().map(|id| format!(" of {id}")).unwrap_or_default();
+            text.line(PLAIN, format_args!("There was no pause{own} to end."));
+        }
+        for pause in &ended.remaining {
+            text.line(PLAIN, format_args!("Still paused: {}.", describe(pause)));
         }
     })
 }

@@ -4,12 +4,9 @@ use std::collections::HashMap;
 
 use anstyle::Style;
 
-use super::output::{
-    BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, shell_word, widths,
-};
+use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, widths};
 use crate::agent::NEEDS_REPLACE;
-use crate::model::{Line, LineState, Outcome, Report};
-use crate::store::keys::KEY_FILE;
+use crate::model::{AwaitedKey, Line, LineState, Outcome, Report};
 
 /// How many resources of one state an apply lists before it only counts them.
 const BRIEF: usize = 40;
@@ -114,8 +111,7 @@ fn cells(line: &Line, planning: bool) -> Vec<Cell> {
         _ if !line.waits_for.is_empty() => format!("for {}", line.waits_for.join(", ")),
         (Some(reason), _) => first_line(reason).to_owned(),
         (None, _) if planning => line.foretold().unwrap_or_default(),
-        (None, Some(summary)) if line.reverted => format!("undone: {summary}"),
-        (None, summary) => summary.clone().unwrap_or_default(),
+        (None, _) => line.what_happened().unwrap_or_default(),
     };
     let indent = if line.part_of.is_some() { "  " } else { "" };
     vec![
@@ -197,14 +193,13 @@ fn next_step(text: &mut Text, report: &Report, wording: &Wording) {
         (Outcome::Failed | Outcome::RolledBack, _) => {
             text.hint("To see each step", format_args!("holdfast history --revision {}", report.revision));
         }
-        _ => hint_at_key(text, report.resources.iter().flat_map(|line| &line.waits_for)),
+        _ => hint_at_key(text, report.resources.iter().flat_map(|line| &line.waits_for_keys)),
     }
 }
 
-/// Says how to set the first awaited value that is not a file, a command's output or the node's key.
-pub fn hint_at_key<'a>(text: &mut Text, mut awaited: impl Iterator<Item = &'a String>) {
-    let is_key = |name: &&String| !name.starts_with('/') && !name.contains([':', ' ']) && *name != KEY_FILE;
-    if let Some(key) = awaited.find(is_key) {
-        text.hint("To set a key", format_args!("holdfast kv set {} VALUE", shell_word(key)));
+/// Says how to set the first key that is awaited.
+pub fn hint_at_key<'a>(text: &mut Text, mut awaited: impl Iterator<Item = &'a AwaitedKey>) {
+    if let Some(key) = awaited.next() {
+        text.hint(if key.mapped { "To give a node its value, on that node" } else { "To set a key" }, key.command());
     }
 }

@@ -56,7 +56,7 @@ pub use self::no_op::no_op_report;
 pub use self::options::{Interrupted, PassOptions};
 pub use self::panics::{contain, inject};
 pub use self::parts::Engine;
-pub use self::pauses::{pause, reload as load_pauses, resume};
+pub use self::pauses::{longer_pause, pause, reload as load_pauses, resume};
 pub use self::plan::plan;
 pub use self::publish::{offer, publish};
 pub use self::records::{Cut, OutageRetry, Rejected, any_sensitive};

@@ -53,6 +53,14 @@ fn load(store: &Store) -> Result<Vec<(Pause, Instant)>> {
     Ok(left.filter(|(left, _)| !left.is_zero()).map(|(left, pause)| (pause, Instant::now() + left)).collect())
 }
 
+/// The pause of the same thing that ends later than one of this length would.
+pub fn longer_pause(engine: &Engine, id: Option<&Id>, duration: Duration) -> Result<Option<Pause>> {
+    let is_longer = |(pause, end): &(Pause, Instant)| {
+        pause.id.as_ref() == id && end.saturating_duration_since(Instant::now()) > duration
+    };
+    Ok(load(&engine.store)?.into_iter().find(is_longer).map(|(pause, _)| pause))
+}
+
 pub fn pause(engine: &Engine, id: Option<Id>, duration: Duration) -> Result<Pause> {
     let since = Timestamp::now();
     let pause = Pause { id, since, until: since.checked_add(duration)? };

@@ -11,7 +11,7 @@ use crate::store::Vault;
 pub struct ShownChange {
     /// It is on the host, or in a plan would be.
     pub landed: bool,
-    summary: String,
+    pub summary: String,
     diff: Option<String>,
     pub irreversible: Option<String>,
     warnings: Vec<String>,
@@ -48,11 +48,13 @@ fn line(id: &Id, module: &str, state: LineState, shown: Option<ShownChange>, war
         irreversible,
         reason: None,
         waits_for: Vec::new(),
+        waits_for_keys: Vec::new(),
         part_of: None,
         drifted: false,
         dropped: false,
         endangers: None,
         reverted: false,
+        revert: None,
     }
 }
 
@@ -108,6 +110,7 @@ impl ReportBuilder {
                 line.drifted = trouble.state == State::Drifted;
                 line.reason = trouble.reason.clone();
                 line.waits_for = trouble.waits_for.clone();
+                line.waits_for_keys = trouble.waits_for_keys.clone();
             }
             self.report.resources.push(line);
         }

@@ -336,7 +336,7 @@ impl Transaction {
             let after = enforce(engine, previous, &options, false)?;
             // A change with no undo data of its own is taken back only if the previous revision could be enforced.
             let unsettled = after.resources.into_iter().filter(|line| line.state != LineState::Changed);
-            for line in unsettled.filter(|line| !undone.reverted.contains(&line.id)) {
+            for line in unsettled.filter(|line| !undone.reverted.contains_key(&line.id)) {
                 undone.left.entry(line.id).or_insert(line.reason.unwrap_or_default());
             }
             let warning = |reason| format!("revision {} is not converged either: {reason}", previous.revision);
@@ -345,6 +345,7 @@ impl Transaction {
         for line in report.resources.iter_mut().filter(|line| line.state == LineState::Changed) {
             line.irreversible = undone.left.get(&line.id).cloned().or(line.irreversible.take());
             line.reverted = line.irreversible.is_none();
+            line.revert = undone.reverted.remove(&line.id).flatten().filter(|_| line.reverted);
         }
         report.outcome = if undone.failure.is_some() { Outcome::Failed } else { Outcome::RolledBack };
         report.warnings.extend(undone.failure);

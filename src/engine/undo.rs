@@ -31,7 +31,8 @@ const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power
 /// How an undo went.
 #[derive(Default)]
 pub struct Undone {
-    pub reverted: HashSet<Id>,
+    /// What was taken back, and what that did if it did anything.
+    pub reverted: HashMap<Id, Option<String>>,
     /// What could not be taken back, and why.
     pub left: HashMap<Id, String>,
     /// The first revert that failed.
@@ -184,9 +185,10 @@ impl Undone {
         if let Err(reason) = &reverted {
             self.failure.get_or_insert_with(|| format!("{id} could not be reverted: {reason}"));
         }
+        let how = reverted.iter().flatten().next().map(|shown| shown.summary.clone());
         match reverted.map_or_else(Some, |shown| shown?.irreversible) {
             Some(why) => drop(self.left.insert(id.clone(), why)),
-            None => drop(self.reverted.insert(id.clone())),
+            None => drop(self.reverted.insert(id.clone(), how)),
         }
     }
 }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Id, State, Subject, Trouble};
+use crate::model::{AwaitedKey, Id, State, Subject, Trouble};
 use crate::resource::{Raced, Unavailable};
 use crate::store::{NoKey, Vault};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Converged,
-    Suspended,
-    /// It waits for these values, and an event will tell when they come.
-    Waiting(Vec<String>),
+    /// With the reason.
+    Suspended(String),
+    /// It waits for these values, of which those are keys, and an event will tell when they come.
+    Waiting(Vec<String>, Vec<AwaitedKey>),
     /// It waits for these, and no event will tell when they come.
     Unreachable(Vec<String>),
     Drifted(&'static str),
@@ -38,16 +39,20 @@ impl Verdict {
 
     /// What follows for a resource from the troubles of its prerequisites. A failure outweighs a wait.
     pub fn following<'a>(before: impl Iterator<Item = (&'a Id, &'a Trouble)>) -> Option<Self> {
-        let mut waits_for = BTreeSet::new();
+        let (mut waits_for, mut keys) = (BTreeSet::new(), BTreeSet::new());
         for (id, trouble) in before {
             match trouble.state {
                 State::Failed => return Some(Self::Skipped(format!("{id} failed"))),
                 State::Skipped => return Some(Self::Skipped(trouble.reason.clone().unwrap_or_default())),
-                State::Waiting => waits_for.extend(&trouble.waits_for),
+                State::Waiting => {
+                    waits_for.extend(&trouble.waits_for);
+                    keys.extend(&trouble.waits_for_keys);
+                }
                 _ => {}
             }
         }
-        (!waits_for.is_empty()).then(|| Self::Waiting(waits_for.into_iter().cloned().collect()))
+        (!waits_for.is_empty())
+            .then(|| Self::Waiting(waits_for.into_iter().cloned().collect(), keys.into_iter().cloned().collect()))
     }
 
     pub fn failure(&self) -> Option<&String> {
@@ -57,16 +62,18 @@ impl Verdict {
     pub fn trouble(&self) -> Option<Trouble> {
         Some(match self {
             Self::Converged | Self::Raced => return None,
-            Self::Suspended => Trouble { state: State::Suspended, ..Trouble::pending() },
-            Self::Waiting(what) | Self::Unreachable(what) => Trouble {
-                waits_for: what.clone(),
-                ..Trouble::new(State::Waiting, &format!("waits for {}", what.join(", ")))
-            },
+            Self::Suspended(reason) => Trouble::new(State::Suspended, reason),
+            Self::Waiting(what, keys) => Trouble { waits_for_keys: keys.clone(), ..waiting(what) },
+            Self::Unreachable(what) => waiting(what),
             Self::Drifted(why) => Trouble::new(State::Drifted, &format!("it differs from the site, but {why}")),
             Self::Failed(reason) | Self::Unrecorded(reason) => Trouble::new(State::Failed, reason),
             Self::Skipped(reason) => Trouble::new(State::Skipped, reason),
         })
     }
+}
+
+fn waiting(what: &[String]) -> Trouble {
+    Trouble { waits_for: what.to_vec(), ..Trouble::new(State::Waiting, &format!("waits for {}", what.join(", "))) }
 }
 
 /// An error as text that may be stored and shown.

@@ -35,7 +35,7 @@ fn standing(modules: &[Module], troubles: &[(&str, bool, State)]) -> Standing {
     let trouble = |&(module, templated, state): &(&str, bool, State)| {
         let waits_for = if state == State::Waiting { vec!["port".to_owned()] } else { Vec::new() };
         let reason = waits_for.is_empty().then(|| format!("it is {}", state.as_str()));
-        let trouble = Trouble { state, reason, waits_for, since: Timestamp::UNIX_EPOCH };
+        let trouble = Trouble { state, reason, waits_for, since: Timestamp::UNIX_EPOCH, ..Trouble::pending() };
         (Id::new("file", module), ModuleName::from(module), templated, trouble)
     };
     let troubles: Vec<_> = troubles.iter().map(trouble).collect();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::tense::foretold;
-use super::{Danger, Id, RevisionNo};
+use super::{AwaitedKey, Danger, Id, RevisionNo};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Report {
@@ -71,6 +71,9 @@ pub struct Line {
     pub diff: Option<String>,
     pub reason: Option<String>,
     pub waits_for: Vec<String>,
+    /// Those of `waits_for` that are keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits_for_keys: Vec<AwaitedKey>,
     /// The composite resource, such as a timer, that it is a part of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part_of: Option<Id>,
@@ -86,9 +89,21 @@ pub struct Line {
     /// The change was taken back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reverted: bool,
+    /// What taking it back did, in a few words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revert: Option<String>,
     /// Why the change cannot be undone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub irreversible: Option<String>,
+}
+
+impl Line {
+    /// The change and its revert, if it had one, in the order in which they happened.
+    pub fn what_happened(&self) -> Option<String> {
+        let revert = self.reverted.then(|| self.revert.as_deref().unwrap_or("put back as it was"));
+        let summary = self.summary.as_ref()?;
+        Some(revert.map_or_else(|| summary.clone(), |revert| format!("{summary}, then {revert}")))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

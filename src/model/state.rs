@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Id, ModuleName, Origin, RevisionNo, Wait, WaitCause};
+use super::{AwaitedKey, Id, ModuleName, Origin, RevisionNo, Wait, WaitCause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -63,6 +63,8 @@ pub struct Trouble {
     /// Secrets are taken out, but it may quote a command's output after its first line.
     pub reason: Option<String>,
     pub waits_for: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits_for_keys: Vec<AwaitedKey>,
     pub since: Timestamp,
 }
 
@@ -72,7 +74,13 @@ impl Trouble {
     }
 
     pub fn pending() -> Self {
-        Self { state: State::Pending, reason: None, waits_for: Vec::new(), since: Timestamp::now() }
+        Self {
+            state: State::Pending,
+            reason: None,
+            waits_for: Vec::new(),
+            waits_for_keys: Vec::new(),
+            since: Timestamp::now(),
+        }
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,5 +51,30 @@ impl fmt::Display for Subject {
             Self::NodeKey => f.write_str("node.key"),
             Self::Rekey(name) => write!(f, "a rekey of secrets/{name}.age"),
         }
+    }
+}
+
+/// A key that a resource waits for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct AwaitedKey {
+    pub key: String,
+    /// It waits for enough nodes to set their own values.
+    pub mapped: bool,
+}
+
+impl AwaitedKey {
+    pub fn of(subject: &Subject) -> Option<Self> {
+        match subject {
+            Subject::Key(key) => Some(Self { key: key.to_string(), mapped: false }),
+            Subject::MappedKey(key) => Some(Self { key: key.to_string(), mapped: true }),
+            _ => None,
+        }
+    }
+
+    /// The line for a shell that sets it to `VALUE`.
+    pub fn command(&self) -> String {
+        let mapped = if self.mapped { "--mapped " } else { "" };
+        let end_of_flags = if self.key.starts_with('-') { "-- " } else { "" };
+        format!("holdfast kv set {mapped}{end_of_flags}{} VALUE", shlex::try_quote(&self.key).unwrap_or_default())
     }
 }

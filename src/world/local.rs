@@ -114,6 +114,7 @@ fn perform(
     let as_expected = match *expect {
         Expect::Any => true,
         Expect::Absent => current.is_none(),
+        Expect::Present => current.is_some(),
         Expect::Version(version) => current == Some(version),
     };
     if !as_expected {

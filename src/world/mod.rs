@@ -41,6 +41,8 @@ pub struct Entry {
 pub enum Expect {
     Any,
     Absent,
+    /// At any version.
+    Present,
     Version(u64),
 }
 

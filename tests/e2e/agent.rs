@@ -146,7 +146,7 @@ fn a_pause_leaves_drift_and_new_revisions_until_it_ends() {
     wait_for("the agent to hold", || notice(&node, "holding"));
     node.run(&["apply", "site"]).exits(3).says("paused");
     assert_eq!(node.read("b").as_deref(), Some("b"));
-    node.ok(&["pause", "--for", "300ms"]);
+    node.ok(&["pause", "--for", "300ms", "--shorten"]);
     node.wait_for_file("b", "next");
 }
 

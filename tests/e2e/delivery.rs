@@ -75,6 +75,29 @@ fn a_malformed_report_gets_a_400_that_names_the_field() {
 }
 
 #[test]
+fn a_report_under_a_name_that_the_node_does_not_know_gets_a_404_and_is_not_kept() {
+    let node = Node::new();
+    let _agent = node.agent(&[]);
+    send(&node, 80, "one");
+    let post = |name: &str, module: &str, status: &str| {
+        let report = json!({"node": name, "module": module, "status": status});
+        let (status, _, body) = request(&node, "POST /v1/reports", "", &report.to_string()).unwrap();
+        (status, body)
+    };
+    for (name, module, says) in
+        [("test-node", "wbe", "it has web"), ("test-node", "main", "it has web"), ("other", "web", "is test-node")]
+    {
+        let (status, body) = post(name, module, "failed");
+        assert!(status == 404 && body.contains(says), "{status} {body}");
+    }
+    assert_eq!(node.status()["modules"].as_array().unwrap().len(), 1);
+    assert_eq!(post("test-node", "web", "applied").0, 200);
+    node.declare("files:\n  '@HOST/motd': {content: one}\n");
+    node.apply(0);
+    assert_eq!(post("test-node", "web", "removed").0, 200);
+}
+
+#[test]
 fn a_provisioner_that_never_reports_leaves_the_delivery_silent() {
     let node = Node::new();
     declare(&node, 80, "one");

@@ -1,6 +1,7 @@
 //! Nodes that share their world through a real etcd.
 
 use crate::cluster::Cluster;
+use crate::http::Http;
 use crate::support::{Node, wait_until};
 use crate::world::{get, wait_for_delivery};
 
@@ -33,10 +34,13 @@ fn one_shot_commands_remember_etcd_and_read_it_afresh() {
     set(&other, &["another", "", "--etcd", &cluster.url(0)]);
     assert_eq!(get(&other, "k").unwrap(), "first");
     set(&one, &["k", "second"]);
-    assert_eq!(get(&other, "k").unwrap(), "second");
+    let fresh = other.run(&["kv", "get", "k"]).exits(0);
+    assert_eq!((&*fresh.out, &*fresh.err), ("second\n", ""));
 
     cluster.kill_all();
-    assert_eq!(other.run(&["kv", "get", "k"]).exits(0).out, "second\n");
+    assert_eq!(other.run(&["kv", "get", "k"]).exits(0).says("warning: etcd cannot be reached").out, "second\n");
+    other.run(&["kv", "list"]).exits(0).says("warning: etcd cannot be reached");
+    other.run(&["kv", "get", "unset"]).exits(1).says("is not set, as last known");
     other.run(&["kv", "set", "k", "third"]).exits(1).says(&cluster.url(0));
     other.run(&["status"]).says("cannot use etcd");
     assert_eq!(one.ok(&["kv", "get", "k", "--etcd", "none"]), "local\n");
@@ -48,6 +52,22 @@ fn one_shot_commands_remember_etcd_and_read_it_afresh() {
     let _agent = newcomer.agent(&["site"]);
     cluster.start_all();
     newcomer.wait_for_file("f", "second");
+}
+
+#[test]
+fn if_match_with_a_star_writes_only_a_key_that_is_set_in_either_world() {
+    let cluster = Cluster::of(1);
+    for etcd in ["none", &cluster.url(0)] {
+        let node = Node::new();
+        let _agent = node.agent(&["--etcd", etcd]);
+        set(&node, &["set", "old"]);
+        let http = Http::control(&node).header("if-match", "*");
+        http.send("PUT", "/v1/kv/unset", "new").fails(412, "version-mismatch");
+        http.send("DELETE", "/v1/kv/unset", "").fails(412, "version-mismatch");
+        http.send("PUT", "/v1/kv/set", "new").is(200);
+        assert_eq!((get(&node, "set").as_deref(), get(&node, "unset")), (Some("new"), None));
+        http.send("DELETE", "/v1/kv/set", "").is(200);
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::engine::schedule::{Effect, Value};
 use crate::engine::secrecy;
 use crate::engine::verdict::Verdict;
 use crate::host::fs::{self, Fingerprint};
-use crate::model::Subject;
+use crate::model::{AwaitedKey, Subject};
 use crate::resource::{Item, Opaque};
 use crate::store::View;
 
@@ -60,19 +60,38 @@ impl Batch<'_> {
             Some(fixed) => Rendering::Ready(self.keyed(fixed.clone())?),
             None => self.render_or_fall_back(at)?,
         };
-        let work = &mut self.works[at];
         match rendering {
-            Rendering::Ready(rendered) => work.rendered = Some(rendered),
-            Rendering::Suspended => work.verdict = Some(Verdict::Suspended),
-            Rendering::Waiting(subjects) => {
-                let waiting =
-                    if subjects.contains(&Subject::NodeKey) { Verdict::Unreachable } else { Verdict::Waiting };
-                let shown = |subject: &Subject| self.engine.store.vault().redact(&subject.to_string());
-                work.verdict = Some(waiting(subjects.iter().map(shown).collect()));
-            }
+            Rendering::Ready(rendered) => self.works[at].rendered = Some(rendered),
+            Rendering::Suspended => self.works[at].verdict = Some(self.suspended(at)),
+            Rendering::Waiting(subjects) => self.works[at].verdict = Some(self.waiting(&subjects)),
             Rendering::Failed(reason) => return Err(anyhow!(reason)),
         }
         Ok(())
+    }
+
+    fn shown(&self, subject: &Subject) -> String {
+        self.engine.store.vault().redact(&subject.to_string())
+    }
+
+    /// Anyone may see the reason, so it names what was read and not the values.
+    fn suspended(&self, at: usize) -> Verdict {
+        let read: Vec<_> = self.works[at].reads.iter().flatten().map(|subject| self.shown(subject)).collect();
+        // A composite may also have fewer parts for some values of its fields.
+        let how = if self.node(at).part_of.is_some() { "it is switched off" } else { "its `when` is false" };
+        Verdict::Suspended(match &read[..] {
+            [] => how.to_owned(),
+            read => format!("{how} for the present value of {}", read.join(", ")),
+        })
+    }
+
+    fn waiting(&self, subjects: &[Subject]) -> Verdict {
+        let shown: Vec<_> = subjects.iter().map(|subject| self.shown(subject)).collect();
+        if subjects.contains(&Subject::NodeKey) {
+            return Verdict::Unreachable(shown);
+        }
+        // A key whose name holds a secret is not among those shown.
+        let keys = subjects.iter().filter_map(AwaitedKey::of).filter(|it| shown.contains(&it.key)).collect();
+        Verdict::Waiting(shown, keys)
     }
 
     fn keyed(&self, mut rendered: Rendered) -> Result<Rendered> {

@@ -147,8 +147,8 @@ fn each_verdict_gives_its_state_and_its_next_look() {
     // The verdict, how far the work got, the state, and whether an event and a second's wait each bring a look.
     let table = [
         (Verdict::Converged, Effect::Observed, State::Converged, true, false),
-        (Verdict::Suspended, Effect::None, State::Suspended, true, false),
-        (Verdict::Waiting(waits()), Effect::None, State::Waiting, true, false),
+        (Verdict::Suspended("off".into()), Effect::None, State::Suspended, true, false),
+        (Verdict::Waiting(waits(), Vec::new()), Effect::None, State::Waiting, true, false),
         (Verdict::Unreachable(waits()), Effect::Observed, State::Waiting, true, true),
         (Verdict::Drifted("it is paused"), Effect::Observed, State::Drifted, true, false),
         (failed(), Effect::Observed, State::Failed, true, true),

@@ -14,11 +14,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::posted::Posted;
 use crate::agent::OnProgress;
 use crate::api::{
-    Access, Api, ApplyRequest, ConfirmRequest, DeliveryView, PauseRequest, Result, ResumeRequest, Resumed,
+    Access, Api, ApplyRequest, ConfirmRequest, DeliveryView, PauseRequest, Paused, Result, ResumeRequest, Resumed,
     RollbackRequest, Step,
 };
 use crate::inventory::ModuleReport;
-use crate::model::{Pause, Report};
+use crate::model::Report;
 use crate::web::stream::{NDJSON, lines};
 use crate::web::viewer::Viewer;
 
@@ -114,9 +114,9 @@ pub async fn plan_rollback(
 /// Stop repairing one resource, or all, for a time
 #[utoipa::path(
     post, path = "/v1/pause", request_body = PauseRequest, security(("token" = ["full"])),
-    responses((status = 200, description = "The pause", body = Pause)),
+    responses((status = 200, description = "The pause that is in force", body = Paused)),
 )]
-pub async fn pause(viewer: Viewer, Posted(request): Posted<PauseRequest>) -> Result<Json<Pause>> {
+pub async fn pause(viewer: Viewer, Posted(request): Posted<PauseRequest>) -> Result<Json<Paused>> {
     viewer.ask(|api, access| api.pause(access, request)).await.map(Json)
 }
 

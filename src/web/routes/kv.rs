@@ -6,7 +6,7 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 
-use crate::api::{Access, Error, KeyEvent, KeyQuery, KeyWritten, Keys, KeysQuery, Result};
+use crate::api::{Access, Error, KeyEvent, KeyQuery, KeyWritten, Keys, KeysQuery, LAST_KNOWN, Result};
 use crate::web::stream::{feed, lines};
 use crate::web::viewer::Viewer;
 use crate::world::Expect;
@@ -23,10 +23,11 @@ fn version_in(tag: &HeaderValue) -> Option<u64> {
 fn expectation(headers: &HeaderMap) -> Result<Expect> {
     match (headers.get(header::IF_MATCH), headers.get(header::IF_NONE_MATCH)) {
         (None, None) => Ok(Expect::Any),
+        (Some(tag), None) if tag == "*" => Ok(Expect::Present),
         (Some(tag), None) => match version_in(tag) {
             Some(0) => Ok(Expect::Absent),
             Some(version) => Ok(Expect::Version(version)),
-            None => Err(Error::bad_request("If-Match takes one version, as ETag gave it")),
+            None => Err(Error::bad_request("If-Match takes one version, as ETag gave it, or *")),
         },
         (None, Some(tag)) if tag == "*" => Ok(Expect::Absent),
         (None, Some(_)) => Err(Error::bad_request("a write's If-None-Match takes only *")),
@@ -60,11 +61,14 @@ pub async fn list_keys(viewer: Viewer, Query(query): Query<KeysQuery>) -> Result
 #[utoipa::path(
     get, path = "/v1/kv/{key}", params(("key" = String, Path, description = "It may hold slashes"), KeyQuery),
     security(("token" = ["read-only"])),
-    responses((status = 200, description = "The value", body = String, headers(("ETag" = String, description = "Its version")))),
+    responses((status = 200, description = "The value", body = String, headers(
+        ("ETag" = String, description = "Its version"),
+        ("Holdfast-Last-Known" = bool, description = "Only while etcd cannot be reached: the value may be out of date"),
+    ))),
 )]
 pub async fn get_key(viewer: Viewer, Path(key): Path<String>, Query(query): Query<KeyQuery>) -> Result<Response> {
-    let entry = viewer.ask(|api, access| api.key(access, key, query)).await?;
-    Ok((etag(entry.version), entry.value).into_response())
+    let (entry, is_last_known) = viewer.ask(|api, access| Ok((api.key(access, key, query)?, api.is_cut_off()))).await?;
+    Ok((etag(entry.version), is_last_known.then_some([(LAST_KNOWN, "true")]), entry.value).into_response())
 }
 
 /// Set a key to the body
@@ -72,7 +76,7 @@ pub async fn get_key(viewer: Viewer, Path(key): Path<String>, Query(query): Quer
     put, path = "/v1/kv/{key}", request_body(content = String, content_type = "text/plain"),
     params(
         ("key" = String, Path, description = "It may hold slashes"), KeyQuery,
-        ("If-Match" = Option<String>, Header, description = "Only if the key is at this version"),
+        ("If-Match" = Option<String>, Header, description = "Only if the key is at this version; with `*`, at any"),
         ("If-None-Match" = Option<String>, Header, description = "`*`: only if the key is not set"),
     ),
     security(("token" = ["full"])),
@@ -96,7 +100,7 @@ pub async fn set_key(
     delete, path = "/v1/kv/{key}",
     params(
         ("key" = String, Path, description = "It may hold slashes"), KeyQuery,
-        ("If-Match" = Option<String>, Header, description = "Only if the key is at this version"),
+        ("If-Match" = Option<String>, Header, description = "Only if the key is at this version; with `*`, at any"),
     ),
     security(("token" = ["full"])), responses((status = 200, description = "It is durable", body = KeyWritten)),
 )]

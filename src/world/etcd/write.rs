@@ -61,6 +61,7 @@ fn request(root: &str, write: &Write) -> Value {
     let compare = match write.expect {
         Expect::Any => vec![],
         Expect::Absent => vec![version("EQUAL", 0)],
+        Expect::Present => vec![version("GREATER", 0)],
         Expect::Version(wanted) => vec![version("EQUAL", wanted.min(i64::MAX as u64)), version("GREATER", 0)],
     };
     let read = json!({"request_range": {"key": key, "keys_only": true}});

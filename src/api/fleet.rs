@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use super::{Access, Api, Code, Error, LastSurvey, Result};
 use crate::compile::rollout_of;
 use crate::site::NodeKeys;
-use crate::source::fleet::{self, Survey};
+use crate::source::fleet::{self, MemberState, Survey};
 use crate::source::{GitLocation, Tree};
 
 /// A survey fetches from the remote, so one answers all who ask within this time.
@@ -29,13 +31,35 @@ impl Api {
     pub fn fleet(&self, access: Access) -> Result<Survey> {
         access.require(Access::Public)?;
         let mut last = self.survey.lock();
-        // A command may have pushed a commit a moment ago, and must not be told of the one before.
-        let taken =
-            last.take().filter(|taken| access < Access::Control && taken.at.elapsed() < FRESH).unwrap_or_else(|| {
+        let taken = match last.take() {
+            // A command may have pushed a commit a moment ago, and must not be told of the one before.
+            Some(taken) if access < Access::Control && taken.at.elapsed() < FRESH => taken,
+            earlier => {
                 let survey = self.take_survey().map(Arc::new);
-                LastSurvey { at: Instant::now(), survey }
-            });
-        let mut survey = Arc::unwrap_or_clone(last.insert(taken).survey.clone()?);
+                let known = survey.clone().ok().map(|survey| (Timestamp::now(), survey));
+                LastSurvey { at: Instant::now(), survey, known: known.or(earlier.and_then(|it| it.known)) }
+            }
+        };
+        let survey = last.insert(taken).survey.clone()?;
+        drop(last);
+        self.shown(access, survey)
+    }
+
+    /// The last survey that succeeded, with its time, for while the remote cannot be read.
+    pub fn last_known_fleet(&self, access: Access) -> Result<Option<(Timestamp, Survey)>> {
+        access.require(Access::Public)?;
+        let known = self.survey.lock().as_ref().and_then(|last| last.known.clone());
+        known.map(|(at, survey)| Ok((at, self.shown(access, survey)?))).transpose()
+    }
+
+    /// A report has only the first line of its reason, unless the site says otherwise. This node knows all of its own.
+    fn shown(&self, access: Access, survey: Arc<Survey>) -> Result<Survey> {
+        let mut survey = Arc::unwrap_or_clone(survey);
+        if let Some(own) = survey.nodes.iter_mut().find(|it| it.node == self.node() && it.state == MemberState::Failed)
+        {
+            let is_same = |whole: &String| own.reason.as_ref().is_some_and(|reported| whole.starts_with(reported));
+            own.reason = self.status(access)?.delivery.reason.filter(is_same).or(own.reason.take());
+        }
         for reason in survey.nodes.iter_mut().map(|member| &mut member.reason).chain([&mut survey.reason]) {
             *reason = access.reason(reason.as_deref());
         }

@@ -192,7 +192,7 @@ impl Api {
     /// The name of the file that [`Api::content`] gives the bytes of, or else one after the change.
     pub fn content_name(&self, seq: u64, query: &ContentQuery) -> Result<String> {
         let id = self.event(seq)?.id;
-        let path = query.path.as_deref().or(id.as_ref().map(Id::name)).filter(|path| path.starts_with('/'));
+        let path = query.path.as_deref().or(id.as_ref().map(|id| id.name())).filter(|path| path.starts_with('/'));
         Ok(path.and_then(|path| path.rsplit('/').next()).map_or_else(|| format!("change-{seq}"), str::to_owned))
     }
 

@@ -36,6 +36,8 @@ pub use account::{Account, Cause, Level, Situation};
 pub use aftermath::Aftermath;
 pub use alerts::Alert;
 pub use error::*;
+use jiff::Timestamp;
+pub use kv::LAST_KNOWN;
 use parking_lot::Mutex;
 pub use request::*;
 pub use status::Figures;
@@ -59,6 +61,8 @@ pub struct Api {
 struct LastSurvey {
     at: Instant,
     survey: Result<Arc<Survey>>,
+    /// The last that succeeded, and when.
+    known: Option<(Timestamp, Arc<Survey>)>,
 }
 
 impl Api {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anstyle::Style;
 
-use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, widths};
+use super::output::{
+    BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, shell_word, widths,
+};
 use crate::agent::NEEDS_REPLACE;
 use crate::model::{AwaitedKey, Line, LineState, Outcome, Report};
 

@@ -1,9 +1,9 @@
 //! Errors as HTTP answers, all in one shape.
 
-use axum::Json;
 use axum::body::to_bytes;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 
 use super::limits;
 use crate::api::{Code, Error, Failure};
@@ -27,7 +27,8 @@ pub fn status_of(code: Code) -> StatusCode {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let code = self.code;
-        let mut response = (status_of(code), Json(Failure { error: self })).into_response();
+        // The error goes along, so that the guard can make a page of it for a browser.
+        let mut response = (status_of(code), Extension(self.clone()), Json(Failure { error: self })).into_response();
         if code == Code::Unauthorized {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -43,7 +44,7 @@ pub(super) async fn reshape(response: Response) -> Response {
     }
     let (parts, body) = response.into_parts();
     let error = match parts.status {
-        StatusCode::NOT_FOUND => Error::not_found("there is no such route; /openapi.json lists them"),
+        StatusCode::NOT_FOUND => Error::not_found("there is no such page or route; /openapi.json lists the routes"),
         StatusCode::METHOD_NOT_ALLOWED => Error::new(Code::MethodNotAllowed, "this route does not take this method"),
         StatusCode::PAYLOAD_TOO_LARGE => Error::new(Code::TooLarge, "the request's body is too large"),
         _ => Error::bad_request(String::from_utf8_lossy(&to_bytes(body, limits::HEAD_BYTES).await.unwrap_or_default())),

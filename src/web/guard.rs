@@ -1,7 +1,7 @@
 //! What every request passes on its way in, and every answer on its way out.
 //!
 //! A route cannot opt out: a write under `/v1/` needs a full token, and a write with a cookie needs its CSRF token,
-//! whatever the handler goes on to check.
+//! whatever the handler goes on to check. Only signing in needs none, since it draws nothing from the cookie.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use tower_http::timeout::DeadlineBody;
 use super::hosts::Hosts;
 use super::shared::Shared;
 use super::viewer::{Proof, Viewer, unknown_token};
-use super::{limits, trial};
+use super::{limits, pages, trial};
 use crate::api::{Access, Code, Error, Result};
 use crate::model::Digest;
 
@@ -40,25 +40,36 @@ pub enum Via {
 }
 
 pub async fn answer(shared: Arc<Shared>, via: Via, request: Request) -> Response {
-    let mut response = match admit(&shared, &via, request).await {
+    let (parts, body) = request.into_parts();
+    let navigation = is_navigation(&parts.headers).then(|| parts.clone());
+    let viewer = identify(&shared, &via, &parts.headers);
+    let mut response = match async { admit(viewer.clone()?, Request::from_parts(parts, body)).await }.await {
         Ok(request) => trial::route(&shared, request).await,
         Err(error) => error.shown_to(Access::None).into_response(),
     };
+    if let Some((parts, error)) = navigation.zip(response.extensions_mut().remove::<Error>()) {
+        let stranger = Viewer { access: Access::None, proof: Proof::None, secure: false, shared };
+        response = pages::Visit::new(viewer.unwrap_or(stranger), &parts).await.fail(error);
+    }
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
-async fn admit(shared: &Arc<Shared>, via: &Via, mut request: Request) -> Result<Request> {
-    let viewer = identify(shared, via, request.headers())?;
+/// Whether a browser is going to show the answer. Some HTTP libraries ask for `text/html` too, and must get JSON.
+fn is_navigation(headers: &HeaderMap) -> bool {
+    headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).is_some_and(|it| it.contains("xhtml+xml"))
+}
+
+async fn admit(viewer: Viewer, mut request: Request) -> Result<Request> {
     let (writes, is_api) = (!request.method().is_safe(), request.uri().path().starts_with("/v1/"));
     if is_api {
         viewer.access.require(if writes { Access::Full } else { Access::Public })?;
     }
     if writes {
         request = request.map(|body| Body::new(DeadlineBody::new(limits::STALL, body)));
-        if let Some(csrf) = viewer.csrf() {
+        if let Some(csrf) = viewer.csrf().filter(|_| request.uri().path() != "/sign-in") {
             request = check_csrf(csrf, request).await?;
         }
         DefaultBodyLimit::max(if is_api { limits::BODY_BYTES } else { limits::FORM_BYTES }).apply(&mut request);
@@ -104,5 +115,5 @@ async fn check_csrf(expected: &str, request: Request) -> Result<Request> {
     if form.split(|byte| *byte == b'&').filter_map(|field| field.strip_prefix(b"csrf=")).any(is_expected) {
         return Ok(Request::from_parts(parts, form.into()));
     }
-    Err(Error::new(Code::Forbidden, "the form is from another session or another site; load the page again"))
+    Err(Error::new(Code::Forbidden, "the form is from an earlier session or another site, so nothing was done"))
 }

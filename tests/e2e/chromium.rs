@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use reqwest::blocking::Client;
@@ -108,9 +109,63 @@ impl Browser {
         self.act(&format!("//input[@name='{field}']"), "value", json!({"text": format!("{text}\u{e007}")}));
     }
 
+    /// Signs in from the form that is shown.
+    #[track_caller]
+    pub fn sign_in(&self, token: &str) {
+        self.enter("token", token);
+        self.wait_for_text("Sign out");
+    }
+
+    /// Goes past the warning about a certificate that nobody vouches for, as its owner would.
+    pub fn go_despite_certificate(&self, url: &str) {
+        let _ = self.try_post("/url", json!({"url": url}));
+        self.act("//*[@id='details-button']", "click", json!({}));
+        self.act("//*[@id='proceed-link']", "click", json!({}));
+    }
+
+    pub fn back(&self) {
+        self.post("/back", json!({}));
+    }
+
+    /// Opens another tab in front, and gives the one that was.
+    pub fn new_tab(&self) -> Value {
+        let left = self.client.get(format!("{}/window", self.url)).send().unwrap().json::<Value>().unwrap();
+        self.switch_to(&self.post("/window/new", json!({"type": "tab"}))["handle"]);
+        left["value"].clone()
+    }
+
+    pub fn switch_to(&self, tab: &Value) {
+        self.post("/window", json!({"handle": tab}));
+    }
+
+    /// It looks at the browser's list of tabs, so one that is out of sight stays so.
+    #[track_caller]
+    pub fn wait_for_title(&self, start: &str) {
+        wait_until(&format!("a title that starts with {start:?}"), || {
+            let tabs = self.devtools("Target.getTargets", json!({}));
+            tabs["targetInfos"].as_array().unwrap().iter().any(|tab| tab["title"].as_str().unwrap().starts_with(start))
+        });
+    }
+
+    /// The folder that downloads go to from now on.
+    pub fn downloads(&self) -> PathBuf {
+        let folder = self.profile.path().join("downloads");
+        self.devtools("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": folder}));
+        folder
+    }
+
+    pub fn cookies(&self) -> Value {
+        self.devtools("Network.getCookies", json!({}))["cookies"].take()
+    }
+
+    /// The screen of a small phone.
     pub fn narrow_to(&self, width: u32) {
-        let params = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
-        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
+        let params = json!({"width": width, "height": 640, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", params);
+    }
+
+    fn devtools(&self, command: &str, params: Value) -> Value {
+        self.post("/goog/cdp/execute", json!({"cmd": command, "params": params}))
     }
 
     /// Script errors and breaches of the content security policy since the last call.

@@ -13,7 +13,7 @@ use crate::transactions::{events, notice};
 pub struct Disk(PathBuf);
 
 impl Disk {
-    fn at(path: &Path, size: &str) -> Self {
+    pub fn at(path: &Path, size: &str) -> Self {
         fs::create_dir_all(path).unwrap();
         Ran::of(Command::new("mount").args(["-t", "tmpfs", "-o", &format!("size={size},mode=700"), "tmpfs"]).arg(path))
             .exits(0);
@@ -32,13 +32,13 @@ impl Disk {
         [state, host, disk]
     }
 
-    fn fill(&self) {
+    pub fn fill(&self) {
         let mut filler = fs::OpenOptions::new().create(true).append(true).open(self.0.join("filler")).unwrap();
         let error = std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
     }
 
-    fn free(&self) {
+    pub fn free(&self) {
         fs::remove_file(self.0.join("filler")).unwrap();
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use crate::http::Http;
+use crate::http::{Http, token};
+use crate::remotes::Hub;
 use crate::support::{Node, Ran, wait_until};
 
 /// Every page that links lead to from the overview, with its status.
@@ -29,6 +30,7 @@ on_failure: keep
 files:
   "@HOST/<b>a&b#c?\"'": {content: "private-content\n"}
   "@HOST/waits": {content: "{{ kv('not set') }}"}
+  "@HOST/off": {content: x, when: "kv('switch', default='') == 'on'"}
 commands:
   fails: {run: "printf 'private-%s' output; false", creates: "@HOST/never"}
 "#,
@@ -49,6 +51,10 @@ commands:
         pages.retain(|path, _| !path.starts_with("/v1/") && path != "/openapi.json");
         let shown = |text: &str| pages.values().any(|(_, page)| page.contains(text));
         assert_eq!(["private-content", "private-output", "private-value"].map(shown), [sees; 3]);
+        let code = regex::Regex::new(r"(?s)<pre.*?</pre>").unwrap();
+        for (path, (_, page)) in pages.iter().filter(|(_, (_, page))| page.starts_with("<!doctype")) {
+            assert!(!code.replace_all(page, "").contains('`'), "{path} shows a backtick: {page}");
+        }
         assert_eq!(["<b>a&b", "<b>key", "&#60;b&#62;a&#38;b", "&#60;b&#62;key"].map(shown), [false, false, true, true]);
     }
 }
@@ -122,5 +128,28 @@ fn the_fleet_page_lists_the_nodes_that_report_to_the_remote() {
     let overview = http.get("/").text();
     assert!(
         ["href=\"/fleet\"", "<dt>Pushed</dt>", "/resources?module=main"].iter().all(|part| overview.contains(part))
+    );
+}
+
+#[test]
+fn the_fleet_page_has_a_failed_checks_output_and_outlasts_the_remote() {
+    let (hub, node) = (Hub::new(), Node::named("edge-7"));
+    hub.publish(
+        &node.expand("files: {'@HOST/motd': {content: welcome}}\nchecks: {up: {run: 'printf refu%s sed; false'}}"),
+    );
+    let remote = hub.text("site.git");
+    let agent = node.agent(&[&format!("file://{remote}"), "--push", &remote]);
+    let (public, http) = (Http::to(&agent), Http::to(&agent).token(&token(&node, &["night"])));
+    wait_until("the failure", || node.json(&["fleet"], 0)["nodes"][0]["state"] == "failed");
+    node.run(&["fleet"]).says("refused");
+    assert!(http.get("/fleet").text().contains("refused") && !public.get("/fleet").text().contains("refused"));
+
+    std::fs::rename(hub.path("site.git"), hub.path("away")).unwrap();
+    node.run(&["fleet"]).exits(1);
+    http.get("/v1/fleet").fails(503, "unavailable");
+    let page = http.get("/fleet").is(200).text();
+    assert!(
+        ["The git remote cannot be read", "as it stood", "<b>edge-7</b>"].iter().all(|it| page.contains(it)),
+        "{page}"
     );
 }

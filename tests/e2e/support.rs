@@ -180,7 +180,7 @@ impl Agent {
         let (file, log) = tempfile::Builder::new().suffix(".log").tempfile_in(log_dir).unwrap().keep().unwrap();
         let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let mut agent = Self { child, url: String::new(), log };
-        let address = regex::Regex::new(r"(https?://(?:127\.0\.0\.1|0\.0\.0\.0):\d+)/").unwrap();
+        let address = regex::Regex::new(r"(https?://(?:127\.0\.0\.1|0\.0\.0\.0|192\.0\.2\.1):\d+)/").unwrap();
         agent.url = wait_for("the agent to listen", || {
             assert!(agent.child.try_wait().unwrap().is_none(), "the agent exited");
             address.captures(&agent.log()).map(|found| found[1].replace("0.0.0.0", "127.0.0.1"))

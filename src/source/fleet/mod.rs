@@ -10,4 +10,4 @@ mod waves;
 
 pub use gate::{Gate, gate};
 pub use reports::{Keys, forget};
-pub use survey::{Member, Survey, Walk, survey};
+pub use survey::{Member, MemberState, Survey, Walk, survey};

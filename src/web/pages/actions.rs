@@ -12,7 +12,7 @@ use super::diff::Diff;
 use super::visit::{Fields, Frame, ROWS, Visit};
 use super::words;
 use crate::api::{Access, Aftermath, Api, PauseRequest, Result, ResumeRequest, RevisionView, RollbackRequest};
-use crate::model::{LineState, Report, RevisionNo};
+use crate::model::{Id, LineState, Pause, Report, RevisionNo};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -31,15 +31,23 @@ struct Confirm {
     /// The revision to go back to, and the plan of that. The form names the revision, so that sending it twice does not
     /// go back twice.
     target: Option<(RevisionView, Report)>,
+    /// The pauses in force that the action would replace or end.
+    pauses: Vec<Pause>,
 }
 
 pub async fn confirm(visit: Visit, Path(action): Path<Action>) -> Response {
     let make = move |api: &Api, frame: Frame| {
         frame.access.require(Access::Full)?;
         let target = (action == Action::Rollback).then(|| target(api, &frame)).transpose()?;
-        Ok(Confirm { frame, action, target })
+        Ok(Confirm { pauses: pauses_at_stake(api, &frame, action)?, frame, action, target })
     };
     visit.show_slow(make).await
+}
+
+fn pauses_at_stake(api: &Api, frame: &Frame, action: Action) -> Result<Vec<Pause>> {
+    let (mut pauses, id) = (api.status(frame.access)?.pauses, frame.query.get("id"));
+    pauses.retain(|pause| pause.id.as_ref().map(Id::as_str) == id || (action == Action::Resume && id.is_none()));
+    Ok(pauses)
 }
 
 fn target(api: &Api, frame: &Frame) -> Result<(RevisionView, Report)> {
@@ -86,7 +94,9 @@ fn converge(api: &Api, frame: Frame, action: Action, form: &Fields) -> Result<Do
 fn pause(api: &Api, access: Access, action: Action, form: &Fields) -> Result<()> {
     let id = form.owned("id");
     match action {
-        Action::Pause => api.pause(access, PauseRequest { id, duration: form.text("for").to_owned() }).map(drop),
+        Action::Pause => {
+            api.pause(access, PauseRequest { id, duration: form.text("for").to_owned(), shorten: false }).map(drop)
+        }
         _ => api.resume(access, ResumeRequest { id }).map(drop),
     }
 }

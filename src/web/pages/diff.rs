@@ -21,7 +21,7 @@ impl Diff {
     pub fn parse(text: &str) -> Self {
         let mut next: Option<(u64, u64)> = None;
         let take = |number: &mut u64| Some(std::mem::replace(number, *number + 1));
-        let mut rows = text.lines().filter_map(|line| {
+        let mut rows = text.split_terminator('\n').filter_map(|line| {
             let (class, old, new) = match (hunk_start(line), &mut next, line.as_bytes().first()) {
                 (Some(start), ..) => {
                     next = Some(start);

@@ -2,12 +2,13 @@
 
 use askama::Template;
 use axum::response::Response;
+use jiff::Timestamp;
 
 use super::visit::{Frame, ROWS, Visit};
 use super::words;
-use crate::api::{Api, KeyView, Keys, KeysQuery, Result, Revisions, RevisionsQuery};
+use crate::api::{Api, Code, KeyView, Keys, KeysQuery, Result, Revisions, RevisionsQuery};
 use crate::model::RevisionState;
-use crate::source::fleet::Survey;
+use crate::source::fleet::{MemberState, Survey};
 
 /// Characters of a key's value that the list shows.
 const VALUE_SHOWN: usize = 300;
@@ -58,15 +59,28 @@ pub async fn keys(visit: Visit) -> Response {
 #[template(path = "fleet.html")]
 struct Fleet {
     frame: Frame,
-    survey: Survey,
+    /// While the remote cannot be read, the last that is known.
+    survey: Option<Survey>,
+    /// Why the remote cannot be read, and when it last was.
+    outage: Option<(String, Option<Timestamp>)>,
 }
 
 impl Fleet {
-    fn applied(&self) -> usize {
-        self.survey.nodes.iter().filter(|member| member.state.as_str() == "applied").count()
+    fn make(api: &Api, frame: Frame) -> Result<Self> {
+        match api.fleet(frame.access) {
+            Err(error) if error.code == Code::Unavailable => {
+                let (at, survey) = api.last_known_fleet(frame.access)?.unzip();
+                Ok(Self { survey, outage: Some((error.shown_to(frame.access).message, at)), frame })
+            }
+            survey => Ok(Self { survey: Some(survey?), outage: None, frame }),
+        }
+    }
+
+    fn applied(survey: &Survey) -> usize {
+        survey.nodes.iter().filter(|member| member.state == MemberState::Applied).count()
     }
 }
 
 pub async fn fleet(visit: Visit) -> Response {
-    visit.show_slow(|api, frame| Ok(Fleet { survey: api.fleet(frame.access)?, frame })).await
+    visit.show_slow(Fleet::make).await
 }

@@ -17,6 +17,7 @@ mod words;
 
 use axum::Router;
 use axum::routing::{get, post};
+pub use visit::Visit;
 
 pub fn router() -> Router {
     Router::new()

@@ -54,6 +54,10 @@ impl Overview {
             frame,
         })
     }
+
+    fn is_paused(&self) -> bool {
+        self.status.pauses.iter().any(|pause| pause.id.is_none())
+    }
 }
 
 struct Module {

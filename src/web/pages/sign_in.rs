@@ -5,13 +5,8 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 
 use super::visit::{Fields, SignIn, Visit, respond, unauthorized};
+use super::words::own_page;
 use crate::api::Code;
-
-/// Anyone can write a link to the form, so it leads on only to a path of this node.
-fn own_page(next: &str) -> &str {
-    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    if is_plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
-}
 
 pub async fn form(visit: Visit) -> Response {
     let next = own_page(visit.frame.query.text("next")).to_owned();
@@ -32,17 +27,4 @@ pub async fn submit(visit: Visit, form: Bytes) -> Response {
 
 pub async fn sign_out(visit: Visit) -> Response {
     ([(header::SET_COOKIE, visit.viewer.sign_out())], Redirect::to("/")).into_response()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn signing_in_never_leads_to_another_site() {
-        assert_eq!(own_page("/resource?id=file%3A%2Fa"), "/resource?id=file%3A%2Fa");
-        for elsewhere in ["", "https://example.com", "//example.com", "/\\example.com", "/\t/example.com", "/a\r\nb"] {
-            assert_eq!(own_page(elsewhere), "/");
-        }
-    }
 }

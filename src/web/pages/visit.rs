@@ -5,7 +5,7 @@ use std::str::FromStr;
 use askama::Template;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Response};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
@@ -69,6 +69,9 @@ pub struct Frame {
     pub csrf: Option<String>,
     pub query: Fields,
     path: String,
+    is_post: bool,
+    /// The page that led here.
+    referrer: Option<String>,
     has_fleet: bool,
 }
 
@@ -117,7 +120,22 @@ impl Frame {
     }
 
     pub fn sign_in_link(&self) -> String {
-        if self.path == "/sign-in" { self.here() } else { words::link("/sign-in", &[("next", self.here())]) }
+        if self.path == "/sign-in" { self.here() } else { words::link("/sign-in", &[("next", self.way_back())]) }
+    }
+
+    /// Whether the request was meant to change something.
+    pub fn sent_a_form(&self) -> bool {
+        self.is_post && self.path != "/sign-in"
+    }
+
+    /// The page from which to try this request again. A download is no page, and neither is signing out.
+    pub fn way_back(&self) -> String {
+        let page = match &self.referrer {
+            Some(referrer) if self.path.starts_with("/v1/") || self.path == "/sign-out" => referrer.clone(),
+            None if self.path == "/sign-out" => "/".to_owned(),
+            _ => self.here(),
+        };
+        words::own_page(&page).to_owned()
     }
 }
 
@@ -141,21 +159,27 @@ impl<S: Sync> FromRequestParts<S> for Visit {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let viewer = Viewer::from_request_parts(parts, state).await?;
-        let admitted = viewer.access >= Access::Public;
-        let frame = Frame {
-            node: if admitted { viewer.api().node().to_owned() } else { String::new() },
-            access: viewer.access,
-            csrf: viewer.csrf().map(str::to_owned),
-            query: Fields::parse(parts.uri.query().unwrap_or_default().as_bytes()),
-            path: parts.uri.path().to_owned(),
-            has_fleet: admitted && viewer.ask(|api, _| api.has_fleet()).await.unwrap_or(false),
-        };
-        Ok(Self { viewer, frame })
+        Ok(Self::new(Viewer::from_request_parts(parts, state).await?, parts).await)
     }
 }
 
 impl Visit {
+    pub async fn new(viewer: Viewer, request: &Parts) -> Self {
+        let admitted = viewer.access >= Access::Public;
+        let referrer = request.headers.get(header::REFERER).and_then(|url| Uri::try_from(url.as_bytes()).ok());
+        let frame = Frame {
+            node: if admitted { viewer.api().node().to_owned() } else { String::new() },
+            access: viewer.access,
+            csrf: viewer.csrf().map(str::to_owned),
+            query: Fields::parse(request.uri.query().unwrap_or_default().as_bytes()),
+            path: request.uri.path().to_owned(),
+            is_post: !request.method.is_safe(),
+            referrer: referrer.and_then(|url| url.path_and_query().map(ToString::to_string)),
+            has_fleet: admitted && viewer.ask(|api, _| api.has_fleet()).await.unwrap_or(false),
+        };
+        Self { viewer, frame }
+    }
+
     /// Makes and renders a page off the server's thread.
     pub async fn show<T: Template>(self, make: impl FnOnce(&Api, Frame) -> Result<T> + Send + 'static) -> Response {
         let frame = self.frame.clone();
@@ -179,17 +203,18 @@ impl Visit {
 
     pub fn fail(&self, error: Error) -> Response {
         if error.code == Code::Unauthorized {
-            return unauthorized(&SignIn { frame: self.frame.clone(), next: self.frame.here(), wrong: false });
+            return unauthorized(&SignIn { frame: self.frame.clone(), next: self.frame.way_back(), wrong: false });
         }
         let title = match error.code {
-            Code::NotFound => "Not found",
+            Code::NotFound | Code::MethodNotAllowed => "Not found",
             Code::BadRequest | Code::TooLarge => "That request makes no sense",
             Code::Forbidden => "Not allowed",
             Code::Refused | Code::InvalidSite => "Nothing was done",
             Code::Unavailable => "Not available now",
             _ => "Something went wrong",
         };
-        respond(status_of(error.code), &Failure { frame: self.frame.clone(), title, message: error.message })
+        let may_pass = self.frame.is_post || matches!(error.code, Code::Unavailable | Code::Failed);
+        respond(status_of(error.code), &Failure { frame: self.frame.clone(), title, message: error.message, may_pass })
     }
 }
 
@@ -199,6 +224,8 @@ struct Failure {
     frame: Frame,
     title: &'static str,
     message: String,
+    /// Another try may work.
+    may_pass: bool,
 }
 
 fn render(page: &impl Template) -> Result<Html<String>> {

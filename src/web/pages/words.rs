@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::api::Level;
+use crate::model::Id;
+use crate::model::yaml::is_unprintable;
 
 /// Decides the colour and the mark, so that neither carries the meaning alone.
 pub fn tone(state: impl AsRef<str>) -> &'static str {
@@ -125,6 +127,18 @@ pub fn prose(text: &str) -> Safe<String> {
     Safe(set.collect())
 }
 
+/// A line of a file, with the characters that a browser would hide or obey spelt out, as the command line does.
+pub fn verbatim(text: &str) -> Safe<String> {
+    let is_hidden = |c: char| (is_unprintable(c) && c != '\t') || matches!(c, '\u{2066}'..='\u{2069}');
+    let piece = |piece: &str| match piece.char_indices().next_back().filter(|(_, last)| is_hidden(*last)) {
+        Some((at, last)) => {
+            format!(r#"{}<span class="control">{}</span>"#, escape(&piece[..at]), last.escape_default())
+        }
+        None => escape(piece),
+    };
+    Safe(text.split_inclusive(is_hidden).map(piece).collect())
+}
+
 fn escape(text: &str) -> String {
     askama::filters::escape(text, askama::filters::Html).map(|escaped| escaped.to_string()).unwrap_or_default()
 }
@@ -136,9 +150,20 @@ pub fn link(path: &str, fields: &[(impl Serialize, impl Serialize)]) -> String {
     }
 }
 
+/// Anyone can write a link to a page, so an address that came with a request leads on only to a path of this node.
+pub fn own_page(next: &str) -> &str {
+    let is_plain = next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    if is_plain && next.starts_with('/') && !next.starts_with("//") { next } else { "/" }
+}
+
 /// `path?name=value`.
 pub fn href(path: &str, name: &str, value: impl Display) -> String {
     link(path, &[(name, value.to_string())])
+}
+
+/// `?id=ID`, or nothing for the whole node.
+pub fn query_for(id: &Option<Id>) -> String {
+    id.as_ref().map(|id| href("", "id", id)).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -151,6 +176,14 @@ mod tests {
         let said = [2, 45, 170, -1799, 3 * 3600, 9 * 86_400, 1_700_000_000]
             .map(|ago| relative(Timestamp::from_second(now.as_second() - ago).unwrap(), now));
         assert_eq!(said, ["just now", "45 s ago", "3 min ago", "in 30 min", "3 h ago", "9 days ago", "1970-01-01"]);
+    }
+
+    #[test]
+    fn the_way_on_never_leads_to_another_site() {
+        assert_eq!(own_page("/resource?id=file%3A%2Fa"), "/resource?id=file%3A%2Fa");
+        for elsewhere in ["", "https://example.com", "//example.com", "/\\example.com", "/\t/example.com", "/a\r\nb"] {
+            assert_eq!(own_page(elsewhere), "/");
+        }
     }
 
     #[test]

@@ -9,9 +9,10 @@ const PAGE_TIMEOUT_MS = 60000;
 const PULSE_MS = 4000;
 const PULSE_TIMEOUT_MS = 5000;
 
-const refreshMs = Number(document.querySelector("main").dataset.refresh) * 1000;
+const refreshMsOf = (page) => Number(page.querySelector("main").dataset.refresh) * 1000;
 // The overview's title is the verdict, which people read while the tab is out of sight.
 const isWatched = () => !document.hidden || Boolean(document.getElementById("verdict"));
+let refreshMs = refreshMsOf(document);
 let stream = null;
 let timer = null;
 let fetching = false;
@@ -66,6 +67,7 @@ function swapIn(page) {
     (twin ?? home).focus({ preventScroll: true });
   }
   document.title = page.title;
+  refreshMs = refreshMsOf(page);
 }
 
 async function load() {

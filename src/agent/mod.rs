@@ -117,6 +117,12 @@ impl Agent {
         Ok(in_force.map(|revision| revision.site))
     }
 
+    /// If the revision in force has a window, whether that is closed.
+    pub fn window(&self) -> Result<Option<Option<window::Closed>>> {
+        let in_force = self.node.engine.revisions.in_force()?.filter(|revision| revision.settings.window.is_some());
+        Ok(in_force.map(|revision| window::closed(&revision.settings, Some(&revision))))
+    }
+
     /// What would make the node safer. None of it is a fault.
     pub fn suggestions(&self) -> Result<Vec<String>> {
         Ok(self.node.lifeline_suggestion()?.into_iter().collect())

@@ -100,6 +100,11 @@ impl Situation {
         }
     }
 
+    /// Whether a revision is on the host, and is rolled back unless something happens in time.
+    pub fn is_uncommitted(self) -> bool {
+        matches!(self, Self::AwaitsConfirmation | Self::AwaitsLifeline)
+    }
+
     /// Whether it says that the revision in force may not be what the site now declares.
     pub(super) fn is_about_the_site(self) -> bool {
         use Situation::*;
@@ -127,12 +132,17 @@ pub struct Cause {
     pub id: Option<Id>,
     /// The composite resource that `id` is a part of.
     pub part_of: Option<Id>,
+    /// The timer whose job failed. The timer itself is as declared, so it is not the `id`.
+    pub job: Option<Id>,
     /// The revision that it is about.
     pub revision: Option<RevisionNo>,
     /// Lines after the first need a token.
     pub message: String,
     #[schema(value_type = Option<String>)]
     pub since: Option<Timestamp>,
+    /// When the revision is rolled back, or the window opens.
+    #[schema(value_type = Option<String>)]
+    pub until: Option<Timestamp>,
     pub advice: Option<String>,
     /// What to type.
     pub command: Option<String>,
@@ -140,8 +150,21 @@ pub struct Cause {
 
 impl Cause {
     pub(super) fn new(situation: Situation, label: &str, message: String) -> Self {
-        let (id, part_of, revision, since, advice, command) = Default::default();
+        let (id, part_of, job, revision, since, until, advice, command) = Default::default();
         let level = situation.level();
-        Self { situation, level, label: label.to_owned(), id, part_of, revision, message, since, advice, command }
+        Self {
+            situation,
+            level,
+            label: label.to_owned(),
+            id,
+            part_of,
+            job,
+            revision,
+            message,
+            since,
+            until,
+            advice,
+            command,
+        }
     }
 }

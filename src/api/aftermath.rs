@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Access, Account, Api, ApplyRequest, Cause, Level, Result, RollbackRequest, Situation};
+use super::{Access, Account, Api, ApplyRequest, Cause, ConfirmRequest, Level, Result, RollbackRequest, Situation};
 use crate::model::{Outcome, Report};
 
 /// How long the answer waits for the agent's look at its source.
@@ -46,6 +46,15 @@ impl Api {
                 true => (Level::Good, format!("Revision {revision} is applied")),
                 false => (Level::Busy, "Still looking for a newer site".to_owned()),
             });
+        Ok(Aftermath::of(report, was_taken, success, status.account))
+    }
+
+    pub fn confirm_and_look(&self, access: Access, request: ConfirmRequest) -> Result<Aftermath> {
+        let report = self.confirm(access, request)?;
+        let status = self.status(access)?;
+        let was_taken = status.revision == Some(report.revision);
+        let success = (report.outcome == Outcome::Applied)
+            .then(|| (Level::Good, format!("Revision {} is confirmed", report.revision)));
         Ok(Aftermath::of(report, was_taken, success, status.account))
     }
 

@@ -51,7 +51,9 @@ impl Cause {
         let is_command = |remedy: &String| remedy.starts_with("holdfast ") && !remedy.contains('\n');
         Self {
             revision: wait.and_then(|wait| wait.revision),
+            job: notice.job.clone(),
             since: Some(notice.since),
+            until: wait.map(|wait| wait.until),
             advice: notice.remedy.clone().filter(|remedy| !is_command(remedy)),
             command: notice.remedy.clone().filter(is_command),
             ..Self::new(situation, label, notice.message.clone())

@@ -27,8 +27,8 @@ impl Api {
                 if access.sees_contents() && notices.len() < WITH_JOURNAL {
                     message = format!("{message}\n{}", self.journal_of(&run));
                 }
-                let remedy = Some(format!("To run it again: systemctl start {}", run.unit));
-                notices.push(Notice { topic: Topic::Job, message, remedy, since: run.at });
+                let remedy = Some(format!("to run it again: `systemctl start {}`", run.unit));
+                notices.push(Notice { topic: Topic::Job, job: Some(run.whole), message, remedy, since: run.at });
             }
         }
         Ok(notices)

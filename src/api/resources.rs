@@ -12,13 +12,19 @@ use super::{
     ResourcesQuery, Result, Why, page_size,
 };
 use crate::agent::Edges;
-use crate::compile::{Graph, Vertex};
+use crate::compile::{Graph, Instance, Vertex};
 use crate::model::{Id, Row, Subject};
 
 /// How many of its events come with a resource.
 const RECENT: usize = 10;
 /// A composite may have a whole tree among its parts. Only this many give it their edges and events.
 const MAX_PARTS_ASKED: usize = 100;
+
+impl InstanceView {
+    fn of(instance: &Instance) -> Self {
+        Self { of: instance.of.clone(), used_at: instance.used_at.clone() }
+    }
+}
 
 impl ResourceView {
     pub(super) fn of(row: &Row, access: Access) -> Self {
@@ -123,7 +129,10 @@ impl Api {
             for other in listing.rows.iter().flat_map(|row| listing.other_modules(row)) {
                 *modules.entry(other.to_owned()).or_default() += 1;
             }
-            Resources { resources, total, next: (page.end < total).then_some(page.end), counts, kinds, modules }
+            let instances = graph.iter().flat_map(|graph| &graph.instances);
+            let instances = instances.map(|(name, it)| (name.to_string(), InstanceView::of(it))).collect();
+            let next = (page.end < total).then_some(page.end);
+            Resources { resources, total, next, counts, kinds, modules, instances }
         })?)
     }
 
@@ -171,7 +180,7 @@ impl Api {
         })?;
         let Some((resource, revision, pause)) = found else { return Ok(None) };
         let instance = graph.as_ref().and_then(|graph| graph.instances.get(resource.module.as_str()));
-        let instance = instance.map(|it| InstanceView { of: it.of.clone(), used_at: it.used_at.clone() });
+        let instance = instance.map(InstanceView::of);
         // A composite's edges and events are those of its parts.
         let members: Vec<&Id> =
             std::iter::once(id).chain(resource.parts.iter().take(MAX_PARTS_ASKED).map(|part| &part.id)).collect();

@@ -123,6 +123,7 @@ fn rolled_back_by_hand(left: Option<RevisionNo>, rejected: RevisionNo, status: &
 pub(super) fn notice(setback: &Cause, status: &Status) -> Notice {
     Notice {
         topic: if setback.situation == Situation::RevisionFailed { Topic::Failed } else { Topic::RolledBack },
+        job: None,
         message: setback.message.clone(),
         remedy: setback.advice.clone(),
         since: setback.since.or(status.delivery.sent).unwrap_or_default(),

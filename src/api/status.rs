@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::headline::Past;
 use super::{
     Access, Account, Api, Counts, DeliveryView, MirrorView, ModuleView, NodeKey, PushView, ResourceView, Result,
-    Status, setbacks,
+    Status, WindowView, setbacks,
 };
 use crate::inventory::{self, Delivery, ModuleDelivery};
 use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Row, State, Topic};
@@ -99,6 +99,7 @@ impl Api {
                 notices: notices(board, access),
                 pauses: board.pauses.clone(),
                 waits: board.waits.clone(),
+                window: None,
                 follows: self.agent.follows(),
                 suggestions: Vec::new(),
                 last_fetch: board.last_fetch,
@@ -114,7 +115,7 @@ impl Api {
             // The engine's own notice of a refused write would say the same again.
             status.notices.retain(|notice| notice.topic != Topic::Store || !incident.refuses_writes);
             let Incident { message, remedy, since, .. } = incident;
-            status.notices.insert(0, Notice { topic: Topic::Store, message, remedy: Some(remedy), since });
+            status.notices.insert(0, Notice { topic: Topic::Store, job: None, message, remedy: Some(remedy), since });
         }
         match self.failed_jobs(access) {
             Ok(notices) => status.notices.extend(notices),
@@ -146,6 +147,7 @@ impl Api {
         status.delivery = DeliveryView::of(delivery, access);
         status.modules = modules.into_iter().map(|module| ModuleView::of(module, access)).collect();
         status.site = self.agent.pinned_site()?.or(status.site.take());
+        status.window = self.agent.window()?.map(|closed| WindowView { opens: closed.map(|closed| closed.opens) });
         status.suggestions = self.agent.suggestions()?;
         status.last_backup = self.store().last_backup()?;
         Ok(())

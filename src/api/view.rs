@@ -47,6 +47,9 @@ pub struct Status {
     /// What waits for a confirmation, for the source or for the window. Each has a notice too.
     #[serde(default)]
     pub waits: Vec<Wait>,
+    /// `null` unless the revision in force sets a `window`.
+    #[serde(default)]
+    pub window: Option<WindowView>,
     /// The path or URL that the running agent follows.
     #[serde(default)]
     pub follows: Option<String>,
@@ -60,6 +63,13 @@ pub struct Status {
     pub mirror: MirrorView,
     /// `null` unless the world is shared through etcd.
     pub etcd: Option<Link>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WindowView {
+    /// `null` while it is open.
+    #[schema(value_type = Option<String>)]
+    pub opens: Option<Timestamp>,
 }
 
 /// The verdict on the newest send.
@@ -225,6 +235,9 @@ pub struct Resources {
     /// Every kind and module in the revision, with how many resources it has.
     pub kinds: BTreeMap<String, usize>,
     pub modules: BTreeMap<String, usize>,
+    /// What each of `modules` is an instance of. The site's own resources are in no instance.
+    #[serde(default)]
+    pub instances: BTreeMap<String, InstanceView>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,7 @@
 //! Storing how the node stands: its troubles, its report in the inventory, and its state for the mirror.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use jiff::Timestamp;
 
@@ -57,7 +59,7 @@ fn try_publish(engine: &Engine) -> Result<()> {
         ..NodeState::default()
     };
     let is_recorded = engine.store.read(|view| {
-        add_delivery(&mut state, inventory::delivery(view, node, Timestamp::now(), silent_after)?, &published.offer);
+        add_delivery(view, &mut state, silent_after, &published.offer)?;
         Ok(standing.as_ref().is_none_or(|(revision, standing)| inventory::is_recorded(view, node, *revision, standing)))
     })?;
     let must_last = !is_recorded || !troubles.is_empty() || !passed.is_empty();
@@ -80,11 +82,7 @@ fn try_publish(engine: &Engine) -> Result<()> {
                 let end = mirror::Batch { pass, ends_pass: true, revision: state.revision, ..Default::default() };
                 mirror::enqueue(writer, &end)?;
             }
-            add_delivery(
-                &mut state,
-                inventory::delivery(writer, node, Timestamp::now(), silent_after)?,
-                &published.offer,
-            );
+            add_delivery(writer, &mut state, silent_after, &published.offer)?;
             mirror::enqueue_node(writer, &state)
         };
         if must_last { engine.store.write(write) } else { engine.store.write_lazily(write) }?;
@@ -107,8 +105,7 @@ pub fn publish_wait(engine: &Engine) -> Result<()> {
     let last = published.node.clone().unwrap_or_default();
     let mut state = NodeState { node, revision, commit, ready: false, holding: None, ..last };
     engine.store.write_lazily(|writer| {
-        let delivery = inventory::delivery(writer, &engine.node, Timestamp::now(), DEFAULT_SILENT_AFTER)?;
-        add_delivery(&mut state, delivery, &None);
+        add_delivery(writer, &mut state, DEFAULT_SILENT_AFTER, &None)?;
         mirror::enqueue_node(writer, &state)
     })?;
     published.node = Some(state);
@@ -130,7 +127,18 @@ fn record_standing(
     inventory::record(writer, node, revision, standing, Timestamp::now())
 }
 
-fn add_delivery(state: &mut NodeState, delivery: inventory::Delivery, offer: &Option<Offer>) {
+/// Output may hold anything, so it leaves the node only if the revision that failed says that it may.
+fn output_to_report(view: &impl View, delivery: &inventory::Delivery) -> Result<Option<String>> {
+    let failure = delivery.reason.as_ref().filter(|_| delivery.state == DeliveryState::Failed);
+    let Some(((_, output), sent)) = failure.and_then(|it| it.split_once('\n')).zip(delivery.revision) else {
+        return Ok(None);
+    };
+    Ok(view.get(&REVISIONS, &revision_key(sent))?.filter(|it| it.settings.report_output).map(|_| output.to_owned()))
+}
+
+fn add_delivery(view: &impl View, state: &mut NodeState, silent_after: Duration, offer: &Option<Offer>) -> Result<()> {
+    let delivery = inventory::delivery(view, &state.node, Timestamp::now(), silent_after)?;
+    state.output = output_to_report(view, &delivery)?;
     state.delivery = delivery.state;
     state.delivery_commit = delivery.commit;
     state.reason = delivery.reason.as_deref().map(|reason| headline(reason).to_owned());
@@ -140,7 +148,9 @@ fn add_delivery(state: &mut NodeState, delivery: inventory::Delivery, offer: &Op
             state.delivery = DeliveryState::Failed;
             state.delivery_commit = Some(commit);
             state.reason = Some(headline(&reason).to_owned());
+            state.output = None;
         }
         None => {}
     }
+    Ok(())
 }

@@ -69,7 +69,7 @@ impl Status {
         }
         // Each refusal is of another site, while other topics stay the same trouble whatever their wording.
         let since = old.filter(|_| !(is_new && topic == Topic::Site)).map_or_else(Timestamp::now, |old| old.since);
-        notices.push(Notice { topic, message, remedy, since });
+        notices.push(Notice { topic, job: None, message, remedy, since });
         notices.sort_by_key(|notice| notice.topic);
         if is_new {
             waits.retain(|wait| wait.cause.topic() != topic);

@@ -19,6 +19,9 @@ pub const FILE: &str = "node.yaml";
 const LARGEST_OBJECT: usize = 64 << 10;
 /// A larger fact is left out of the report, which must stay readable.
 const LARGEST_FACT: usize = 8 << 10;
+/// The lines of a failure's output that a report holds, and the characters of each.
+const OUTPUT_LINES: usize = 20;
+const OUTPUT_WIDTH: usize = 200;
 
 /// The start of the line that has the facts, as JSON.
 const FACTS: &str = "facts: ";
@@ -36,6 +39,9 @@ pub struct NodeState {
     pub delivery: DeliveryState,
     /// Only its first line is published.
     pub reason: Option<String>,
+    /// The other lines of a failure's reason, if the site asks for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
     /// The site's commit that `delivery` is about. After a rollback or a refusal it is not the one in force, and a
     /// commit that changes nothing for this node still counts as delivered.
     pub delivery_commit: Option<String>,
@@ -59,7 +65,12 @@ impl NodeState {
     /// With each reason cut to what anyone may see.
     pub(super) fn public(&self) -> Self {
         let holding = self.holding.clone().map(|held| Holding { reason: headline(&held.reason), ..held });
-        Self { reason: self.reason.as_deref().map(headline), holding, ..self.clone() }
+        Self {
+            reason: self.reason.as_deref().map(headline),
+            output: self.output.as_deref().map(last_lines),
+            holding,
+            ..self.clone()
+        }
     }
 
     /// Where it stands in a rollout, leaving aside repairs and the wording of reasons.
@@ -108,6 +119,7 @@ impl Published {
         field(&mut out, 1, "state", state.delivery.as_str());
         optional(&mut out, 1, "commit", state.delivery_commit.as_deref());
         optional(&mut out, 1, "reason", state.reason.as_deref());
+        state.output.iter().for_each(|output| field(&mut out, 1, "output", output));
         if let Some(held) = &state.holding {
             out.push_str("holding:\n");
             field(&mut out, 1, "commit", &held.commit);
@@ -168,6 +180,7 @@ impl Published {
             ready: text("ready").is_some_and(|ready| ready.eq_ignore_ascii_case("true")),
             delivery: delivery.context("delivery.state is not a state")?,
             reason: text("delivery.reason"),
+            output: fields.get("delivery.output").map(|output| last_lines(output)),
             delivery_commit: commit("delivery.commit")?,
             holding: commit("holding.commit")?.map(|commit| Holding {
                 commit,
@@ -180,6 +193,13 @@ impl Published {
             Identity { machine: text("machine").unwrap_or_default(), database: text("database").unwrap_or_default() };
         Ok(Self { state, since: text("since").and_then(|at| at.parse().ok()), identity, signer })
     }
+}
+
+/// The end of a program's output, short and with nothing that steers a terminal.
+fn last_lines(output: &str) -> String {
+    let lines = output.lines().skip(output.lines().count().saturating_sub(OUTPUT_LINES));
+    let fit = |line: &str| headline(&line.replace('\t', " ")).chars().take(OUTPUT_WIDTH).collect();
+    lines.map(fit).collect::<Vec<String>>().join("\n")
 }
 
 fn facts_line(facts: &Facts) -> Option<String> {
@@ -208,6 +228,7 @@ mod tests {
             commit: Some("1".repeat(40)),
             delivery: DeliveryState::Failed,
             reason: Some("check:up: \"no\"\nthe command's output".into()),
+            output: None,
             delivery_commit: Some("a".repeat(40)),
             holding: Some(Holding {
                 commit: "b".repeat(40),

@@ -97,15 +97,6 @@ pub struct Line {
     pub irreversible: Option<String>,
 }
 
-impl Line {
-    /// The change and its revert, if it had one, in the order in which they happened.
-    pub fn what_happened(&self) -> Option<String> {
-        let revert = self.reverted.then(|| self.revert.as_deref().unwrap_or("put back as it was"));
-        let summary = self.summary.as_ref()?;
-        Some(revert.map_or_else(|| summary.clone(), |revert| format!("{summary}, then {revert}")))
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum LineState {
@@ -119,6 +110,7 @@ pub enum LineState {
 impl Line {
     pub fn state_name(&self) -> &'static str {
         match self.state {
+            LineState::Changed if self.reverted => "reverted",
             LineState::Changed => "changed",
             LineState::Unchanged => "unchanged",
             LineState::Waiting if self.drifted => "drifted",
@@ -126,6 +118,13 @@ impl Line {
             LineState::Failed => "failed",
             LineState::Skipped => "skipped",
         }
+    }
+
+    /// The change and its revert, if it had one, in the order in which they happened.
+    pub fn what_happened(&self) -> Option<String> {
+        let revert = self.reverted.then(|| self.revert.as_deref().unwrap_or("put back as it was"));
+        let summary = self.summary.as_ref()?;
+        Some(revert.map_or_else(|| summary.clone(), |revert| format!("{summary}, then {revert}")))
     }
 
     /// In a plan: what will be done to it, or why nothing can be.

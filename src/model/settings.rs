@@ -22,6 +22,9 @@ pub struct Settings {
     pub lifeline: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Window>,
+    /// The node's report to the fleet holds the output of what failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub report_output: bool,
     /// A program and its arguments; a line for the shell is already `sh -c LINE`.
     pub before: Option<Vec<String>>,
     pub rollout: Option<Rollout>,
@@ -38,6 +41,7 @@ impl Default for Settings {
             reboot_after: None,
             lifeline: None,
             window: None,
+            report_output: false,
             before: None,
             rollout: None,
             key: None,

@@ -114,6 +114,9 @@ pub struct Pause {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Notice {
     pub topic: Topic,
+    /// The timer whose job failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Id>,
     /// The first line names the thing and the cause. Later lines may quote the site or a command's output.
     pub message: String,
     /// What to type or do.

@@ -69,6 +69,7 @@ pub static SETTINGS: &[Field] = &[
     Field::new("reboot_after", Shape::Text, "Reboot once if the last boot was before this RFC 3339 time"),
     Field::new("lifeline", Shape::Duration, "Roll a revision back unless its git source is reached again in this time"),
     Field::new("window", Shape::Text, "When the agent may start a revision or a reboot: Mon..Fri 02:00..04:00"),
+    Field::new("report_output", Shape::Bool, "If true, the node's report to the fleet has the output of what failed"),
     Field::new("before", Shape::Command, "Runs once before a revision is applied; its failure stops the revision"),
 ];
 

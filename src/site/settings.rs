@@ -33,6 +33,7 @@ fn set(settings: &mut Settings, name: &str, value: Value, place: Place) -> Resul
             settings.on_failure = if word == "keep" { OnFailure::Keep } else { OnFailure::Rollback };
         }
         ("changes_allowed", Value::Bool(allowed)) => settings.changes_allowed = allowed,
+        ("report_output", Value::Bool(wanted)) => settings.report_output = wanted,
         ("reboot_after", Value::Text(time)) => {
             let wrong =
                 |_| Fault::new(place, "`reboot_after` takes a time with its zone, such as 2026-01-02T03:04:05Z");

@@ -7,6 +7,7 @@ use rustix::process::Signal;
 
 use crate::chromium::Browser;
 use crate::cluster::Cluster;
+use crate::confirm::motd;
 use crate::full_disk::Disk;
 use crate::http::token;
 use crate::remotes::Hub;
@@ -198,5 +199,41 @@ fn a_refusing_remote_a_dead_etcd_and_a_full_disk_each_have_a_row_for_as_long_as_
     disk.free();
     wait_until("the disk's row to go", || row("database").is_none());
     node.wait_for_file("motd", "welcome\n");
+    assert_eq!(browser.complaints(), Vec::<serde_json::Value>::new());
+}
+
+#[test]
+fn a_revision_that_awaits_confirmation_is_kept_or_taken_back_from_the_page_and_never_in_place_of_another() {
+    let node = Node::new();
+    let agent = node.agent(&[]);
+    let try_out = |text| {
+        node.declare(&motd(&node, text));
+        node.json(&["apply", "site", "--no-follow", "--confirm", "20m"], 3);
+    };
+    let browser = Browser::start(true);
+    browser.go(&agent.url);
+    try_out("first");
+    browser.wait_for_text("rolls back in 20 min");
+    browser.follow("Confirm revision 1");
+    browser.sign_in(&token(&node, &["night"]));
+    browser.press("Confirm");
+    browser.wait_for_text("Revision 1 is confirmed");
+    assert_eq!((&node.status()["revision"], &node.status()["waits"]), (&1.into(), &serde_json::json!([])));
+
+    try_out("second");
+    browser.follow("Overview");
+    browser.follow("Confirm revision 2");
+    browser.wait_for_text("Keep revision 2");
+    node.ok(&["rollback"]);
+    try_out("third");
+    browser.press("Confirm");
+    browser.wait_for_text("Nothing was done");
+    assert_eq!(node.status()["waits"][0]["revision"], 3);
+
+    browser.follow("Overview");
+    browser.follow("Roll back");
+    browser.press("Roll back");
+    browser.wait_for_text("Rolled back to revision 1");
+    assert_eq!(node.read("motd").unwrap(), "first");
     assert_eq!(browser.complaints(), Vec::<serde_json::Value>::new());
 }

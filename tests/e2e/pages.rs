@@ -76,7 +76,7 @@ fn an_action_needs_a_full_token_and_the_form_of_its_own_session() {
         (browser, format!("for=5m&csrf={csrf}"))
     };
     let ((looker, lookers_form), (actor, actors_form)) = (signed_in(&["look", "--read-only"]), signed_in(&["act"]));
-    for action in ["apply", "pause", "resume", "rollback"].map(|action| format!("/actions/{action}")) {
+    for action in ["apply", "confirm", "pause", "resume", "rollback"].map(|action| format!("/actions/{action}")) {
         http.send("POST", &action, actors_form.clone()).is(401);
         looker.send("POST", &action, lookers_form.clone()).is(403);
         actor.send("POST", &action, lookers_form.clone()).is(403);
@@ -152,4 +152,43 @@ fn the_fleet_page_has_a_failed_checks_output_and_outlasts_the_remote() {
         ["The git remote cannot be read", "as it stood", "<b>edge-7</b>"].iter().all(|it| page.contains(it)),
         "{page}"
     );
+}
+
+#[test]
+fn another_nodes_output_reaches_the_fleet_only_if_the_site_asks_for_it() {
+    let (hub, watcher) = (Hub::new(), Node::named("watcher"));
+    let remote = hub.text("site.git");
+    for name in ["open", "discreet"] {
+        let node = Node::named(name);
+        let check = format!("checks: {{up: {{run: 'seq 30; echo from {name}; false'}}}}");
+        node.declare(&format!("report_output: {}\n{check}", name == "open"));
+        node.run(&["apply", "site", "--push", &remote]).exits(1);
+    }
+    assert!(!hub.report("discreet").contains("from discreet"));
+    let agent = watcher.agent(&["--push", &remote]);
+    watcher.run(&["fleet"]).says("    30\n    from open\n");
+    let page = Http::to(&agent).token(&token(&watcher, &["night"])).get("/fleet").text();
+    assert!(page.contains("from open") && !page.contains("from discreet") && page.contains("report_output"), "{page}");
+    assert!(!Http::to(&agent).get("/fleet").text().contains("from open"));
+}
+
+#[test]
+fn an_instance_names_its_module_and_a_window_says_when_it_opens() {
+    let node = Node::new();
+    node.site_file("modules/app/module.yaml", "files: {'@HOST/{{ instance }}': {content: '{{ port }}'}}");
+    let declare = |port: u16| {
+        let hour = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).hour();
+        let window = format!("window: '{:02}:00..{:02}:00'", (hour + 5) % 24, (hour + 6) % 24);
+        node.declare(&format!("{window}\nmodules: [{{use: app, as: shop, vars: {{port: {port}}}}}]"));
+    };
+    declare(80);
+    let agent = node.agent(&["site"]);
+    node.wait_ready();
+    let http = Http::to(&agent);
+    let overview = http.get("/").text();
+    assert!(overview.contains(r#"title="An instance of app">app<"#), "{overview}");
+    assert!(overview.contains("<dt>Window</dt><dd>opens <time") && !overview.contains("<b>opens"), "{overview}");
+    assert!(http.get("/resources?module=shop").text().contains("<b>shop</b> is an instance of <b>app</b>, used at"));
+    declare(81);
+    wait_until("the row of the held revision", || http.get("/").text().contains("<b>opens <time"));
 }

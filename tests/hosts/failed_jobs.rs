@@ -20,6 +20,12 @@ fn a_job_whose_last_run_failed_shows_in_status_and_does_not_hold_up_its_fix() {
     host.start_agent();
     let public = host.sh("curl -s http://127.0.0.1:7470/v1/status");
     assert!(public.contains("timer:backup") && !public.contains("the disk is full"), "{public}");
+    let page = |path: &str| host.sh(&format!("curl -s 'http://127.0.0.1:7470{path}'"));
+    assert!(page("/").contains("/resource?id=timer%3Abackup"));
+    let list = page("/resources");
+    assert!(list.matches("last run failed").count() == 2 && list.contains("holdfast-job-backup.timer"), "{list}");
+    let own = page("/resource?id=timer:backup");
+    assert!(own.contains("the last run of timer:backup failed") && !own.contains("timer:upload"), "{own}");
 
     host.converge("timers:\n  backup: {at: '2099-01-01', run: 'true'}\n");
     host.holdfast(&["status", "--check"]).exits(1);

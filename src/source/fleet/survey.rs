@@ -16,6 +16,7 @@ use utoipa::ToSchema;
 use super::gate::may_leave_behind;
 use super::reports::{self, Keys, Report};
 use super::waves::Waves;
+use crate::git::headline;
 use crate::inventory::DeliveryState;
 use crate::model::{Cancel, DEFAULT_SILENT_AFTER, LONGEST_WAIT_FOR_WINDOW, Rollout};
 use crate::source::{GitAccess, GitLocation, GitSource, Tree};
@@ -173,7 +174,10 @@ impl Seen {
         let held = said.holding.as_ref().filter(|held| is_current(Some(&held.commit)));
         let has_taken = is_current(said.delivery_commit.as_deref());
         let (state, reason) = match (held, said.delivery) {
-            (_, DeliveryState::Failed) if has_taken => (MemberState::Failed, said.reason.clone()),
+            (_, DeliveryState::Failed) if has_taken => {
+                let lines: Vec<_> = said.reason.iter().chain(&said.output).map(String::as_str).collect();
+                (MemberState::Failed, said.reason.as_ref().map(|_| lines.join("\n")))
+            }
             (Some(held), _) => (MemberState::Waiting, Some(held.reason.clone())),
             _ if !has_taken => (MemberState::Pending, Some("it has not taken this commit".to_owned())),
             (_, DeliveryState::Applied) => (MemberState::Applied, None),
@@ -265,7 +269,7 @@ fn later(at: Timestamp, by: Duration) -> Timestamp {
 
 fn describe(member: &Member) -> String {
     let verb = if member.state == MemberState::Failed { "" } else { "is " };
-    let reason = member.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let reason = member.reason.as_deref().map(|reason| format!(": {}", headline(reason))).unwrap_or_default();
     format!("{} {verb}{}{reason}", member.node, member.state.as_str())
 }
 

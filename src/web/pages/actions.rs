@@ -6,18 +6,23 @@ use askama::Template;
 use axum::body::Bytes;
 use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::diff::Diff;
 use super::visit::{Fields, Frame, ROWS, Visit};
 use super::words;
-use crate::api::{Access, Aftermath, Api, PauseRequest, Result, ResumeRequest, RevisionView, RollbackRequest};
-use crate::model::{Id, LineState, Pause, Report, RevisionNo};
+use crate::api::{
+    Access, Aftermath, Api, Code, ConfirmRequest, Error, PauseRequest, Result, ResumeRequest, RevisionView,
+    RollbackRequest,
+};
+use crate::model::{Id, LineState, Pause, Report, RevisionNo, WaitCause};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Apply,
+    Confirm,
     Pause,
     Resume,
     Rollback,
@@ -25,7 +30,7 @@ pub enum Action {
 
 #[derive(Template)]
 #[template(path = "confirm.html")]
-struct Confirm {
+struct Question {
     frame: Frame,
     action: Action,
     /// The revision to go back to, and the plan of that. The form names the revision, so that sending it twice does not
@@ -33,15 +38,27 @@ struct Confirm {
     target: Option<(RevisionView, Report)>,
     /// The pauses in force that the action would replace or end.
     pauses: Vec<Pause>,
+    /// The revision to confirm, and when it is rolled back. The form names it, so that it never confirms another.
+    unconfirmed: Option<(RevisionNo, Timestamp)>,
 }
 
 pub async fn confirm(visit: Visit, Path(action): Path<Action>) -> Response {
     let make = move |api: &Api, frame: Frame| {
         frame.access.require(Access::Full)?;
         let target = (action == Action::Rollback).then(|| target(api, &frame)).transpose()?;
-        Ok(Confirm { pauses: pauses_at_stake(api, &frame, action)?, frame, action, target })
+        let unconfirmed = (action == Action::Confirm).then(|| unconfirmed(api, &frame)).transpose()?;
+        Ok(Question { pauses: pauses_at_stake(api, &frame, action)?, frame, action, target, unconfirmed })
     };
     visit.show_slow(make).await
+}
+
+fn unconfirmed(api: &Api, frame: &Frame) -> Result<(RevisionNo, Timestamp)> {
+    let wanted = frame.query.number("revision")?.map(RevisionNo);
+    let wait = api.status(frame.access)?.waits.into_iter().find(|wait| wait.cause == WaitCause::Confirmation);
+    let wait = wait.filter(|wait| wanted.is_none() || wanted == wait.revision);
+    wait.and_then(|wait| Some((wait.revision?, wait.until))).ok_or_else(|| {
+        Error::new(Code::Refused, "that revision does not await confirmation now; the overview tells what became of it")
+    })
 }
 
 fn pauses_at_stake(api: &Api, frame: &Frame, action: Action) -> Result<Vec<Pause>> {
@@ -72,7 +89,7 @@ pub async fn perform(visit: Visit, Path(action): Path<Action>, form: Bytes) -> R
     }
     let form = Fields::parse(&form);
     match action {
-        Action::Apply | Action::Rollback => {
+        Action::Apply | Action::Confirm | Action::Rollback => {
             visit.show_slow(move |api, frame| converge(api, frame, action, &form)).await
         }
         Action::Pause | Action::Resume => {
@@ -86,6 +103,9 @@ pub async fn perform(visit: Visit, Path(action): Path<Action>, form: Bytes) -> R
 fn converge(api: &Api, frame: Frame, action: Action, form: &Fields) -> Result<Done> {
     let done = match action {
         Action::Rollback => api.roll_back_and_look(frame.access, rollback(form)?)?,
+        Action::Confirm => {
+            api.confirm_and_look(frame.access, ConfirmRequest { revision: form.number("revision")?.map(RevisionNo) })?
+        }
         _ => api.apply_and_look(frame.access)?,
     };
     Ok(Done { frame, done })

@@ -76,6 +76,12 @@ impl Fleet {
         }
     }
 
+    fn lacks_output(&self) -> bool {
+        let others = self.survey.iter().flat_map(|survey| &survey.nodes).filter(|it| it.node != self.frame.node);
+        let mut reasons = others.filter(|it| it.state == MemberState::Failed).filter_map(|it| it.reason.as_ref());
+        self.frame.access.sees_contents() && reasons.any(|reason| !reason.contains('\n'))
+    }
+
     fn applied(survey: &Survey) -> usize {
         survey.nodes.iter().filter(|member| member.state == MemberState::Applied).count()
     }

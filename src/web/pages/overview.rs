@@ -8,8 +8,8 @@ use axum::response::Response;
 use super::chart::Chart;
 use super::visit::{Frame, Visit};
 use super::words;
-use crate::api::{Api, Cause, EventView, HistoryQuery, Level, ResourceView, ResourcesQuery, Result, Status};
-use crate::model::State;
+use crate::api::{Api, Cause, EventView, HistoryQuery, Level, ResourceView, Resources, ResourcesQuery, Result, Status};
+use crate::model::{RevisionNo, State, WaitCause};
 
 const PROBLEMS: usize = 8;
 const EVENTS: usize = 8;
@@ -47,12 +47,16 @@ impl Overview {
             more_problems: problems.len() < all + status.account.more,
             problems,
             states: states.into_iter().filter(|(_, count)| *count > 0).collect(),
-            modules: modules(&status, api.resources(frame.access, &one_row)?.modules),
+            modules: modules(&status, api.resources(frame.access, &one_row)?),
             chart: Chart::of(&api.activity(frame.access).unwrap_or_default()),
             events: recent.map(|history| history.events).unwrap_or_default(),
             status,
             frame,
         })
+    }
+
+    fn unconfirmed(&self) -> Option<RevisionNo> {
+        self.status.waits.iter().find(|wait| wait.cause == WaitCause::Confirmation)?.revision
     }
 
     fn is_paused(&self) -> bool {
@@ -62,6 +66,8 @@ impl Overview {
 
 struct Module {
     name: String,
+    /// The module that it is an instance of, if that has another name.
+    of: Option<String>,
     resources: usize,
     external: bool,
     /// `None` when so many resources are in trouble that the status does not list them all.
@@ -69,7 +75,7 @@ struct Module {
 }
 
 /// Every module with its worst state, those in trouble first. The status itself lists only provisioned ones.
-fn modules(status: &Status, mut sizes: BTreeMap<String, usize>) -> Vec<Module> {
+fn modules(status: &Status, Resources { modules: mut sizes, instances, .. }: Resources) -> Vec<Module> {
     let reports: BTreeMap<_, _> = status.modules.iter().map(|report| (&report.module, report)).collect();
     for report in status.modules.iter().filter(|report| report.status != "removed") {
         sizes.entry(report.module.clone()).or_default();
@@ -82,7 +88,8 @@ fn modules(status: &Status, mut sizes: BTreeMap<String, usize>) -> Vec<Module> {
             |it: &&ResourceView| it.module == name || it.also_declared.iter().any(|other| other.module == name);
         let worst = status.troubled.iter().find(declares).map(|it| it.state.as_str());
         let state = worst.or(external.map(|report| report.status.as_str())).or(all_listed.then_some("converged"));
-        Module { resources, external: external.is_some(), state: state.map(str::to_owned), name }
+        let of = instances.get(&name).map(|instance| instance.of.clone()).filter(|of| *of != name);
+        Module { of, resources, external: external.is_some(), state: state.map(str::to_owned), name }
     };
     let mut modules: Vec<_> = sizes.into_iter().map(module).collect();
     modules.sort_by_key(|module| module.state.as_ref().is_none_or(|state| words::tone(state) == "good"));

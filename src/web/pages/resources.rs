@@ -5,11 +5,23 @@ use axum::response::Response;
 
 use super::visit::{Frame, ROWS, Visit};
 use super::words;
-use crate::api::{Api, Cause, EventView, HistoryQuery, ResourceDetail, Resources, ResourcesQuery, Result};
+use crate::api::{
+    Api, Cause, EventView, HistoryQuery, InstanceView, ResourceDetail, ResourceView, Resources, ResourcesQuery, Result,
+};
 use crate::model::{Id, State};
 
 /// A directory can have an edge to each of 100,000 files.
 const EDGES: usize = 30;
+/// How many parts a row of the list has beneath it.
+const PARTS: usize = 8;
+
+/// Only a composite can have a job, so the host is not asked for a page without one.
+fn failed_jobs<'a>(api: &Api, frame: &Frame, shown: impl IntoIterator<Item = &'a ResourceView>) -> Result<Vec<Cause>> {
+    if shown.into_iter().all(|resource| resource.parts.is_empty()) {
+        return Ok(Vec::new());
+    }
+    Ok(api.status(frame.access)?.account.causes.into_iter().filter(|cause| cause.job.is_some()).collect())
+}
 
 #[derive(Template)]
 #[template(path = "resources.html")]
@@ -19,6 +31,7 @@ struct List {
     offset: usize,
     /// The states to filter by: those that some resource is in, and the one that was asked for.
     states: Vec<(&'static str, usize)>,
+    failed_jobs: Vec<Cause>,
 }
 
 impl List {
@@ -30,7 +43,17 @@ impl List {
             api.resources(frame.access, &ResourcesQuery { q, state, kind, module, offset, limit: Some(ROWS) })?;
         let shown = State::ALL.into_iter().filter(|it| found.counts.of(*it) > 0 || Some(*it) == state);
         let states = shown.map(|it| (it.as_str(), found.counts.of(it))).collect();
-        Ok(Self { frame, found, offset: offset.unwrap_or(0), states })
+        let failed_jobs = failed_jobs(api, &frame, &found.resources)?;
+        Ok(Self { frame, found, offset: offset.unwrap_or(0), states, failed_jobs })
+    }
+
+    /// The instance that the list is narrowed to.
+    fn instance(&self) -> Option<(&String, &InstanceView)> {
+        self.found.instances.get_key_value(self.frame.query.get("module")?)
+    }
+
+    fn has_failed_job(&self, id: &Id) -> bool {
+        self.failed_jobs.iter().any(|cause| cause.job.as_ref() == Some(id))
     }
 
     fn previous(&self) -> Option<usize> {
@@ -59,7 +82,9 @@ impl One {
         match api.resource(frame.access, &id) {
             Ok(mut detail) => {
                 let resource = &detail.resource;
-                let problem = Cause::of_resource(resource);
+                let is_own = |cause: &Cause| cause.job.as_ref() == Some(&resource.id);
+                let failed_job = failed_jobs(api, &frame, [resource])?.into_iter().find(is_own);
+                let problem = Cause::of_resource(resource).or(failed_job);
                 let (id, events) = (resource.id.to_string(), std::mem::take(&mut detail.history));
                 Ok(Self { frame, id, detail: Some(detail), problem, events })
             }

@@ -41,7 +41,7 @@ impl Node {
         };
         if let Some(lifeline) = lifeline {
             options.show_progress(0, 0, "reaching the source again");
-            if let Some(reason) = lifeline.failure(&mut open, confirm.is_none(), &engine.cancel)? {
+            if let Some(reason) = lifeline.failure(&mut open, fails_if_cut.is_none(), &engine.cancel)? {
                 return open.roll_back(&reason);
             }
         }

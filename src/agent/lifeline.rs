@@ -15,6 +15,8 @@ use crate::engine::{self, Candidate, Follow, Interrupted, OutageRetry, Uncommitt
 use crate::model::{Cancel, Topic, WaitCause, time_with_zone};
 use crate::source::{GitLocation, GitSource};
 
+/// A network service may return from its restart before it has changed the link, so a try at once would prove nothing.
+const SETTLE: Duration = Duration::from_secs(3);
 /// A source that answers this soon causes no wait that is stored or shown.
 const FIRST_TRY: Duration = Duration::from_secs(3);
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
@@ -34,7 +36,11 @@ impl Lifeline {
     pub fn failure(&self, open: &mut Uncommitted, may_retry: bool, cancel: &Cancel) -> Result<Option<String>> {
         let deadline = Instant::now() + self.limit;
         let until = Timestamp::now().saturating_add(self.limit).unwrap_or(Timestamp::MAX);
-        let Err(mut error) = self.source.reach(cancel, FIRST_TRY.min(self.limit)) else { return Ok(None) };
+        let left = || deadline.saturating_duration_since(Instant::now());
+        if open.report().summary.changed > 0 {
+            ensure!(cancel.sleep(SETTLE.min(self.limit / 10)), Interrupted);
+        }
+        let Err(mut error) = self.source.reach(cancel, FIRST_TRY.min(left())) else { return Ok(None) };
         ensure!(!cancel.is_cancelled(), Interrupted);
         let (revision, time) = (open.report().revision, time_with_zone(until));
         open.wait(Waiting {
@@ -45,7 +51,6 @@ impl Lifeline {
             fails_if_cut: CUT,
             retry_after_outage: may_retry.then_some(self.limit),
         });
-        let left = || deadline.saturating_duration_since(Instant::now());
         while cancel.sleep(BETWEEN_TRIES.min(self.limit / 10).min(left())) && !left().is_zero() {
             match self.source.reach(cancel, left()) {
                 Ok(()) => return Ok(None),
@@ -90,12 +95,13 @@ impl Node {
         (was_just_fetched || source.reach(&self.engine.cancel, limit).is_ok()).then_some(Lifeline { source, limit })
     }
 
-    /// The period for which the source's absence is being timed, if it is.
+    /// The period for which the followed source's absence is being timed, if it is.
     fn timed_absence(&self) -> Result<Option<Duration>> {
-        Ok(match self.engine.revisions.head()?.rejected.and_then(|rejected| rejected.retry_after_outage) {
-            Some(OutageRetry::IfAwayFor(period)) => Some(period),
-            _ => None,
-        })
+        let revisions = &self.engine.revisions;
+        let Some(rejected) = revisions.head()?.rejected else { return Ok(None) };
+        let Some(OutageRetry::IfAwayFor(period)) = rejected.retry_after_outage else { return Ok(None) };
+        let followed = self.site.lock().as_ref().map(ToString::to_string);
+        Ok(revisions.get(rejected.revision)?.filter(|it| Some(&it.site) == followed.as_ref()).map(|_| period))
     }
 
     /// A source that is back soon after the rollback shows that the revision was the cause.

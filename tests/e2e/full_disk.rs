@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::remotes::Hub;
 use crate::supervised::Supervised;
 use crate::support::{Node, Ran, wait_for, wait_until};
 use crate::transactions::{events, notice};
@@ -152,6 +153,21 @@ fn a_fix_gets_in_on_a_disk_that_something_else_has_filled() {
     disk.fill();
     let fix = agent.push("files:\n  @HOST/a: {content: new}\n");
     agent.wait_for_commit(&fix);
+    assert_eq!(node.read("a").as_deref(), Some("new"));
+}
+
+#[test]
+fn a_fix_is_fetched_onto_a_full_disk_and_passes_its_lifeline() {
+    let (hub, node) = (Hub::new(), Node::new());
+    let [.., disk] = &Disk::shared(&node, "32m");
+    let server = hub.ssh();
+    let publish = |text| hub.publish(&node.expand(&format!("lifeline: 10s\nfiles:\n  @HOST/a: {{content: {text}}}\n")));
+    publish("old");
+    let _agent = node.agent(&server.args(&[&server.url, "--poll", "200ms"]));
+    wait_until("the mirror", || node.status()["ready"] == true && node.status()["mirror"]["pending"] == 0);
+    disk.fill();
+    let fix = publish("new");
+    wait_until("the fix", || node.status()["commit"] == fix);
     assert_eq!(node.read("a").as_deref(), Some("new"));
 }
 

@@ -73,16 +73,17 @@ fn a_revision_that_cuts_the_node_off_is_rolled_back_even_if_it_is_the_first_or_w
     assert_eq!((node.read("motd").unwrap(), it.tries()), ("plain".into(), 3));
     assert!(node.json(&["status", "--check"], 1)["delivery"]["reason"].as_str().unwrap().contains("`lifeline`"));
 
-    it.publish("lifeline: 1m", "fixed", false);
+    it.publish("lifeline: 15s", "fixed", false);
     wait_until("the fix", || node.status()["revision"] == 4 && node.status()["delivery"]["state"] == "applied");
     assert_eq!(node.status()["suggestions"], json!([]));
+    assert!(node.status()["delivery"]["seconds"].as_f64().unwrap() >= 1.5, "it left the network no time to settle");
 }
 
 #[test]
 fn a_revision_commits_if_the_source_returns_in_time_and_is_rolled_back_if_the_agent_dies_first() {
     let it = Remote::new();
     let node = &it.node;
-    it.publish("lifeline: 1h", "first", false);
+    it.publish("", "first", false);
     let agent = it.agent();
     node.wait_ready();
     let key = fs::read(it.hub.path("authorized_keys")).unwrap();

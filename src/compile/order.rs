@@ -77,10 +77,13 @@ pub(super) fn break_cycles(into: &mut [Vec<Edge>], ranks: &[Rank], mut report: i
 pub(super) fn order(into: &[Vec<Edge>], ranks: &[Rank], sorted: &[usize]) -> Vec<usize> {
     let mut stages: Vec<usize> = ranks.iter().map(|rank| if rank.judge { usize::MAX } else { rank.kind }).collect();
     let mut pulls: Vec<bool> = ranks.iter().map(|rank| rank.foundation).collect();
+    // The most foundations on one chain that starts with the resource.
+    let mut depths: Vec<usize> = ranks.iter().map(|rank| usize::from(rank.foundation)).collect();
     let mut followers = vec![Vec::new(); into.len()];
     for &later in sorted.iter().rev() {
         for &Edge { from, .. } in &into[later] {
             followers[from].push(later);
+            depths[from] = depths[from].max(depths[later] + usize::from(ranks[from].foundation));
             if pulls[later] {
                 (stages[from], pulls[from]) = (stages[from].min(stages[later]), true);
             } else if ranks[from].judge && stages[later] < usize::MAX {
@@ -89,9 +92,14 @@ pub(super) fn order(into: &[Vec<Edge>], ranks: &[Rank], sorted: &[usize]) -> Vec
             }
         }
     }
-    let run_of = |index: usize| (stages[index], ranks[index].kind);
+    // When a whole module moves ahead, what its packages wait for still comes first, so its other files follow them.
+    let last_foundation = ranks.iter().filter(|rank| rank.foundation).map(|rank| rank.kind).max().unwrap_or(0);
+    let run_of = |index: usize| {
+        let kind = ranks[index].kind;
+        (stages[index], Reverse(if kind <= last_foundation { usize::MAX } else { depths[index] }), kind)
+    };
     let mut waits: Vec<usize> = into.iter().map(Vec::len).collect();
-    let mut ready: BTreeMap<(usize, usize), BinaryHeap<Reverse<usize>>> = BTreeMap::new();
+    let mut ready: BTreeMap<_, BinaryHeap<Reverse<usize>>> = BTreeMap::new();
     for index in (0..into.len()).filter(|index| waits[*index] == 0) {
         ready.entry(run_of(index)).or_default().push(Reverse(index));
     }

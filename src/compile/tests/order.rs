@@ -46,6 +46,26 @@ fn what_packages_wait_for_moves_ahead_and_the_other_files_stay_behind_them() {
 }
 
 #[test]
+fn the_files_of_a_module_that_moves_ahead_still_follow_its_packages() {
+    let yaml = "modules: [db]
+files: {/etc/apt/sources.list.d/a.list: {content: x}}
+users: {app: {after: module:db}}
+";
+    let module = "files: {/etc/db.conf: }\npackages: {db: {after: check:gate}}\nchecks: {gate: {run: x}}";
+    assert_eq!(
+        site(yaml).with("modules/db/module.yaml", module).graph().ids(),
+        [
+            "file:/etc/apt/sources.list.d/a.list",
+            "check:gate",
+            "package:db",
+            "file:/etc/db.conf",
+            "module:db",
+            "user:app"
+        ]
+    );
+}
+
+#[test]
 fn a_file_that_waits_for_a_command_falls_behind_and_checks_stay_last() {
     let yaml = "
 files: {/a: {after: command:two}, /b: , /c: {after: check:gate}}

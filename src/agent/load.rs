@@ -217,7 +217,7 @@ impl Node {
         let store = &self.engine.store;
         let ticket = self.engine.running.start(Some(revision));
         let mut keep = |bytes: &mut dyn std::io::Read| store.import(bytes, false);
-        let content = download::fetch(&wanted.url, &wanted.sha256, wanted.timeout, &ticket.cancel, &mut keep)
+        let content = download::fetch(&wanted.url, Some(&wanted.sha256), wanted.timeout, &ticket.cancel, &mut keep)
             .inspect_err(|error| engine::give_space_back(&self.engine, error))
             .map_err(|error| ticket.explain(error))?;
         store.write(|writer| writer.put(&DOWNLOADS, wanted.sha256.as_bytes(), &content))?;

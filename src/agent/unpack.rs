@@ -75,7 +75,7 @@ impl Node {
                 let mut file = unpacked.scratch_file()?;
                 // Only the contents are kept, so the archive itself needs no name.
                 let mut save = |bytes: &mut dyn Read| Ok(io::copy(bytes, &mut file).map(|_| Content::of(&[]))?);
-                download::fetch(url, sha256, missing.timeout, cancel, &mut save)?;
+                download::fetch(url, Some(sha256), missing.timeout, cancel, &mut save)?;
                 file.rewind()?;
                 unpacked.add_archive(key, file, *strip, cancel).context(Unusable)
             }

@@ -65,6 +65,8 @@ pub enum Command {
     #[command(subcommand)]
     Secret(secret::Command),
     Init(starter::Init),
+    #[command(subcommand)]
+    Module(super::module::Command),
     /// Print the JSON Schema of a site, for editors
     #[command(after_help = "Example:\n  holdfast schema > holdfast.schema.json")]
     Schema,
@@ -87,7 +89,7 @@ pub fn command() -> clap::Command {
         let flags = under(match command.get_name() {
             "run" => &[AGENT, FLEET, GIT, ETCD],
             "plan" | "apply" | "rollback" => &[FLEET, GIT, ETCD],
-            "validate" | "fleet" => &[GIT],
+            "validate" | "fleet" | "module" => &[GIT],
             "kv" => &[ETCD],
             _ => &[],
         });

@@ -49,7 +49,7 @@ mod upgrade_state;
 mod verdict;
 mod withheld;
 
-pub use self::diff::of_event as diff_of_event;
+pub use self::diff::{of_change as diff_of_change, of_event as diff_of_event};
 pub use self::drops::would_drop;
 pub use self::enforce::{enforce_stored, is_enforcing, refresh, start_quick_repairs};
 pub use self::no_op::no_op_report;

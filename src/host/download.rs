@@ -21,17 +21,17 @@ const REDIRECTS: usize = 10;
 /// Hands the bytes at `url` to `sink`. Its reader fails, instead of ending, if they do not have the digest `sha256`.
 pub fn fetch(
     url: &str,
-    sha256: &str,
+    sha256: Option<&str>,
     timeout: impl Into<Option<Duration>>,
     cancel: &Cancel,
     sink: &mut dyn FnMut(&mut dyn Read) -> Result<Content>,
 ) -> Result<Content> {
     let timeout = timeout.into().unwrap_or(DEFAULT_TIMEOUT);
     let (sender, chunks) = sync_channel(4);
-    let (url, sha256) = (url.to_owned(), sha256.to_owned());
+    let (url, sha256) = (url.to_owned(), sha256.map(str::to_owned));
     // The network is read on a thread of its own, because a blocked read cannot be cancelled.
     std::thread::Builder::new().name("download".into()).spawn(move || {
-        let last = pump(&url, &sha256, timeout, &sender).map(|()| Vec::new());
+        let last = pump(&url, sha256.as_deref(), timeout, &sender).map(|()| Vec::new());
         let _ = sender.send(last);
     })?;
     let (chunk, started) = (io::Cursor::default(), Instant::now());
@@ -44,7 +44,7 @@ pub fn fetch(
     }
 }
 
-fn pump(url: &str, sha256: &str, timeout: Duration, chunks: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
+fn pump(url: &str, sha256: Option<&str>, timeout: Duration, chunks: &SyncSender<Result<Vec<u8>>>) -> Result<()> {
     let mut response = get(url, timeout)?;
     let (mut hasher, mut size) = (Sha256::new(), 0);
     loop {
@@ -59,6 +59,7 @@ fn pump(url: &str, sha256: &str, timeout: Duration, chunks: &SyncSender<Result<V
         hasher.update(&chunk);
         chunks.send(Ok(chunk)).ok().context("nobody is reading")?;
     }
+    let Some(sha256) = sha256 else { return Ok(()) };
     let found = hex::encode(hasher.finalize());
     ensure!(
         found.eq_ignore_ascii_case(sha256),
@@ -152,7 +153,7 @@ mod tests {
 
     fn download(url: &str, sha256: &str, cancel: &Cancel) -> Result<Content, String> {
         let mut sink = |reader: &mut dyn Read| Ok(Content::of(io::read_to_string(reader)?.as_bytes()));
-        fetch(url, sha256, None, cancel, &mut sink).map_err(|error| format!("{error:#}"))
+        fetch(url, Some(sha256), None, cancel, &mut sink).map_err(|error| format!("{error:#}"))
     }
 
     #[test]

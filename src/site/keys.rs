@@ -23,6 +23,13 @@ pub const PARAM_TYPE: Field = Field::new("type", Shape::Keyword(PARAM_TYPES), "T
 pub const PARAM_DOC: Field = Field::new("doc", Shape::Text, "What the param is for");
 pub const PARAM_DEFAULT: Key =
     Key { name: "default", about: "Its value unless one is given. With none, one must be given" };
+pub static PARAM_LIMITS: &[Field] = &[
+    Field::new("match", Shape::Text, "A regular expression that the whole text, or each name of a map, must match"),
+    Field::new("min", Shape::Int, "The lowest number, or the fewest entries"),
+    Field::new("max", Shape::Int, "The highest number, or the most entries"),
+];
+pub const PARAM_EACH: Key = Key { name: "each", about: "What each item of a list, or each value of a map, takes" };
+pub const PARAM_FIELDS: Key = Key { name: "fields", about: "The only names that a map may have, and what each takes" };
 pub const NODE_FILES: Field =
     Field::new("node_files", Shape::Text, "A directory of the site in which each NAME.yaml is an entry of `nodes`");
 pub const NODES: Key = Key { name: "nodes", about: "By node name or glob. Every matching entry applies, in order" };

@@ -3,14 +3,15 @@
 use super::document::{Document, Pairs, Reader, Var, take};
 use super::params::Param;
 use super::yaml::{Data, Key, Yaml};
-use super::{Faults, keys};
+use super::{Faults, keys, library};
 use crate::model::KindSchema;
 use crate::source::paths::{self, PathError};
 use crate::source::{Fault, Place, Tree, did_you_mean};
 
 /// The module that the resources of the first file form.
 pub(super) const MAIN: &str = "main";
-pub(super) const MODULES: &str = "modules";
+pub const MODULES: &str = "modules";
+pub const MODULE_FILE: &str = "module.yaml";
 
 pub(super) struct ModuleFile {
     pub document: Document,
@@ -41,7 +42,7 @@ impl Use {
 }
 
 pub(super) fn path_of(module: &str) -> String {
-    format!("{MODULES}/{module}/module.yaml")
+    format!("{MODULES}/{module}/{MODULE_FILE}")
 }
 
 impl ModuleFile {
@@ -50,8 +51,9 @@ impl ModuleFile {
         if let Err(PathError::Missing(_)) = paths::find_directory(tree, &format!("{MODULES}/{module}")) {
             let known = paths::names(tree, MODULES).unwrap_or_default();
             let message = format!("there is no module `{module}`: the site has no {}", path_of(module));
-            faults
-                .push(Fault::new(place.clone(), message).help(did_you_mean(module, known.iter().map(String::as_str))));
+            let from_library = library::find(module).map(|_| format!("run `holdfast module add {module}` in the site"));
+            let help = from_library.or_else(|| did_you_mean(module, known.iter().map(String::as_str)));
+            faults.push(Fault::new(place.clone(), message).help(help));
             return None;
         }
         let (mut reader, mut pairs) = Reader::open(tree, &path_of(module), place, faults)?;
@@ -103,16 +105,18 @@ impl Reader<'_> {
     }
 }
 
-/// The name of a module or of an instance goes into paths, routes and git trees.
-pub(super) fn check_module_name(name: &str, place: &Place) -> Result<(), Fault> {
+/// The name of a module or of an instance goes into paths, routes and git trees. An error is a message and its help.
+pub fn check_name(name: &str) -> Result<(), (String, Option<String>)> {
     let allowed = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_' | '.');
     if name == MAIN {
-        let message = "`main` is the module of the resources in the site's first file; pick another name";
-        Err(Fault::new(place.clone(), message))
+        Err(("`main` is the module of the resources in the site's first file; pick another name".to_owned(), None))
     } else if name.is_empty() || name.starts_with('.') || !name.chars().all(allowed) {
-        let help = "use letters, digits, `-`, `_` and `.`".to_owned();
-        Err(Fault::new(place.clone(), format!("`{name}` cannot be a module's name")).help(help))
+        Err((format!("`{name}` cannot be a module's name"), Some("use letters, digits, `-`, `_` and `.`".to_owned())))
     } else {
         Ok(())
     }
+}
+
+pub(super) fn check_module_name(name: &str, place: &Place) -> Result<(), Fault> {
+    check_name(name).map_err(|(message, help)| Fault::new(place.clone(), message).help(help))
 }

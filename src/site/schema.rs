@@ -6,6 +6,7 @@ use super::keys::{self, Key};
 use crate::model::{Field, KindSchema, Shape};
 
 const SCALAR: [&str; 3] = ["string", "number", "boolean"];
+const PARAM: &str = "#/definitions/param";
 
 pub fn json_schema(kinds: &[&KindSchema]) -> Value {
     let vars = key(&keys::VARS, json!({"type": ["object", "null"]}));
@@ -16,7 +17,7 @@ pub fn json_schema(kinds: &[&KindSchema]) -> Value {
         key(&keys::REQUIRES, shape(Shape::Text)),
         vars,
         modules,
-        key(&keys::PARAMS, json!({"type": ["object", "null"], "additionalProperties": param()})),
+        key(&keys::PARAMS, json!({"type": ["object", "null"], "additionalProperties": {"$ref": PARAM}})),
         field(&keys::NODE_FILES),
         field(&keys::KEY),
         key(&keys::NODES, json!({"type": ["object", "null"], "additionalProperties": node})),
@@ -28,7 +29,7 @@ pub fn json_schema(kinds: &[&KindSchema]) -> Value {
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
     schema["title"] = json!("A Holdfast site or module");
     schema["patternProperties"] = json!({format!("^{}", keys::EXTENSION): true});
-    schema["definitions"] = json!({"template": {"type": "string", "pattern": r"\{[{%]"}});
+    schema["definitions"] = json!({"template": {"type": "string", "pattern": r"\{[{%]"}, "param": param()});
     schema
 }
 
@@ -43,7 +44,10 @@ fn uses(vars: (String, Value)) -> Value {
 
 fn param() -> Value {
     let default = key(&keys::PARAM_DEFAULT, json!({}));
-    let mut param = object([field(&keys::PARAM_TYPE), field(&keys::PARAM_DOC), default].into_iter());
+    let each = key(&keys::PARAM_EACH, json!({"$ref": PARAM}));
+    let map_fields = key(&keys::PARAM_FIELDS, json!({"type": "object", "additionalProperties": {"$ref": PARAM}}));
+    let own = [field(&keys::PARAM_TYPE), field(&keys::PARAM_DOC), default, each, map_fields];
+    let mut param = object(own.into_iter().chain(fields(keys::PARAM_LIMITS)));
     param["required"] = json!([keys::PARAM_TYPE.name]);
     json!({"anyOf": [param, {"enum": keys::PARAM_TYPES}]})
 }

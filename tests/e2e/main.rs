@@ -35,6 +35,7 @@ mod history;
 mod http;
 mod kills;
 mod leftovers;
+mod library;
 mod lifeline;
 mod lines;
 mod mirror;

@@ -142,6 +142,7 @@ mod instances;
 mod merging;
 mod modules;
 mod order;
+mod param_rules;
 mod secrets;
 mod templates;
 mod world;

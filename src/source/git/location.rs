@@ -63,6 +63,11 @@ impl GitLocation {
         self.address.to_string()
     }
 
+    /// Where in the repository; empty for its top.
+    pub fn directory(&self) -> &str {
+        &self.directory
+    }
+
     pub(super) fn bundle(&self) -> Option<&Path> {
         self.address.local().filter(|path| {
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bundle")) && !path.is_dir()

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::spool::Spool;
-use crate::model::{Cancel, Entry, Listing, Mode};
+use crate::model::{Blobs, Cancel, Entry, Listing, Mode};
 
 pub const MOST_ENTRIES: usize = 250_000;
 const MOST_BYTES: u64 = 8 << 30;
@@ -93,6 +93,18 @@ impl<'a> Entries<'a> {
             Entry::Directory { .. } => bail!(missing()),
         }?;
         self.insert(name, entry)
+    }
+
+    /// Takes all the entries of another listing, whose contents are in `blobs`.
+    pub fn copy(mut self, listing: Listing, blobs: &dyn Blobs) -> Result<Listing> {
+        for (path, entry) in listing {
+            match entry {
+                Entry::File { content, mode } => self.file(&path, mode.bits(), content.len, &mut blobs.open(&content)?),
+                Entry::Directory { mode } => self.directory(&path, mode.bits()),
+                Entry::Link { target } => self.link(&path, target),
+            }?;
+        }
+        self.finish()
     }
 
     fn name(&self, name: &str) -> Result<Name> {

@@ -6,6 +6,7 @@
 mod archive;
 mod compression;
 mod entries;
+mod files;
 mod spool;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use sha2::{Digest as _, Sha256};
 
 pub use self::compression::decompressed;
 use self::entries::{Entries, MOST_ENTRIES};
+pub use self::files::Files;
 use self::spool::Spool;
 use super::{Tree, paths};
 use crate::model::{Blobs, Cancel, Content, Entry, Listing, Manifest};
@@ -58,17 +60,8 @@ impl Unpacked {
     }
 
     pub fn add_tree(&mut self, key: String, tree: &dyn Tree, cancel: &Cancel) -> Result<()> {
-        let mut entries = Entries::new(&mut self.spool, 0, cancel);
-        for (path, entry) in paths::walk(tree, "", MOST_ENTRIES)? {
-            match entry {
-                Entry::File { content, mode } => {
-                    entries.file(&path, mode.bits(), content.len, &mut tree.open(&content)?)
-                }
-                Entry::Directory { mode } => entries.directory(&path, mode.bits()),
-                Entry::Link { target } => entries.link(&path, target),
-            }?;
-        }
-        self.listings.insert(key, entries.finish()?);
+        let listing = Entries::new(&mut self.spool, 0, cancel).copy(paths::walk(tree, "", MOST_ENTRIES)?, tree)?;
+        self.listings.insert(key, listing);
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod adopt;
+mod app_server;
 mod containers;
 mod dangers;
 mod failed_jobs;
@@ -11,6 +12,7 @@ mod guest;
 mod harness;
 mod homes;
 mod judge;
+mod library;
 mod logins;
 mod mounts;
 mod packages;

@@ -89,7 +89,7 @@ checks:
   # It also judges revisions that change only other modules, such as one that removes a user.
   ssh-admin-can-log-in:
     run: "if test -e {{ ssh_had_admin }}; then {{ ssh_way_in }} need-admin; else {{ ssh_way_in }} try; fi"
-    within: 1ms
+    within: 0s
     timeout: 60s
   sshd-answers:
     run: ["{{ ssh_way_in }}", listening]

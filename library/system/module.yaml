@@ -101,7 +101,7 @@ checks:
   timezone-exists:
     when: timezone is not none
     run: [grep, -q, ^TZif, "/usr/share/zoneinfo/{{ timezone }}"]
-    within: 1ms
+    within: 0s
     after: [package:tzdata]
   hostname-resolves:
     when: hostname is not none

@@ -51,4 +51,4 @@ checks:
     run: |
       eval "$(apt-config shell enable APT::Periodic::Enable upgrade APT::Periodic::Unattended-Upgrade)"
       test "$enable $upgrade" = "1 always" || { echo "a later file in /etc/apt/apt.conf.d changes APT::Periodic"; exit 1; }
-    within: 1ms
+    within: 0s

@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::Serialize;
 use serde_json::json;
@@ -18,7 +20,7 @@ use crate::engine::diff_of_change;
 use crate::model::{Blobs, Body, Change, Content, Entry, Id, Listing};
 use crate::site::{self, MODULES, library};
 use crate::source::unpack::Files;
-use crate::source::{DirTree, ROOT_FILE, paths};
+use crate::source::{DirTree, GitAccess, ROOT_FILE, paths};
 
 /// List the ready modules, and copy one into a site
 #[derive(Debug, clap::Subcommand)]
@@ -75,11 +77,18 @@ enum Outcome {
     Replaced,
 }
 
-pub fn run(cx: &Context, command: Command) -> Result {
+pub fn run(cx: &Context, command: Command, matches: &ArgMatches) -> Result {
     match command {
         Command::List => list(cx),
-        Command::Add(args) => add(cx, args),
+        Command::Add(args) => add(cx, args, git_access(cx, matches)),
     }
+}
+
+/// A token in the settings is for the site's own server, and another that asks for a password must not get it.
+fn git_access(cx: &Context, matches: &ArgMatches) -> GitAccess {
+    let is_given = matches.value_source("git_token_file") == Some(ValueSource::CommandLine);
+    let access = cx.config.git();
+    GitAccess { token_file: access.token_file.filter(|_| is_given), ..access }
 }
 
 fn list(cx: &Context) -> Result {
@@ -90,12 +99,12 @@ fn list(cx: &Context) -> Result {
     })
 }
 
-fn add(cx: &Context, Add { source, dir, name, sha256, force }: Add) -> Result {
+fn add(cx: &Context, Add { source, dir, name, sha256, force }: Add, access: GitAccess) -> Result {
     if !dir.join(ROOT_FILE).is_file() {
         let help = "name a site with --site, or start one with `holdfast init`";
         return Err(Failure::usage(format!("there is no {}; {help}", dir.join(ROOT_FILE).display())));
     }
-    let found = module_source::fetch(cx, &source, sha256.as_deref())?;
+    let found = module_source::fetch(&source, sha256.as_deref(), access)?;
     let module = name.unwrap_or(found.name);
     site::check_module_name(&module).map_err(|(message, help)| {
         Failure::usage(format!("{message}; {} with --as", help.as_deref().unwrap_or("give it")))
@@ -178,7 +187,7 @@ fn compare(target: &Path, shown_as: &str, new: &Files) -> Result<Option<String>>
         let [old, now] = [old, now].map(|entry| entry.and_then(Entry::content).copied());
         let change = Change { before: old, after: now.map(Body::blob), ..Change::default() };
         let contents = diff_of_change(&Both(&tree, new), &Id::new("file", &name), &change, false).unwrap_or_default();
-        if from != to || contents.starts_with("content:") {
+        if from != to || (old != now && !contents.starts_with("--- ")) {
             diff += &format!("{name}: {from} -> {to}\n");
         }
         diff += &contents;

@@ -8,12 +8,12 @@ use anyhow::{Context as _, ensure};
 use sha2::{Digest as _, Sha256};
 
 use super::failure::{Failure, Result};
-use super::{Context, values};
+use super::values;
 use crate::host::download;
 use crate::model::{Cancel, Content, Entry};
 use crate::site::{MODULE_FILE, library};
 use crate::source::unpack::Files;
-use crate::source::{DirTree, GitSource, Location, did_you_mean, paths};
+use crate::source::{DirTree, GitAccess, GitSource, Location, did_you_mean, paths};
 
 const ARCHIVES: [&str; 8] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".zip"];
 const MOST_LISTED: usize = 8;
@@ -24,7 +24,7 @@ pub struct Found {
     pub files: Files,
 }
 
-pub fn fetch(cx: &Context, source: &str, sha256: Option<&str>) -> Result<Found> {
+pub fn fetch(source: &str, sha256: Option<&str>, access: GitAccess) -> Result<Found> {
     let split = source.rsplit_once('#').filter(|_| !Path::new(source).exists());
     let (address, directory) = split.unwrap_or((source, ""));
     let file_name =
@@ -36,7 +36,7 @@ pub fn fetch(cx: &Context, source: &str, sha256: Option<&str>) -> Result<Found> 
     } else if let Some(module) = library::find(source) {
         Found { name: module.name.to_owned(), files: Files::of_texts(module.files)? }
     } else if source.contains(['/', ':', '.', '#']) {
-        from_tree(cx, source)?
+        from_tree(source, access)?
     } else {
         let similar = did_you_mean(source, library::MODULES.iter().map(|module| module.name));
         let help = similar.unwrap_or_else(|| "`holdfast module list` names them, and a directory is ./NAME".into());
@@ -102,7 +102,7 @@ fn from_archive(file: File, name: &str, directory: &str) -> Result<Found> {
     }
 }
 
-fn from_tree(cx: &Context, source: &str) -> Result<Found> {
+fn from_tree(source: &str, access: GitAccess) -> Result<Found> {
     let cache = tempfile::tempdir()?;
     let (name, files) = match values::site(source)? {
         Location::Local(path) if path.is_dir() => {
@@ -119,7 +119,7 @@ fn from_tree(cx: &Context, source: &str) -> Result<Found> {
                 "" => last_name(&url).trim_end_matches(".git").trim_end_matches(".bundle").to_owned(),
                 directory => last_name(directory).to_owned(),
             };
-            let git = GitSource::new(cache.path(), location, cx.config.git(), None);
+            let git = GitSource::new(cache.path(), location, access, None);
             let tree = git.fetch(&Cancel::default()).map_err(failed)?.tree;
             if tree.root() != crate::source::ROOT_FILE {
                 return Err(Failure::usage(format!("{} is a file; name the module's directory", tree.root())));

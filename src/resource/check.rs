@@ -104,7 +104,9 @@ impl Spec {
                 (Ok(()), _) => {}
                 (Err(error), now) => {
                     relapsed |= passing_since.take().is_some();
-                    if now >= self.within {
+                    if self.within.is_zero() && !relapsed {
+                        return Ok(Live::Failing(format!("{error:#}")));
+                    } else if now >= self.within {
                         let (what, time) =
                             if relapsed { ("keep passing for", self.stable_for) } else { ("pass within", self.within) };
                         return Ok(Live::Failing(format!(

@@ -80,6 +80,8 @@ mod long {
         host.fails(&declared("").replace("0/24", "0/99")).says("pg_hba.conf");
         host.fails(&declared("").replace("plain", &"é".repeat(40))).says("longer than 63 bytes");
         assert_eq!((local("second", "TABLE kept"), host.invocation("postgresql@*")), ("42".into(), run));
+        host.sh("cd /etc/postgresql/*/main/conf.d; echo work_mem = 8192 >z.conf; chmod 644 z.conf");
+        host.fails(&declared("").replace("log_statement: all", "work_mem: 1MB")).says("work_mem is not in effect");
         host.fails(&declared("version: 99")).says("the cluster of another version");
         assert_eq!(local("second", "TABLE kept"), "42");
 

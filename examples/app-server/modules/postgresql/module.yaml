@@ -8,7 +8,7 @@ x-name: &name '[^[:cntrl:]]{1,63}'
 params:
   version:
     type: int
-    default: "{{ {'bookworm': 15, 'trixie': 17, 'jammy': 14, 'noble': 16}[facts.os_codename] }}"
+    default: "{{ {'bookworm': 15, 'jammy': 14, 'noble': 16}.get(facts.os_codename, 17) }}"
     min: 14
     doc: the major version; by default the one that the system ships
   port: {type: int, default: 5432, min: 1024, max: 65535}
@@ -68,7 +68,9 @@ files:
   "{{ postgresql_etc }}/conf.d/holdfast.conf":
     content: |
       # Holdfast's module `postgresql` writes this file.
-      {%- for name, value in (settings | combine({'port': port | string, 'listen_addresses': listen | join(',')})).items() %}
+      port = {{ port }}
+      listen_addresses = '{{ listen | join(',') }}'
+      {%- for name, value in settings.items() %}
       {{ name }} = '{{ value | replace('\\', '\\\\') | replace("'", "''") }}'
       {%- endfor %}
     mode: 0644
@@ -137,8 +139,8 @@ checks:
         echo "$other is the cluster of another version: give that as \`version\`, or run pg_upgradecluster first"
         exit 1
       done
-    within: 1ms
+    within: 0s
   postgresql-answers:
-    run: [runuser, -u, postgres, --, env, "PGCLUSTER={{ postgresql_cluster }}", "{{ postgresql_manage }}", check, "{{ port }}"]
-    within: 20s
+    run: [runuser, -u, postgres, --, env, "PGCLUSTER={{ postgresql_cluster }}", "{{ postgresql_manage }}", check]
+    within: 10s
     after: [service:postgresql]

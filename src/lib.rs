@@ -13,6 +13,7 @@ mod host;
 mod inventory;
 mod mirror;
 mod model;
+mod preview;
 mod render;
 mod resource;
 mod site;

@@ -4,7 +4,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::config::{self, AGENT, ETCD, FLEET, GIT, GLOBAL};
 use super::{adopt, converge, database, fleet, history, kv, pause, run, secret, starter, status, token, validate};
-use super::{bootstrap, remote};
+use super::{bootstrap, diff, remote, render, vars};
 
 /// Holds a Linux host to a declared state
 #[derive(Debug, Parser)]
@@ -38,6 +38,12 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     Validate(validate::Args),
+    Render(render::Args),
+    Vars(vars::Args),
+    /// Print this machine's facts, as --facts reads them
+    #[command(after_help = "Example:\n  holdfast facts > edge-7.json")]
+    Facts,
+    Diff(diff::Args),
     Plan(converge::Plan),
     Apply(converge::Apply),
     Confirm(converge::Confirm),
@@ -89,7 +95,7 @@ pub fn command() -> clap::Command {
         let flags = under(match command.get_name() {
             "run" => &[AGENT, FLEET, GIT, ETCD],
             "plan" | "apply" | "rollback" => &[FLEET, GIT, ETCD],
-            "validate" | "fleet" | "module" => &[GIT],
+            "validate" | "render" | "vars" | "diff" | "fleet" | "module" => &[GIT],
             "kv" => &[ETCD],
             _ => &[],
         });

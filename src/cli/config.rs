@@ -114,6 +114,9 @@ pub struct Config {
     /// The flags that were typed and that only count in the process that opens the database.
     #[arg(skip)]
     pub typed: Vec<String>,
+    /// `node` is from the command line, so it may be another machine's name.
+    #[arg(skip)]
+    pub node_is_typed: bool,
 }
 
 pub fn flags() -> Vec<Arg> {
@@ -147,7 +150,7 @@ impl Config {
             argv.push(word);
         }
         let config = Self::try_parse_from(argv).map_err(|error| bad_value("the settings", &error))?;
-        Ok(Self { typed, ..config })
+        Ok(Self { typed, node_is_typed: typed_value(matches, "node").is_some(), ..config })
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {

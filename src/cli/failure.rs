@@ -11,7 +11,7 @@ pub type Result<T = Exit, E = Failure> = std::result::Result<T, E>;
 pub enum Exit {
     Done = 0,
     Failed = 1,
-    /// Only as the answer of another host, since a refusal on this one is a [`Failure`].
+    /// Another host's answer, or a site that `diff` finds invalid. Any other refusal is a [`Failure`].
     Refused = 2,
     NotConverged = 3,
 }

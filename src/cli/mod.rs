@@ -12,6 +12,8 @@ mod config_file;
 mod context;
 mod converge;
 mod database;
+mod diff;
+mod difference;
 mod failure;
 mod fleet;
 mod history;
@@ -22,9 +24,11 @@ mod log;
 mod module;
 mod module_source;
 mod nss;
+mod offline;
 mod output;
 mod pause;
 mod remote;
+mod render;
 mod report;
 mod run;
 mod secret;
@@ -36,6 +40,7 @@ mod transport;
 mod upgrade;
 mod validate;
 mod values;
+mod vars;
 
 use std::process::ExitCode;
 
@@ -98,6 +103,10 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches, remote: Option<remote::Request>)
     log::start(resident.then_some(Level::INFO))?;
     match cli.command {
         Command::Validate(args) => validate::validate(cx, args),
+        Command::Render(args) => render::render(cx, args),
+        Command::Vars(args) => vars::vars(cx, args),
+        Command::Facts => vars::facts(cx),
+        Command::Diff(args) => diff::diff(cx, args),
         Command::Plan(args) => converge::plan(cx, args),
         Command::Apply(args) => converge::apply(cx, args),
         Command::Confirm(args) => converge::confirm(cx, args),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::described::{self, Described};
 use super::digests;
 use super::drafts::Drafts;
 use super::edges::{Edge, Edges, Targets};
@@ -48,6 +49,17 @@ pub(super) fn build(
     downloads: &BTreeMap<String, Content>,
     faults: &mut Faults,
 ) -> Graph {
+    build_and_describe(declared, tree, downloads, faults, false).0
+}
+
+/// A graph keeps no fields, since a large site's take much memory. With `describes`, they are given beside it.
+pub(super) fn build_and_describe(
+    declared: Declared,
+    tree: &dyn Tree,
+    downloads: &BTreeMap<String, Content>,
+    faults: &mut Faults,
+    describes: bool,
+) -> (Graph, Vec<Described>) {
     let Declared { settings, modules, declarations, left_out, incomplete, facts, mut warnings, .. } = declared;
     let (drafts, missing) = Expander::run(declarations, tree, downloads, faults, &mut warnings);
     let mut maker = NodeMaker::new(&drafts, &modules);
@@ -75,8 +87,10 @@ pub(super) fn build(
         Some((module.name.clone(), Instance { of, used_at: place.into() }))
     };
     let instances = modules.iter().filter_map(instance).collect();
-    let modules: Vec<_> = digests.into_iter().zip(&modules).map(|(digests, module)| digests.finish(module)).collect();
-    Graph {
+    let declared_modules = modules;
+    let modules: Vec<_> =
+        digests.into_iter().zip(&declared_modules).map(|(digests, module)| digests.finish(module)).collect();
+    let graph = Graph {
         digest: digests::of_graph(&settings, &modules),
         nodes,
         composites,
@@ -93,7 +107,9 @@ pub(super) fn build(
         paths,
         recipes: recipes.into_iter().filter_map(|(draft, recipe)| Some((positions[draft]?, recipe))).collect(),
         provisions,
-    }
+    };
+    let described = describes.then(|| described::describe(drafts.all, &positions, &declared_modules, &graph));
+    (graph, described.unwrap_or_default())
 }
 
 /// Lists the composite resources, and marks their parts.

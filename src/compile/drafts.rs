@@ -66,6 +66,10 @@ impl<'a> Draft<'a> {
         if self.others.is_empty() { Some(&self.first.fields) } else { self.merged.as_ref() }
     }
 
+    pub fn into_fields(self) -> Fields {
+        self.merged.unwrap_or(self.first.fields)
+    }
+
     /// Works out [`Self::fields`], once it has all its declarations.
     pub fn merge(&mut self) -> Result<(), Fault> {
         self.merged = None;

@@ -42,22 +42,22 @@ impl NodeFacts {
     ) -> (T, Facts, Faults) {
         let mut faults = Faults::default();
         let (result, named) = work(selection, &self.values, &mut faults);
-        let Some(richer) = (faults.count() > 0).then(|| self.with_any_network(&named)).flatten() else {
-            return (result, named, faults);
-        };
-        let (mut selection, mut faults) = (selection.clone(), Faults::default());
-        if self.guessed.contains("interfaces") {
-            selection.facts_are = FactsAre::Invented;
-        }
+        let richer = (faults.count() > 0).then(|| self.with_any_network(selection, &named));
+        let Some((selection, richer)) = richer.flatten() else { return (result, named, faults) };
+        let mut faults = Faults::default();
         let (result, named) = work(&selection, &richer, &mut faults);
         (result, named, faults)
     }
 
-    fn with_any_network(&self, named: &Facts) -> Option<Facts> {
-        let mut network = usual_network();
+    /// `None` unless the site `named` a part of the network that is only guessed.
+    pub(super) fn with_any_network(&self, selection: &Selection, named: &Facts) -> Option<(Selection, Facts)> {
+        let (mut selection, mut network) = (selection.clone(), usual_network());
         network.retain(|name, _| self.guessed.contains(name));
+        if network.contains_key("interfaces") {
+            selection.facts_are = FactsAre::Invented;
+        }
         let matters = network.keys().any(|name| named.contains_key(name));
-        matters.then(|| self.values.clone().into_iter().chain(network).collect())
+        matters.then(|| (selection, self.values.clone().into_iter().chain(network).collect()))
     }
 }
 

@@ -1,6 +1,8 @@
 //! From a site, a node's name and its facts to a [`Graph`]. Nothing here touches the host or the store.
 
 mod build;
+mod compiler;
+mod described;
 mod digests;
 mod drafts;
 mod edges;
@@ -20,7 +22,10 @@ mod sensitive;
 mod tests;
 mod validate;
 
+pub use compiler::{Compiler, Invalid, Preview};
+pub use described::Described;
 pub use graph::*;
+pub use guess::{NodeFacts, like_another_machine};
 pub use packed::MissingTree;
 pub use provision::External;
 pub use readers::{Encryption, RECIPIENTS, Readers};

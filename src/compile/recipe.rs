@@ -87,6 +87,12 @@ pub(super) fn identify(child: &Child) -> Result<(usize, Id), FieldError> {
 }
 
 impl Source {
+    /// Its fields as rendered, or what stopped a template if that is why there are none.
+    pub fn fields(&self, id: &Id, schema: &KindSchema, reads: &Arc<dyn Reads>) -> Result<Fields, Option<Stop>> {
+        let stop = |halt| if let Halt::Stopped(stop) = halt { Some(stop) } else { None };
+        self.render(id, schema, reads, &mut Secrets::default()).map_err(stop)
+    }
+
     fn render(
         &self,
         id: &Id,

@@ -189,7 +189,7 @@ impl Checker<'_> {
 }
 
 /// A name that a glob matches, at least if it negates no class.
-fn example(pattern: &str) -> String {
+pub(super) fn example(pattern: &str) -> String {
     let mut name = String::new();
     let mut letters = pattern.chars();
     while let Some(letter) = letters.next() {

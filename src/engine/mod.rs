@@ -49,6 +49,7 @@ mod upgrade_state;
 mod verdict;
 mod withheld;
 
+pub use self::content_diff::{LARGEST_DIFFED, unified as unified_diff};
 pub use self::diff::{of_change as diff_of_change, of_event as diff_of_event};
 pub use self::drops::would_drop;
 pub use self::enforce::{enforce_stored, is_enforcing, refresh, start_quick_repairs};

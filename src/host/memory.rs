@@ -12,11 +12,16 @@ pub fn release() {
 
 /// Keeps all threads on one heap. [`release`] cannot shrink a thread's own, and few threads are ever busy at once.
 pub fn use_one_heap() {
+    use_heaps(1);
+}
+
+/// For a short-lived process whose threads would spend their time waiting for one heap. No thread may have started.
+pub fn use_heaps(most: i32) {
     // SAFETY: `mallopt` takes no pointer, and this is called before there is a second thread.
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_ARENA_MAX, most);
     }
 }
 

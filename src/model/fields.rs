@@ -96,6 +96,11 @@ impl Fields {
         self.0.extend((!outlines.is_empty()).then_some((OUTLINES, Value::Nested(Nested::Map(outlines)))));
     }
 
+    /// The fields that the site gives, without the outlines.
+    pub fn declared(&self) -> impl Iterator<Item = (&'static str, &Value)> {
+        self.0.iter().filter(|(name, _)| *name != OUTLINES).map(|(name, value)| (*name, value))
+    }
+
     pub fn any_deferred(&self) -> bool {
         self.0.iter().any(|(_, value)| *value == Value::Deferred)
     }

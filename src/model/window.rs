@@ -69,6 +69,19 @@ impl Window {
     }
 }
 
+/// Parses to the same window again.
+impl std::fmt::Display for Window {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let time = |minutes: u16| format!("{:02}:{:02}", minutes / 60, minutes % 60);
+        let period = |period: &Period| {
+            let days = DAYS.iter().zip(0..).filter(|(_, bit)| period.days & (1 << bit) != 0);
+            let days: Vec<_> = days.map(|(day, _)| day[..1].to_uppercase() + &day[1..3]).collect();
+            format!("{} {}..{}", days.join(","), time(period.start), time(period.end))
+        };
+        f.write_str(&self.0.iter().map(period).collect::<Vec<_>>().join("; "))
+    }
+}
+
 impl FromStr for Window {
     type Err = String;
 

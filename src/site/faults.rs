@@ -1,6 +1,6 @@
 //! Collects a site's errors, so that one run shows them all.
 
-use crate::source::{Fault, Note, Place};
+use crate::source::{Blame, Fault, Note, Place};
 
 /// More errors than this are not looked for.
 pub(super) const MAX_FAULTS: usize = 200;
@@ -41,6 +41,10 @@ impl Faults {
 
     pub fn is_full(&self) -> bool {
         self.found.len() >= MAX_FAULTS
+    }
+
+    pub fn blames(&self) -> Vec<Blame> {
+        self.found.iter().map(|fault| fault.blame).collect()
     }
 
     pub fn into_vec(self) -> Vec<Fault> {

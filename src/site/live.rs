@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::shape;
-use crate::model::{Digest, Field, Fields, Id, Subject};
+use crate::model::{Digest, Field, Fields, Id, Subject, Value};
 use crate::render::{Expr, Reading, Reads, Run, Stop, Uses, value};
 use crate::source::Place;
 
@@ -74,6 +74,29 @@ impl Live {
         self.when.iter().chain(self.fields.iter().map(|(_, _, expr)| expr))
     }
 
+    pub fn conditions(&self) -> &[Expr] {
+        &self.when
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Expr> {
+        self.fields.iter().find(|(field, ..)| field.name == name).map(|(.., expr)| expr)
+    }
+
+    /// One deferred field, whatever the conditions say; `None` if it is not among them.
+    pub fn render_field(&self, name: &str, reads: &Arc<dyn Reads>) -> Option<Result<Option<Value>, Stop>> {
+        let (field, place, expr) = self.fields.iter().find(|(field, ..)| field.name == name)?;
+        Some(
+            self.run(reads).evaluate(expr).and_then(|datum| shape::convert(field, &datum, place).map_err(Stop::Failed)),
+        )
+    }
+
+    fn run(&self, reads: &Arc<dyn Reads>) -> Arc<Run> {
+        match self.own_commands.is_empty() {
+            true => Run::new(reads.clone()),
+            false => Run::new(Arc::new(InInstance { reads: reads.clone(), own_commands: self.own_commands.clone() })),
+        }
+    }
+
     /// The same for two that have the same conditions; `None` if it has none.
     pub fn when_digest(&self) -> Option<Digest> {
         (!self.when.is_empty()).then(|| self.digest_with_commands(&self.when))
@@ -81,8 +104,7 @@ impl Live {
 
     /// The same for two that render `field` alike; `None` if it is not deferred.
     pub fn field_digest(&self, field: &str) -> Option<Digest> {
-        let (_, _, expr) = self.fields.iter().find(|(known, ..)| known.name == field)?;
-        Some(self.digest_with_commands(std::slice::from_ref(expr)))
+        Some(self.digest_with_commands(std::slice::from_ref(self.field(field)?)))
     }
 
     /// One template reads another command in each instance, if its `output()` names a label of the instance.
@@ -104,10 +126,7 @@ impl Live {
         reads: &Arc<dyn Reads>,
         secrets: &mut Secrets,
     ) -> Result<Option<Fields>, Stop> {
-        let run = match self.own_commands.is_empty() {
-            true => Run::new(reads.clone()),
-            false => Run::new(Arc::new(InInstance { reads: reads.clone(), own_commands: self.own_commands.clone() })),
-        };
+        let run = self.run(reads);
         let mut rendered = self.render_in(fields, &run);
         secrets.read |= run.is_sensitive();
         secrets.unopened = run.unopened_secret();

@@ -4,6 +4,7 @@
 //! with vars, `when` and `for_each` worked out, and each field in its declared shape. Kinds are known only by their
 //! schemas. Nothing stops at the first error: all go into one [`Faults`].
 
+mod data;
 mod declaration;
 mod declare;
 mod diagnostics;
@@ -30,6 +31,7 @@ mod var_origins;
 mod vars;
 mod yaml;
 
+pub use data::plain_data;
 pub use declaration::*;
 pub use diagnostics::*;
 pub use faults::Faults;

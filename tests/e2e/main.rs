@@ -47,6 +47,7 @@ mod other_hosts;
 mod pages;
 mod pauses;
 mod pinned;
+mod preview;
 mod programs;
 mod remotes;
 mod rollout;

@@ -9,7 +9,7 @@ use crate::support::Node;
 const ROWS: [&[&str]; 10] = [
     &["cli", "web"],
     &["api"],
-    &["agent"],
+    &["agent", "preview"],
     &["engine"],
     &["compile"],
     &["resource"],

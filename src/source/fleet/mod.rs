@@ -9,5 +9,5 @@ mod survey;
 mod waves;
 
 pub use gate::{Gate, gate};
-pub use reports::{Keys, forget};
+pub use reports::{Keys, Report, fetch as fetch_reports, fetched_reports, forget};
 pub use survey::{Member, MemberState, Survey, Walk, survey};

@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use git2::Direction;
+use git2::{Direction, Oid, Repository};
 
 use crate::git::headline;
 use crate::git::{Address, Cache, GitAccess, Remote, cause};
 use crate::mirror::{Published, names};
 use crate::model::Cancel;
-use crate::source::GitSource;
+use crate::source::{Checkout, GitSource};
 
 pub struct Report {
     pub node: String,
@@ -58,18 +58,41 @@ pub fn fetch(
     let remote = Remote::new(Address::parse(url), access.clone(), cache_dir.to_owned());
     let fetched = remote.tips(move |branch| names::node_of(branch).is_some_and(|node| wanted(&node)), cancel);
     let fetched = fetched.map_err(|error| anyhow!(cause(&error)))?;
+    Ok(read_all(&fetched.repo, &fetched.tips))
+}
+
+/// The reports that a working copy has: as it last fetched them, from `origin` for choice, or on its own branches.
+pub fn fetched_reports(checkout: &Checkout, wanted: impl Fn(&str) -> bool) -> Result<Vec<Report>> {
+    let repo = checkout.repository()?;
+    let mut found = Vec::new();
+    for reference in repo.references()?.flatten() {
+        let Some((name, tip)) = reference.name().ok().zip(reference.target()) else { continue };
+        let (remote, branch) = match name.strip_prefix("refs/remotes/").and_then(|rest| rest.split_once('/')) {
+            Some((remote, branch)) => (Some(remote), format!("refs/heads/{branch}")),
+            None => (None, name.to_owned()),
+        };
+        if names::node_of(&branch).is_some_and(|node| wanted(&node)) {
+            found.push((branch, remote != Some("origin"), remote.is_none(), tip));
+        }
+    }
+    found.sort();
+    found.dedup_by(|later, first| later.0 == first.0);
+    Ok(read_all(&repo, &found.into_iter().map(|(branch, .., tip)| (branch, tip)).collect::<Vec<_>>()))
+}
+
+fn read_all(repo: &Repository, tips: &[(String, Oid)]) -> Vec<Report> {
     let read = |branch: &str, tip| {
-        let report = Published::read(&fetched.repo, tip)?;
+        let report = Published::read(repo, tip)?;
         ensure!(names::branch(&report.state.node) == branch, "node.yaml names another node");
         Ok(report)
     };
-    let reports = fetched.tips.iter().map(|(branch, tip)| Report {
+    let reports = tips.iter().map(|(branch, tip)| Report {
         node: headline(&names::node_of(branch).unwrap_or_default()),
         says: read(branch, *tip).map_err(|error| cause(&error)),
     });
     let mut reports: Vec<_> = reports.collect();
     reports.sort_by(|a, b| a.node.cmp(&b.node));
-    Ok(reports)
+    reports
 }
 
 /// Tells whether a commit that a node names is `commit` or comes after it. A fleet names few, so each is asked once.

@@ -4,6 +4,7 @@
 //! branch or tag, and follows it wherever it is moved.
 
 mod bundle;
+mod checkout;
 mod commit;
 mod location;
 mod signers;
@@ -26,6 +27,7 @@ use crate::git::{Cache, Remote, cause, interruptibly, within};
 use crate::model::Cancel;
 use crate::store::is_full_kind;
 use bundle::Bundle;
+pub use checkout::Checkout;
 pub use commit::with_commit;
 pub use location::GitLocation;
 pub use signers::Unsigned;

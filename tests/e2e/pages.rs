@@ -175,7 +175,10 @@ fn another_nodes_output_reaches_the_fleet_only_if_the_site_asks_for_it() {
 #[test]
 fn an_instance_names_its_module_and_a_window_says_when_it_opens() {
     let node = Node::new();
-    node.site_file("modules/app/module.yaml", "files: {'@HOST/{{ instance }}': {content: '{{ port }}'}}");
+    node.site_file(
+        "modules/app/module.yaml",
+        "params: {port: {type: int}}\nfiles: {'@HOST/{{ instance }}': {content: '{{ port }}'}}",
+    );
     let declare = |port: u16| {
         let hour = jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::system()).hour();
         let window = format!("window: '{:02}:00..{:02}:00'", (hour + 5) % 24, (hour + 6) % 24);

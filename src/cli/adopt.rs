@@ -12,8 +12,8 @@ use crate::api::adopt::{self, Adopted, Copy, Request};
 
 /// Print the site YAML for what is on this host now
 ///
-/// It takes files, directories, links, packages, services, users, groups and sysctls. A file that holds a private key
-/// or a password hash is left out, and so is a user's password.
+/// It takes files, directories, links, edits, packages, repositories, services, timers, containers, mounts, users, groups
+/// and sysctls. A file that holds a private key or a password hash is left out, and so is a user's password.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -24,7 +24,7 @@ pub struct Args {
     /// Resource ids, or paths
     #[arg(value_name = "ID", required_unless_present = "changed")]
     ids: Vec<String>,
-    /// Take the packages that were installed by hand, and the conffiles that were edited
+    /// Take the packages, accounts and files under /etc that people added or changed
     #[arg(long)]
     changed: bool,
     /// Take what is inside a directory too
@@ -33,7 +33,7 @@ pub struct Args {
     /// Write DIR/module.yaml, with the files' contents under DIR/files
     #[arg(long, value_name = "DIR")]
     module: Option<PathBuf>,
-    /// Take files that hold private keys or password hashes too, in clear
+    /// Take what holds or may hold secrets too, in clear
     #[arg(long)]
     with_secrets: bool,
 }
@@ -41,12 +41,19 @@ pub struct Args {
 pub fn adopt(cx: &Context, args: Args) -> Result {
     let Args { ids, changed, recursive, module, with_secrets } = args;
     let wanted = ids.iter().map(|id| values::id_or_path(id)).collect::<Result<_>>()?;
-    let adopted = adopt::adopt(&Request { wanted, changed, recursive, with_secrets, as_module: module.is_some() })?;
+    let (as_module, state_dir) = (module.is_some(), cx.config.state_dir().ok());
+    let adopted = adopt::adopt(&Request { wanted, changed, recursive, with_secrets, as_module, state_dir })?;
     if let Some(dir) = &module {
         write_module(dir, &adopted)?;
     }
     for left in &adopted.left_out {
         output::remark(format_args!("left out {}: {}", left.what, left.why));
+    }
+    for change in &adopted.changes {
+        output::remark(format_args!("the first apply of {} {}", change.id, change.what));
+    }
+    for what in &adopted.not_looked_at {
+        output::remark(format_args!("not looked at: {what}"));
     }
     let Some(dir) = module else {
         if cx.json {

@@ -11,7 +11,7 @@ use super::drafts::{Draft, Drafts, Expansion};
 use super::graph::Download;
 use super::packed;
 use super::recipe::{Derivation, Whole, identify, parts_of};
-use crate::model::{Body, Content, Digest, Entry, FieldError, Naming, Shape, Value};
+use crate::model::{Body, Content, Digest, Entry, FieldError, Fields, Naming, Shape, Value};
 use crate::resource::{Child, PartEdge, schemas};
 use crate::site::{Declaration, Faults, MAX_RESOURCES, SHA256, too_many_resources};
 use crate::source::{Fault, Tree, paths};
@@ -45,6 +45,7 @@ struct Turn {
 struct Parent<'a> {
     declarations: Vec<Declaration<'a>>,
     is_composite: bool,
+    is_unpacked: bool,
     depth: usize,
     /// For the parts that depend on what it reads of the world, with the digest of its fields as they are at load.
     whole: Option<(Arc<Whole>, Digest)>,
@@ -119,6 +120,7 @@ impl<'e, 'a> Expander<'e, 'a> {
         let parent = Parent {
             declarations: draft.declarations().cloned().collect(),
             is_composite,
+            is_unpacked: draft.is_unpacked,
             depth,
             whole: fields.any_deferred().then(|| (whole(), digests::of_fields(&fields))),
         };
@@ -177,7 +179,12 @@ impl<'e, 'a> Expander<'e, 'a> {
         let whole = parent.whole.as_ref().filter(|_| child.fields.any_deferred());
         if let Some(index) = same_object {
             let known = &mut self.drafts.all[index];
-            if !known.is_part || !parent.is_composite {
+            if parent.is_unpacked && whole.is_none() && known.first.id == id && only_adjusts(known, &child) {
+                let mut rest = child.fields.clone();
+                rest.0.retain(|(field, _)| known.declarations().all(|it| !it.fields.has(field)));
+                known.others.extend(parent.declarations.iter().map(|it| it.child(id.clone(), kind, rest.clone())));
+                return known.merge().map(|()| (index, true));
+            } else if !known.is_part || !parent.is_composite {
                 return Ok((index, false));
             } else if known.first.id != id || known.derivation.is_some() || whole.is_some() || known.expansion.is_some()
             {
@@ -213,6 +220,16 @@ impl<'e, 'a> Expander<'e, 'a> {
         self.prepare(index, parent.depth + 1);
         Ok((index, true))
     }
+}
+
+/// Whether the site declares a file of an archive only to give it a mode, an owner or the like. Taking the entry's place
+/// would leave that file empty.
+fn only_adjusts(declared: &Draft, entry: &Child) -> bool {
+    let gives_content = |shape| matches!(shape, Shape::Inline | Shape::Source | Shape::Template | Shape::Download);
+    let contents = || declared.schema().fields.iter().filter(|field| gives_content(field.shape));
+    let says_more =
+        |fields: &Fields| contents().any(|it| fields.has(it.name)) || fields.text("state") == Some("absent");
+    !declared.is_part && says_more(&entry.fields) && !declared.declarations().any(|it| says_more(&it.fields))
 }
 
 /// The field that names a tree for the draft to copy, and the tree's path in the site.

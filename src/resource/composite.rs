@@ -3,7 +3,7 @@
 //! The parts are ordinary resources, with their own undo, cache and watches. They share the whole's module and its
 //! common fields: `after`, `notify`, `when`, `timeout`, `enforce`, `keep` and `sensitive`.
 
-use super::Child;
+use super::{Adopter, Child};
 use crate::model::{Body, FieldError, Fields, Id, KindSchema, Value};
 
 pub trait Composite: Send + Sync {
@@ -16,6 +16,11 @@ pub trait Composite: Send + Sync {
     /// [`derived`] does that. For such a part this is called again whenever the values change. The parts' names and
     /// edges are fixed at load, and a part that a later call leaves out is suspended.
     fn expand(&self, name: &str, fields: &Fields) -> Result<Parts, Vec<FieldError>>;
+
+    /// For `holdfast adopt KIND:NAME`.
+    fn adopter(&self) -> Option<Adopter> {
+        None
+    }
 
     /// Pure. Whether this is a part that starts a job with no help from Holdfast, as a timer's unit does.
     fn runs_by_itself(&self, _part: &Id) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{AnyKind, Composite};
+use super::{Adopter, AnyKind, Composite};
 use crate::model::KindSchema;
 
 /// In the default order of application.
@@ -38,6 +38,12 @@ pub static FOUNDATIONS: &[&str] = &["mount", "group", "user", "package"];
 
 pub fn kind_named(name: &str) -> Option<&'static dyn AnyKind> {
     KINDS.iter().copied().find(|kind| kind.schema().kind == name)
+}
+
+/// How to adopt a resource of this kind, composite or not.
+pub fn adopter_of(kind: &str) -> Option<Adopter> {
+    let composite = || COMPOSITES.iter().find(|composite| composite.schema().kind == kind)?.adopter();
+    kind_named(kind).map_or_else(composite, AnyKind::adopter)
 }
 
 /// The schema of every kind: those of [`KINDS`] in their order, then those of [`COMPOSITES`].

@@ -97,3 +97,30 @@ fn what_cannot_be_adopted_is_named() {
     node.run(&["adopt", "@HOST"]).exits(0).says("--recursive");
     node.run(&["adopt"]).exits(2);
 }
+
+#[test]
+fn an_edit_holds_each_key_as_it_is_and_leaves_out_what_may_be_a_secret() {
+    let node = Node::new();
+    let files = [
+        (
+            "a.ini",
+            "top = no\r\n[mysqld]\r\nport=3307 ; why\r\nskip-dns\r\nplugin=a\r\nplugin=b\r\npassword = hunter2\r\n[empty]\r\n",
+        ),
+        ("a.env", "export A='{{ b }} c'\nHERE=$PWD\nPORT=0080\n"),
+        ("a.json", r#"{"a.b": {"on": "no", "n": 0.50, "list": [1, "1", {"x": null}], "none": {}}, "7": "\n"}"#),
+        ("a.toml", "when = 2020-01-01\nmask = 0x1f\n[t]\nx = 1.0\n[[list]]\nname = 'a'\n"),
+        ("a.yaml", "base: &b {x: yes, mode: 0644}\ncopy: *b\nmore:\n  <<: *b\n  text: |\n    a\n    b\n"),
+    ];
+    files.iter().for_each(|(name, text)| node.write(name, text));
+    let ids = files.map(|(name, _)| format!("edit:@HOST/{name}"));
+    let adopted = node.run(&[&["adopt"], &ids.each_ref().map(String::as_str)[..]].concat()).exits(0);
+    let yaml = adopted.says("left out mysqld.password of").says("left out HERE of").out;
+    assert!(!yaml.contains("hunter2"), "{yaml}");
+    node.declare(&yaml);
+    node.run(&["plan", "site", "--check"]).exits(0).says("5 resources");
+
+    node.write("a.ini", &files[0].1.replace("3307", "1"));
+    node.apply(0);
+    assert_eq!(node.read("a.ini").unwrap(), files[0].1);
+    node.run(&["adopt", "edit:mysql"]).exits(1).says("name an edit by its file");
+}

@@ -2,10 +2,11 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::process::Command;
 
 use crate::files::sh;
 use crate::remotes::Hub;
-use crate::support::Node;
+use crate::support::{Node, Ran};
 
 const PICTURE: &str = "find opt -printf '%p %y %m %l\\n' | sort; find opt -type f | sort | xargs cat";
 
@@ -186,4 +187,39 @@ fn the_token_goes_only_to_the_server_of_the_site() {
     hub.publish(&site);
     node.ok(&server.args(&["apply", &server.url]));
     assert_eq!(node.read("opt/holdfast.yaml").unwrap(), "one");
+}
+
+#[test]
+fn archives_as_macos_makes_them_give_the_same_tree() {
+    let node = Node::new();
+    let script = "mkdir -p site w/app __MACOSX/app; echo run >w/app/run; touch w/._app __MACOSX/app/._run
+                  tar -C w -cz ./._app ./app | dd bs=10240 conv=sync iflag=fullblock of=site/padded.tgz status=none
+                  mv w/app .; zip -qr site/finder.zip app __MACOSX";
+    Ran::of(Command::new("sh").args(["-ec", script]).current_dir(node.dir.path())).exits(0);
+    node.declare(
+        "directories:\n  @HOST/tar: {archive: padded.tgz, strip: 1}\n  @HOST/zip: {archive: finder.zip, strip: 1}\n",
+    );
+    node.apply(0);
+    let found = Ran::of(Command::new("sh").args(["-c", "find tar zip | sort"]).current_dir(node.host(""))).exits(0);
+    assert_eq!(found.out, "tar\ntar/run\nzip\nzip/run\n");
+}
+
+#[test]
+fn a_file_that_only_sets_a_mode_keeps_the_content_of_the_archives_entry() {
+    let node = Node::new();
+    let site = |version: &str| {
+        let script = format!("mkdir -p site w; echo {version} >w/run; tar -C w -cf site/app.tar run");
+        Ran::of(Command::new("sh").args(["-ec", &script]).current_dir(node.dir.path())).exits(0);
+        node.declare(
+            "directories:\n  @HOST/app: {archive: app.tar, notify: [command:restart]}\nfiles:\n  @HOST/app/run: {mode: 0750}
+commands:\n  restart: {run: cp -p @HOST/app/run @HOST/loaded, on_notify: true}\n",
+        );
+    };
+    for version in ["one", "two"] {
+        site(version);
+        node.apply(0);
+        let loaded =
+            Ran::of(Command::new("sh").args(["-c", "cat loaded; stat -c %a loaded"]).current_dir(node.host("")));
+        assert_eq!(loaded.out, format!("{version}\n750\n"));
+    }
 }

@@ -165,3 +165,19 @@ fn no_value_of_a_sensitive_file_is_shown_or_stored_in_clear() {
         assert_eq!(sh(&node, "grep -rl hunter \"$HOLDFAST_STATE_DIR\" || true"), "");
     }
 }
+
+#[test]
+fn an_edit_that_would_undo_a_line_or_an_edit_through_a_link_fails_and_names_it() {
+    let node = Node::new();
+    node.write("real.ini", "b = 0\n");
+    std::os::unix::fs::symlink("real.ini", node.host("link.ini")).unwrap();
+    let site = |other: &str, key: &str| format!("edits:\n{other}  own: {{path: @HOST/real.ini, set: {{{key}: 2}}}}\n");
+    let line = "lines:\n  rival: {path: @HOST/real.ini, line: a = 1, match: '^a '}\n";
+    node.declare(&(site("", "b") + line));
+    node.apply(0);
+    node.declare(&(site("", "a") + line));
+    node.run(&["apply", "site"]).exits(1).says("this edit and line:rival would undo each other");
+    node.declare(&site("  rival: {path: @HOST/link.ini, set: {c: 1}}\n", "c"));
+    node.run(&["apply", "site"]).exits(1).says("would undo each other");
+    assert_eq!(node.read("real.ini").unwrap(), "b = 2\na = 1\n");
+}

@@ -23,6 +23,8 @@ fn an_image_is_held_by_digest_and_a_rollback_needs_no_network() {
     host.holdfast(&["plan", SITE]).exits(0).says("127.0.0.1:5000/app:one").says("--publish=127.0.0.1:8080:80");
     host.converge(&site("one"));
     serves(&host, "one");
+    host.declare(&host.sh("holdfast adopt container:web"));
+    host.holdfast(&["plan", SITE, "--check"]).exits(0);
 
     // A restart that comes while podman sets up the port must not leave the port leading nowhere.
     host.sh(&format!(

@@ -23,14 +23,17 @@ fn without(site: &str, words: &[&str]) -> String {
     site.lines().filter(|line| !words.iter().any(|word| line.contains(word))).map(|line| format!("{line}\n")).collect()
 }
 
-#[test]
-fn a_plan_warns_of_the_drops_that_take_away_sshd_a_database_or_the_last_admin() {
-    let host = Host::new();
-    let unit = "[Service]\nExecStart=sleep infinity\n";
-    host.publish("postgresql-15", "1", "", &[("lib/systemd/system/postgresql.service", unit)]);
-    host.publish("shop", "1", "Depends: postgresql-15\n", &[]);
-    let site = format!(
-        "packages:
+mod long {
+    use super::*;
+
+    #[test]
+    fn a_plan_warns_of_the_drops_that_take_away_sshd_a_database_or_the_last_admin() {
+        let host = Host::new();
+        let unit = "[Service]\nExecStart=sleep infinity\n";
+        host.publish("postgresql-15", "1", "", &[("lib/systemd/system/postgresql.service", unit)]);
+        host.publish("shop", "1", "Depends: postgresql-15\n", &[]);
+        let site = format!(
+            "packages:
   openssh-server:
   shop:
   sudo:
@@ -46,31 +49,32 @@ firewall:
   office: {{sources: [192.0.2.0/24], policy: drop, allow: [22/tcp]}}
   rest: {{policy: drop}}
 "
-    );
-    host.converge(&site);
-    let dropping = |words: &[&str]| endangered(&host, &without(&site, words));
-    assert_eq!(
-        dropping(&["openssh-server:", "ssh:", "shop", "postgresql", "office"]),
-        [
-            "firewall:office way-in",
-            "package:openssh-server sshd",
-            "package:shop database",
-            "service:postgresql database",
-            "service:ssh sshd"
-        ]
-    );
-    host.holdfast(&["plan", SITE])
-        .exits(0)
-        .says("warning: package:shop: dropping it removes the database postgresql-15");
+        );
+        host.converge(&site);
+        let dropping = |words: &[&str]| endangered(&host, &without(&site, words));
+        assert_eq!(
+            dropping(&["openssh-server:", "ssh:", "shop", "postgresql", "office"]),
+            [
+                "firewall:office way-in",
+                "package:openssh-server sshd",
+                "package:shop database",
+                "service:postgresql database",
+                "service:ssh sshd"
+            ]
+        );
+        host.holdfast(&["plan", SITE])
+            .exits(0)
+            .says("warning: package:shop: dropping it removes the database postgresql-15");
 
-    assert_eq!(dropping(&["ann"]), [""; 0], "bob is an admin too");
-    assert_eq!(dropping(&["ann", "second"]), ["file:/etc/sudoers.d/second way-in", "user:ann way-in"]);
-    assert_eq!(dropping(&["sudo:"]), ["package:sudo way-in"]);
-    let successor = without(&site, &["bob"]).replace("ann", "cat");
-    assert_eq!(endangered(&host, &successor), [""; 0], "the same revision brings another admin");
+        assert_eq!(dropping(&["ann"]), [""; 0], "bob is an admin too");
+        assert_eq!(dropping(&["ann", "second"]), ["file:/etc/sudoers.d/second way-in", "user:ann way-in"]);
+        assert_eq!(dropping(&["sudo:"]), ["package:sudo way-in"]);
+        let successor = without(&site, &["bob"]).replace("ann", "cat");
+        assert_eq!(endangered(&host, &successor), [""; 0], "the same revision brings another admin");
 
-    let by_line = format!("lines:\n  key: {{path: /root/.ssh/authorized_keys, line: {KEY}}}\n");
-    host.converge(&format!("{site}{by_line}"));
-    assert_eq!(endangered(&host, &(without(&site, &["ann", "bob"]) + &by_line)), [""; 0], "root has a key");
-    assert!(dropping(&["ann", "bob"]).contains(&"line:key way-in".to_owned()));
+        let by_line = format!("lines:\n  key: {{path: /root/.ssh/authorized_keys, line: {KEY}}}\n");
+        host.converge(&format!("{site}{by_line}"));
+        assert_eq!(endangered(&host, &(without(&site, &["ann", "bob"]) + &by_line)), [""; 0], "root has a key");
+        assert!(dropping(&["ann", "bob"]).contains(&"line:key way-in".to_owned()));
+    }
 }

@@ -52,12 +52,28 @@ fn a_timer_runs_its_job_with_the_text_that_was_declared_and_goes_without_a_trace
     assert_eq!(why["resources"][0]["state"], "converged");
     assert_eq!(why["resources"][0]["parts"].as_array().unwrap().len(), 4);
 
+    host.declare(&host.sh("holdfast adopt timer:job timer:nginx --with-secrets"));
+    host.holdfast(&["plan", SITE, "--check"]).exits(0);
+    host.holdfast(&["adopt", "timer:job"]).exits(0).says("left out the env of timer:job");
+
     host.converge(&site("two", "*:*:0/2"));
     said("two");
     host.fails(&site("three", "Someday 02:00")).says("Someday").says("rolled back");
     host.sh("rm /srv/out/said");
     said("two");
 
+    // A pause of the timer covers each of its parts, and no other timer's.
+    host.declare(&site("two", "*:*:0/2"));
+    host.holdfast(&["pause", "timer:job"]).exits(0);
+    host.sh("systemctl stop holdfast-job-job.timer holdfast-job-nginx.timer");
+    host.apply(3);
+    assert_eq!(host.sh("systemctl is-active holdfast-job-job.timer holdfast-job-nginx.timer"), "inactive\nactive");
+    host.holdfast(&["resume", "timer:job"]).exits(0);
+    host.apply(0);
+
+    host.declare("vars: {}\n");
+    let plan = host.holdfast(&["plan", SITE]).exits(0).says("drop  timer:job\n").says("drop    file:/etc/default/").out;
+    assert_eq!(plan.matches("drop  timer:").count(), 2, "{plan}");
     host.drop_all();
     assert_eq!(host.sh("find /etc -name 'holdfast-job*'; systemctl list-timers --no-legend 'holdfast-job*'"), "");
 }

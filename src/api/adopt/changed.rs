@@ -1,5 +1,5 @@
-//! What people have done to a Debian host since it was installed: the packages that they asked for, and the
-//! configuration files that they edited or deleted.
+//! What people have done to a Debian host since it was installed: the packages that they asked for, the
+//! configuration files that they edited, deleted or added, and the accounts that they made.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use super::document::Document;
 use super::paths::Paths;
+use super::{accounts, unowned};
 use crate::host::fs::{Type, Walk};
 use crate::host::process::Run;
 use crate::model::{Cancel, Capability};
@@ -18,6 +19,13 @@ use crate::resource::{AdoptedFields, kinds_with};
 const UCF_HASHES: &str = "/var/lib/ucf/hashfile";
 const FORMAT: &str = "${binary:Package}\t${db:Status-Status}\t${Essential}\t${Priority}\t${Section}\t\
                       ${Pre-Depends},${Depends}\t${Conffiles}\u{1e}";
+
+const NOT_LOOKED_AT: [&str; 4] = [
+    "files outside /etc, such as those in /usr/local, /opt, /srv, /var/www and homes, and users' crontabs",
+    "files in /etc that the system's tools keep up, such as certificates, host keys and alternatives, and Holdfast's own",
+    "packages of the base system, and system accounts that a package may have made",
+    "whether packages' services run or are enabled; mounts, containers, firewall rules and sysctls that no file sets",
+];
 
 struct Package<'a> {
     /// With its architecture, if dpkg could have several.
@@ -43,7 +51,10 @@ pub fn adopt(document: &mut Document, paths: &mut Paths) -> Result<()> {
     let generated = ucf.lines().filter_map(|line| line.split_once(' ')).map(|(sum, path)| (path.trim_start(), sum));
     let mut shipped: BTreeMap<_, _> = generated.filter(|(path, _)| Path::new(path).exists()).collect();
     shipped.extend(packages.iter().flat_map(|package| package.conffiles.lines().filter_map(conffile)));
-    edited(document, paths, &shipped)
+    edited(document, paths, &shipped)?;
+    document.not_looked_at.extend(NOT_LOOKED_AT.map(String::from));
+    unowned::adopt(document, paths, shipped.keys().copied())?;
+    accounts::adopt(document)
 }
 
 fn output(argv: &[&str]) -> Result<String> {
@@ -58,7 +69,10 @@ fn installed(record: &str) -> Option<Package<'_>> {
     else {
         return None;
     };
-    let is_base = essential == "yes" || priority == "required" || name == "apt";
+    // An installer brings all that is `important`. A site that took Holdfast by chance would remove it with a drop.
+    let is_base = essential == "yes"
+        || matches!(priority, "required" | "important")
+        || matches!(name, "apt" | "systemd" | "holdfast");
     Some(Package { name, is_base, is_library: section.ends_with("libs"), depends, conffiles })
 }
 

@@ -1,21 +1,22 @@
 //! The declarations found so far, and their YAML in the order of the site's sections.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
 use serde::Serialize;
 
 use crate::model::Id;
 use crate::model::yaml::Dialect::Site;
-use crate::resource::{AdoptedFields, Adoption, KINDS};
+use crate::resource::{AdoptedCopy, AdoptedFields, Adoption, schemas};
 
 #[derive(Debug, Serialize)]
 pub struct Adopted {
     pub yaml: String,
     pub resources: Vec<Id>,
     pub left_out: Vec<LeftOut>,
+    /// What the first apply will change.
+    pub changes: Vec<FirstChange>,
+    /// Where a search did not go.
+    pub not_looked_at: Vec<String>,
     #[serde(skip)]
-    pub copies: Vec<Copy>,
+    pub copies: Vec<AdoptedCopy>,
 }
 
 #[derive(Debug, Serialize)]
@@ -24,31 +25,22 @@ pub struct LeftOut {
     pub why: String,
 }
 
-/// A file that a module's `source` names.
-#[derive(Debug)]
-pub struct Copy {
-    pub from: PathBuf,
-    /// From the module's directory.
-    pub to: String,
-    /// Not everyone may read it on the host, so not everyone should in the site.
-    pub private: bool,
+#[derive(Debug, Serialize)]
+pub struct FirstChange {
+    pub id: Id,
+    pub what: String,
 }
 
-#[derive(Default)]
 pub struct Document {
     pub found: Adoption,
-    copies: BTreeMap<String, Copy>,
+    pub not_looked_at: Vec<String>,
 }
 
 impl Document {
-    pub fn copy(&mut self, copy: Copy) {
-        self.copies.insert(copy.to.clone(), copy);
-    }
-
     pub fn finish(self) -> Adopted {
         let mut sections = Vec::new();
         let mut resources = Vec::new();
-        for schema in KINDS.iter().map(|kind| kind.schema()) {
+        for schema in schemas() {
             let Some(declared) = self.found.declared.get(schema.kind) else { continue };
             let mut section = format!("{}:\n", schema.section);
             for (name, AdoptedFields(fields)) in declared {
@@ -64,7 +56,9 @@ impl Document {
             yaml: sections.join("\n"),
             resources,
             left_out: self.found.left_out.into_iter().map(|(what, why)| LeftOut { what, why }).collect(),
-            copies: self.copies.into_values().collect(),
+            changes: self.found.changes.into_iter().map(|(id, what)| FirstChange { id, what }).collect(),
+            not_looked_at: self.not_looked_at,
+            copies: self.found.copies.into_values().collect(),
         }
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::bytes::Regex;
 
 use super::Request;
-use super::document::{Copy, Document};
+use super::document::Document;
 use crate::host::accounts::Accounts;
 use crate::host::fs::{Stat, Type, Walk};
 use crate::resource::AdoptedFields;
@@ -32,7 +32,7 @@ impl<'a> Paths<'a> {
     }
 
     /// A path that the user asked for: whatever keeps it out is an error.
-    pub fn named(&mut self, document: &mut Document, path: &Path) -> Result<()> {
+    pub fn named(&mut self, document: &mut Document, path: &Path, recursive: bool) -> Result<()> {
         let stat = Walk::default().stat(path)?.context("nothing is there")?;
         if let Some(why) = self.declare(document, path, &stat)? {
             bail!(why);
@@ -41,7 +41,7 @@ impl<'a> Paths<'a> {
         while let Some((directory, stat)) = directories.pop().filter(|(_, stat)| stat.is == Type::Directory) {
             let mut walk = Walk::default();
             for name in walk.list(&directory, &stat)? {
-                if !self.request.recursive {
+                if !recursive {
                     document
                         .found
                         .leave_out(format_args!("what is in {}", path.display()), "add --recursive to take it");
@@ -108,9 +108,7 @@ impl<'a> Paths<'a> {
             None => {}
         }
         if self.request.as_module {
-            let to = format!("files{name}");
-            fields = fields.text("source", &to);
-            document.copy(Copy { from: name.into(), to, private: stat.mode.bits() & 0o004 == 0 });
+            fields = fields.text("source", &document.found.copy(name, stat.mode.bits() & 0o004 == 0));
         } else {
             match std::str::from_utf8(&head) {
                 _ if head.len() as u64 > MAX_INLINE => {

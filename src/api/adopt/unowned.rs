@@ -25,7 +25,8 @@ const GENERATED: &str = "{passwd,shadow,group,gshadow,subuid,subgid}{,-} .pwd.lo
     .updated .java ld.so.cache mtab shells mailcap alternatives rc?.d runit xml sgml fonts/conf.d udev/hwdb.bin \
     ca-certificates.conf ssl/certs/*.[0-9] ssl/certs/{ca-certificates.crt,java} ssl/*/ssl-cert-snakeoil.* ssh/ssh_host_* \
     pam.d/common-* console-setup/cached_* lvm/{archive,backup} apt/apt.conf.d/01autoremove-kernels apparmor.d/local \
-    systemd/{system,user}/*.{wants,requires} .git .gitignore .etckeeper *.dpkg-* *.ucf-* *~ *.swp";
+    systemd/{system,user}/*.{wants,requires} .git .gitignore .etckeeper *.dpkg-* *.ucf-* *~ *.swp *.lock \
+    dpkg/origins/default";
 /// The installer writes these for one machine, so they would be wrong on another.
 const OF_THIS_MACHINE: &str = "hostname hosts mailname networks resolv.conf fstab crypttab network/interfaces localtime \
     timezone locale.gen locale.conf vconsole.conf default/{locale,keyboard,console-setup} initramfs-tools/conf.d/resume";
@@ -36,6 +37,9 @@ const COPIED: [(&str, &str); 4] = [
     ("/etc/nsswitch.conf", "/usr/share/libc-bin/nsswitch.conf"),
     ("/etc/inputrc", "/usr/share/readline/inputrc"),
 ];
+/// Files that a package starts with nothing but comments.
+const BLANK: [&str; 5] =
+    ["/etc/environment", "/etc/hosts.allow", "/etc/hosts.deny", "/etc/modules", "/etc/initramfs-tools/modules"];
 
 struct Search<'s, 'p> {
     document: &'s mut Document,
@@ -87,7 +91,8 @@ impl Search<'_, '_> {
     /// Tells whether anything in it was declared. `is_hidden` means that not everybody may enter it.
     fn directory(&mut self, directory: &Path, stat: &Stat, is_hidden: bool) -> Result<bool> {
         let names = Walk::default().list(directory, stat);
-        let names = names.map_err(|error| self.document.found.leave_out(directory.display(), format_args!("{error:#}")));
+        let names =
+            names.map_err(|error| self.document.found.leave_out(directory.display(), format_args!("{error:#}")));
         let mut has_any = false;
         for name in names.unwrap_or_default() {
             let path = directory.join(&name);
@@ -153,14 +158,16 @@ impl Search<'_, '_> {
     }
 }
 
-/// Whether a package's script put it there as it is: a copy of its own, an empty file, or a link to a certificate or a unit.
+/// Whether a package's script put it there as it is: a copy of its own, a blank file, or a link to a certificate or a unit.
 fn is_made_by_a_package(path: &Path, stat: &Stat) -> bool {
     if stat.is == Type::Link {
         let places = ["/usr/share/ca-certificates", "/lib/systemd", "/usr/lib/systemd"];
         return fs::read_link(path).is_ok_and(|target| places.iter().any(|place| target.starts_with(place)));
     }
     let is_same = |(own, master): &(&str, &str)| path == Path::new(own) && fs::read(own).ok() == fs::read(master).ok();
-    COPIED.iter().any(is_same) || (path == Path::new("/etc/environment") && stat.size == 0)
+    let says_nothing = |text: String| text.lines().all(|line| line.trim().is_empty() || line.starts_with('#'));
+    let is_blank = |own: &&str| path == Path::new(own) && fs::read_to_string(own).is_ok_and(says_nothing);
+    COPIED.iter().any(is_same) || BLANK.iter().any(is_blank)
 }
 
 #[cfg(test)]

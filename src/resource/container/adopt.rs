@@ -14,8 +14,7 @@ use crate::resource::{AdoptedFields, Adoption};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// The options of `podman run` that a declaration stands for, or makes needless.
-const COVERED: &str =
-    "-d --detach --name --rm --replace --restart --pull -e --env --env-file -p --publish -v --volume --network --net -u --user";
+const COVERED: &str = "-d --detach --name --rm --replace --restart --pull -e --env --env-file -p --publish -v --volume --network --net -u --user";
 /// podman gives these to every container.
 const BUILT_IN_VARIABLES: [&str; 5] = ["container", "HOME", "HOSTNAME", "PATH", "TERM"];
 
@@ -48,8 +47,10 @@ pub fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
 
 fn from_unit(name: &str, unit: &str, adoption: &Adoption) -> Result<Described> {
     let argv = words(settings(&unit.replace("\\\n", " "), "ExecStart").next().unwrap_or_default());
-    let at = argv.iter().position(|word| *word == current_tag(name)).context("its unit is not as Holdfast writes it")?;
-    let option = |start: &'static str| argv[..at].iter().filter_map(move |word| word.strip_prefix(start).map(String::from));
+    let at =
+        argv.iter().position(|word| *word == current_tag(name)).context("its unit is not as Holdfast writes it")?;
+    let option =
+        |start: &'static str| argv[..at].iter().filter_map(move |word| word.strip_prefix(start).map(String::from));
     let multiline = variables_in(&read(&multiline_path(name))?.unwrap_or_default());
     let variable = |line: &str| match line.split_once('=') {
         Some((name, value)) => Some((name.to_owned(), value.to_owned())),
@@ -84,8 +85,10 @@ fn from_podman(name: &str, adoption: &mut Adoption) -> Result<Described> {
     let change = format!("makes a new container, and fails until this one is removed with `podman rm --force {name}`");
     adoption.first_apply(KIND, name, change);
 
-    let own_variables = config.env.iter().flatten().filter(|it| !defaults.env.iter().flatten().any(|other| other == *it));
-    let was_given = |name: &str| typed.iter().any(|word| word.trim_start_matches("--env=").starts_with(&format!("{name}=")));
+    let own_variables =
+        config.env.iter().flatten().filter(|it| !defaults.env.iter().flatten().any(|other| other == *it));
+    let was_given =
+        |name: &str| typed.iter().any(|word| word.trim_start_matches("--env=").starts_with(&format!("{name}=")));
     let env = own_variables.filter_map(|variable| variable.split_once('='));
     let env = env.filter(|(name, _)| !BUILT_IN_VARIABLES.contains(name) || was_given(name));
     let mut env: Vec<_> = env.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();

@@ -4,6 +4,7 @@
 //! have a name of their own besides, which keeps them on the disk. Other images are let go only when nothing can roll
 //! back to them any more, so a revert needs no network.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,6 +23,7 @@ use crate::source::unpack::decompressed;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+const NOTES: &str = "images";
 const NO_PODMAN: &str = "podman is not installed; add `podman` to `packages`";
 
 pub const IMAGE: Field = Field::new("image", Shape::Text, "The image, as REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:….");
@@ -211,7 +213,15 @@ impl Kept {
 }
 
 fn notes(cx: &Cx) -> Notes {
-    Notes::new(cx.state_dir, "images")
+    Notes::new(cx.state_dir, NOTES)
+}
+
+/// The `image` that a container was last declared with.
+pub fn held_reference(state_dir: Option<&Path>, name: &str) -> Result<String> {
+    let kept: Kept = Notes::new(state_dir, NOTES).read(name)?;
+    let source = kept.source().context("the state directory does not say which image it has")?;
+    ensure!(Reference::parse(source).is_ok(), "its image is from an archive, which only its site has");
+    Ok(source.to_owned())
 }
 
 fn podman<'a>(cx: &'a Cx) -> Podman<'a> {

@@ -1,5 +1,6 @@
 //! `container`: a podman container as a systemd service, with its image and a file for its variables.
 
+mod adopt;
 mod image;
 mod names;
 mod reference;
@@ -7,20 +8,20 @@ mod settings;
 
 pub use self::image::Image;
 use self::image::{ARCHIVE, IMAGE};
-use self::names::{canonical, multiline_path, unit_name, variables_path};
+use self::names::{KIND, canonical, multiline_path, unit_name, variables_path};
 use self::settings::{Settings, is_multiline};
-use super::Kind;
 use super::composite::{Composite, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::service::Service;
 use super::unit_text::{HEADER, UNITS, environment_file, quote_path, quote_word};
+use super::{Adopter, Kind};
 use crate::host::podman::NETWORK_LABEL;
 use crate::model::{Capabilities, Field, FieldError, Fields, KindSchema, Merging, Mode, Shape, Value};
 
 pub struct Container;
 
 const SCHEMA: KindSchema = KindSchema {
-    kind: "container",
+    kind: KIND,
     section: "containers",
     about: "A podman container that runs as a systemd service.",
     name_is: "a name of lower-case letters, digits, `-`, `_` and `.`",
@@ -45,6 +46,10 @@ const SCHEMA: KindSchema = KindSchema {
 impl Composite for Container {
     fn schema(&self) -> &'static KindSchema {
         &SCHEMA
+    }
+
+    fn adopter(&self) -> Option<Adopter> {
+        Some(adopt::adopt)
     }
 
     fn expand(&self, name: &str, fields: &Fields) -> Result<Parts, Vec<FieldError>> {

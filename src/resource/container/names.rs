@@ -6,6 +6,8 @@ use regex::Regex;
 
 use super::reference::COMPONENT;
 
+pub const KIND: &str = "container";
+
 /// The name is also part of an image's name, which has the narrowest rules.
 pub fn canonical(name: &str) -> Result<String, String> {
     static FORM: LazyLock<Regex> =

@@ -20,7 +20,10 @@ pub fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
     let path = path::canonical(name).map_err(|_| anyhow!("name an edit by its file, as in edit:/etc/mysql/my.cnf"))?;
     let file = Found::read(Path::new(&path))?;
     let is_private = file.stat.context("nothing is there")?.mode.bits() & 0o004 == 0;
-    ensure!(!is_private || adoption.with_secrets, "not everybody may read it, so it may hold secrets; add --with-secrets");
+    ensure!(
+        !is_private || adoption.with_secrets,
+        "not everybody may read it, so it may hold secrets; add --with-secrets"
+    );
     let named = Format::of(Path::new(&path));
     let format = named.unwrap_or(if path.starts_with("/etc/default/") { Format::Env } else { Format::Ini });
     let document = file.parse(format)?;
@@ -81,6 +84,8 @@ impl Reader<'_> {
 fn flow(value: &Value) -> Option<String> {
     Some(match value {
         Value::Null | Value::Bool(_) => value.shown(),
+        // A site takes a number with an exponent for text.
+        Value::Number(number) if number.contains(['e', 'E']) => return None,
         Value::Number(number) => serde_json::from_str::<serde_json::Number>(number).ok().map(|_| number.clone())?,
         // Without quotes, a word such as `no` would not be text in every format.
         Value::Text(text) if Site.scalar(text) == *text => format!("\"{text}\""),

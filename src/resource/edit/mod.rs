@@ -2,12 +2,14 @@
 //!
 //! Only the keys that change are kept and shown, never the rest of the file, which may hold secrets.
 
+mod adopt;
 mod difference;
 mod document;
 mod file;
 mod formats;
 mod history;
 mod record;
+mod rivals;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -26,7 +28,7 @@ use self::spec::Spec;
 use self::undo::{Edited, Undo};
 pub use self::yaml_keys::YamlKeys;
 use super::program::Validator;
-use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Relations, Step, Thing, Undoing, path};
+use super::{Adopter, Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{self, Put, Walk};
 use crate::model::{Body, Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
 
@@ -46,6 +48,7 @@ impl Kind for Edit {
     type Live = Live;
     type Undo = Undo;
 
+    const ADOPTER: Option<Adopter> = Some(adopt::adopt);
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: spec::KIND,
         section: "edits",
@@ -110,7 +113,9 @@ impl Kind for Edit {
     }
 
     fn vet(&self, cx: &Cx, item: &Item<Spec>, Live { file, new, .. }: &Live) -> Result<()> {
-        let (Some(validator), Some(body)) = (&item.spec.validator, new) else { return Ok(()) };
+        let Some(body) = new else { return Ok(()) };
+        rivals::refuse(cx, item.spec, file, body.bytes.as_deref().unwrap_or_default())?;
+        let Some(validator) = &item.spec.validator else { return Ok(()) };
         validator.vet(cx, item, &file.path, body, file.attributes(item.sensitive))
     }
 

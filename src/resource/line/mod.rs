@@ -6,6 +6,7 @@
 mod document;
 mod patch;
 mod reversal;
+mod rivals;
 mod rule;
 mod search;
 mod sections;
@@ -24,6 +25,7 @@ use anyhow::Result;
 
 use self::document::Document;
 use self::patch::Patch;
+pub use self::rivals::undone_by;
 use self::rule::{NoAnchor, Rule};
 use self::sections::Sections;
 use self::spec::{Spec, declared_lines};

@@ -16,8 +16,11 @@ pub fn adopt(path: &str, adoption: &mut Adoption) -> Result<()> {
         let row = row.as_ref().context("nothing is mounted there, and /etc/fstab does not list it")?;
         let flags = row.flags.iter().filter(|flag| !matches!(flag.as_str(), "rw" | "relatime"));
         let own = row.options.iter().filter(|option| !matches!(option.as_str(), "rw" | "ro"));
-        let entry =
-            Entry { device: row.source.clone(), fstype: row.fstype.clone(), options: flags.chain(own).cloned().collect() };
+        let entry = Entry {
+            device: row.source.clone(),
+            fstype: row.fstype.clone(),
+            options: flags.chain(own).cloned().collect(),
+        };
         row.is_whole.then_some(entry).context("a directory is bound there, and /etc/fstab does not say which")
     };
     let mut entry = declarable(path, lines.entry().map_or_else(from_kernel, Ok)?)?;
@@ -46,6 +49,7 @@ pub fn adopt(path: &str, adoption: &mut Adoption) -> Result<()> {
 
 /// The entry as a site would mean it. One that no site may declare, such as one with a password, is an error.
 fn declarable(path: &str, Entry { device, fstype, options }: Entry) -> Result<Entry> {
-    let fields = vec![("device", Value::Text(device)), ("type", Value::Text(fstype)), ("options", Value::List(options))];
+    let fields =
+        vec![("device", Value::Text(device)), ("type", Value::Text(fstype)), ("options", Value::List(options))];
     spec::parse(path, &Fields(fields)).map_err(|error| anyhow!(error.message))?.context("it is absent")
 }

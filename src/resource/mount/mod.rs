@@ -2,6 +2,7 @@
 //!
 //! It never formats, never hides what is in a mount point and never forces an unmount.
 
+mod adopt;
 mod options;
 mod spec;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use self::transition::{Direction, Found, Goal, Transition};
-use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
+use super::{Adopter, Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
 use crate::host::batch::each;
 use crate::host::fs;
 use crate::host::mounts::fstab::{self, Fstab, Lines};
@@ -54,8 +55,9 @@ impl Kind for Mount {
     type Live = Live;
     type Undo = Undo;
 
+    const ADOPTER: Option<Adopter> = Some(adopt::adopt);
     const SCHEMA: &'static KindSchema = &KindSchema {
-        kind: "mount",
+        kind: spec::KIND,
         section: "mounts",
         about: "File systems, mounted now and at boot.",
         name_is: "the absolute path of a mount point",

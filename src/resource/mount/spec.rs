@@ -7,6 +7,7 @@ use crate::host::mounts::{Entry, split_options};
 use crate::model::{FieldError, Fields};
 use crate::resource::path;
 
+pub const KIND: &str = "mount";
 /// The ways to name a device by what is on it, each with the directory in which udev lists them.
 const TAGS: [(&str, &str); 5] = [
     ("UUID", "/dev/disk/by-uuid"),

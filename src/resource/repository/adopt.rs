@@ -59,7 +59,8 @@ mod tests {
 
     #[test]
     fn keys_are_found_in_both_formats_and_not_in_comments() {
-        let source = "deb [arch=amd64 signed-by=/a.gpg,/b.asc] file:/srv ./\r\n# deb [signed-by=/old] x\nSigned-By: /c\n";
+        let source =
+            "deb [arch=amd64 signed-by=/a.gpg,/b.asc] file:/srv ./\r\n# deb [signed-by=/old] x\nSigned-By: /c\n";
         assert_eq!(Vec::from_iter(keys_named_in(source)), ["/a.gpg", "/b.asc", "/c"]);
     }
 }

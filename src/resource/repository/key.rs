@@ -16,6 +16,7 @@ impl Key {
         match bytes.first() {
             Some(0x98..=0x9a | 0xc6) => return Ok(Self { extension: "gpg", bytes: bytes.to_vec() }),
             Some(0x94..=0x96 | 0xc5) => return Err(PRIVATE),
+            Some(0xfe | 0xff) => return Err("this file is in UTF-16, as PowerShell's `>` writes; use `gpg --output`"),
             _ if bytes.get(8..12) == Some(b"KBXf") => {
                 return Err("apt cannot read a GnuPG keybox; write the key to a file with `gpg --export`");
             }
@@ -60,6 +61,7 @@ mod tests {
             (b"", "no OpenPGP public key"),
             (BEGIN.as_bytes(), "cut off"),
             (b"-----BEGIN PGP PRIVATE KEY BLOCK-----", "private"),
+            (b"\xff\xfe-\0", "UTF-16"),
             (b"\x94\x58\x04", "private"),
             (b"\0\0\0\x20\x01\x01\0\x02KBXf", "keybox"),
         ] {

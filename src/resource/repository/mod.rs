@@ -1,24 +1,27 @@
 //! `repository`: an apt source that is trusted through its own key alone.
 
+mod adopt;
 mod index;
 mod key;
+mod paths;
 
 use reqwest::Url;
 
 pub use self::index::Index;
 use self::index::canonical;
 use self::key::Key;
-use super::Kind;
+use self::paths::{KIND, key_path, preference_path};
 use super::composite::{Composite, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::unit_text::HEADER;
+use super::{Adopter, Kind};
 use crate::host::packages::repository::sources_path;
 use crate::model::{Body, Capabilities, Digest, Field, FieldError, Fields, KindSchema, Mode, Shape, Value};
 
 pub struct Repository;
 
 const SCHEMA: KindSchema = KindSchema {
-    kind: "repository",
+    kind: KIND,
     section: "repositories",
     about: "A source of packages for apt, trusted through its own key alone.",
     name_is: "a name of letters, digits, `-`, `_` and `.`",
@@ -40,12 +43,16 @@ impl Composite for Repository {
         &SCHEMA
     }
 
+    fn adopter(&self) -> Option<Adopter> {
+        Some(adopt::adopt)
+    }
+
     fn expand(&self, name: &str, fields: &Fields) -> Result<Parts, Vec<FieldError>> {
         let source = Source::parse(fields).map_err(|error| vec![error])?;
         let readable = ("mode", Value::Mode(Mode::new(0o644)));
         let mut parts = Parts::default();
 
-        let key_path = format!("/etc/apt/keyrings/holdfast-{name}.{}", source.key.extension);
+        let key_path = key_path(name, source.key.extension);
         let key_body = Value::Body(Body::inline(&source.key.bytes[..]));
         let key = parts.add(File::SCHEMA, &key_path, [("content", key_body), readable.clone()]);
 
@@ -59,8 +66,7 @@ impl Composite for Repository {
         let mut last = index;
         if fields.has("priority") {
             let text = derived(fields, &["url", "priority"], || content(&source.preference()));
-            let path = format!("/etc/apt/preferences.d/holdfast-{name}.pref");
-            last = parts.add(File::SCHEMA, path, [("content", text), readable.clone()]);
+            last = parts.add(File::SCHEMA, preference_path(name), [("content", text), readable.clone()]);
             parts.edges.push(PartEdge { first: index, then: last, notifies: false });
         }
         let sources = parts.add(File::SCHEMA, sources_path(name), [("content", stanza), readable]);

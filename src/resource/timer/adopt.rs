@@ -19,8 +19,10 @@ pub fn adopt(name: &str, adoption: &mut Adoption) -> Result<()> {
     let one = |key| settings(&service, key).next().or_else(|| settings(&timer, key).next());
     let argv = words(one("ExecStart").unwrap_or_default());
     let mut fields = match &argv[..] {
-        [_, option, line] if option == "-c" => AdoptedFields::default().text("run", line),
-        [_, option, _, _, argv @ ..] if option == "-c" => AdoptedFields::default().list("run", argv),
+        [_, _, end_of_options, line] if end_of_options == "--" => AdoptedFields::default().text("run", line),
+        [_, option, _, _, argv @ ..] if option == "-c" && !argv.is_empty() => {
+            AdoptedFields::default().list("run", argv)
+        }
         _ => bail!("its ExecStart is not as Holdfast writes it"),
     };
     let schedule = schedule(&settings(&timer, "OnCalendar").collect::<Vec<_>>());
@@ -57,7 +59,8 @@ fn as_units(name: &str, adoption: &mut Adoption) -> Result<()> {
     ensure!(systemd::is_running(), "systemd is not running on this host");
     let unit = Systemd::connect()?.unit(&format!("{name}.timer"))?;
     ensure!(unit.load != "not-found", "systemd has no timer of this name; for a job of cron's, adopt its file");
-    let files = unit.triggers.iter().chain([&unit.id]).flat_map(|it| [format!("{UNITS}/{it}"), format!("{UNITS}/{it}.d")]);
+    let files =
+        unit.triggers.iter().chain([&unit.id]).flat_map(|it| [format!("{UNITS}/{it}"), format!("{UNITS}/{it}.d")]);
     adoption.paths.extend(files.filter(|path| Path::new(path).symlink_metadata().is_ok()));
     adoption.others.push(Id::new(Service::SCHEMA.kind, &unit.id));
     Ok(())

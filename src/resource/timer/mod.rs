@@ -1,5 +1,6 @@
 //! `timer`: a scheduled job, as a systemd timer and the service that it starts.
 
+mod adopt;
 mod calendar;
 mod last_run;
 
@@ -8,7 +9,7 @@ use super::composite::{Composite, FailedRun, PartEdge, Parts, content, derived};
 use super::file::File;
 use super::service::Service;
 use super::unit_text::{HEADER, UNITS, environment_file, is_variable_name, quote_word};
-use super::{Kind, path, program};
+use super::{Adopter, Kind, path, program};
 use crate::model::{Capabilities, Field, FieldError, Fields, Id, KindSchema, Mode, Shape, Value};
 
 pub struct Timer;
@@ -39,6 +40,10 @@ const SCHEMA: KindSchema = KindSchema {
 impl Composite for Timer {
     fn schema(&self) -> &'static KindSchema {
         &SCHEMA
+    }
+
+    fn adopter(&self) -> Option<Adopter> {
+        Some(adopt::adopt)
     }
 
     fn expand(&self, name: &str, fields: &Fields) -> Result<Parts, Vec<FieldError>> {

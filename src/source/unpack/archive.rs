@@ -108,7 +108,10 @@ fn zip(file: BufReader<File>, entries: &mut Entries) -> Result<()> {
         // Not every packer marks its names as UTF-8, and some on Windows write backslashes.
         let name = str::from_utf8(member.name_raw()).unwrap_or(member.name()).replace('\\', "/");
         let mode = member.unix_mode().map(|mode| mode & 0o777).filter(|mode| *mode != 0);
-        if name.ends_with('/') {
+        if name.starts_with("__MACOSX/") {
+            // The Finder's notes on each file, which `strip` would mix with the files themselves.
+            entries.count(0)?;
+        } else if name.ends_with('/') {
             entries.directory(&name, mode.unwrap_or(0o755))?;
         } else if member.is_symlink() {
             entries.link(&name, io::read_to_string(member.take(64 << 10)).context(DAMAGED)?)?;

@@ -59,8 +59,9 @@ impl<'a> Entries<'a> {
         let mut bytes = bytes.take(len + 1);
         if self.name(name)?.path.is_empty() {
             // tar counts `.` as a level, so a `strip` that is taken over from it would lose files without a word.
+            // macOS puts its notes on a directory in a file `._NAME` beside it, which is no loss.
             ensure!(
-                !name.starts_with("./"),
+                !name.starts_with("./") || name.contains("/._"),
                 "`strip` would leave out {name:?}; a leading `./` does not count as a level"
             );
             return io::copy(&mut bytes, &mut io::sink()).map(drop).context("it is damaged");

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::host::process::{Finished, Run};
 use crate::model::Cancel;
 
-const SOURCE_PARTS: &str = "/etc/apt/sources.list.d";
+pub const SOURCE_PARTS: &str = "/etc/apt/sources.list.d";
 const LOCK_POLL: Duration = Duration::from_secs(1);
 /// Words of apt's, and what they mean. The first that is found counts.
 const CAUSES: [(&str, &str); 6] = [

@@ -1,5 +1,7 @@
 //! podman's images and networks. Containers themselves are run by their systemd units.
 
+mod inspected;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
+pub use self::inspected::{Config, Inspected};
 use super::process::Run;
 use crate::model::Cancel;
 
@@ -145,6 +148,18 @@ impl Podman<'_> {
         }
         let image = words.next().unwrap_or_default();
         Ok(Some(Container { image, unit: words.next().unwrap_or_default() }))
+    }
+
+    /// A container, and the defaults of its image.
+    pub fn inspect(&self, name: &str) -> Result<(Inspected, Config)> {
+        let inspect = |what: &str, name: &str| -> Result<Inspected> {
+            let all: Vec<_> = serde_json::from_str(&self.run(&[what, "inspect", name])?)?;
+            all.into_iter().next().context("podman has nothing to say of it")
+        };
+        self.container(name)?.context("podman has no container of this name")?;
+        let container = inspect("container", name)?;
+        let defaults = inspect("image", &container.image)?.config;
+        Ok((container, defaults))
     }
 
     pub fn remove_container(&self, name: &str) -> Result<()> {

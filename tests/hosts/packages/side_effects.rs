@@ -93,7 +93,7 @@ fn no_side_effect_goes_against_the_site_and_the_plan_shows_the_rest() {
         .says("with its epoch, as in 5:24.0.7-1")
         .says("which the site pins at 1");
 
-    host.sh("apt-get install -y server=2 plugin common=2");
+    host.sh("apt-get install -y server=2 plugin common=2; apt-mark auto common");
     host.declare(&site("server: {version: 1}, one: {state: absent}"));
     host.holdfast(&["plan", SITE]).exits(0).says("will remove (also installs two)");
     host.apply(0);

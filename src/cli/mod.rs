@@ -130,7 +130,7 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches, remote: Option<remote::Request>)
         Command::Bootstrap(args) => bootstrap::run(cx, args, matches.get_one::<String>("node").map(String::as_str)),
         Command::Secret(command) => secret::run(cx, command),
         Command::Init(args) => starter::init(cx, args),
-        Command::Module(command) => module::run(cx, command, matches),
+        Command::Module(command) => module::run(cx, command),
         Command::Schema => starter::schema(),
         Command::Completions(args) => starter::completions(args, args::command()),
         Command::Man(args) => starter::man(args, args::command()),

@@ -6,8 +6,6 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use clap::ArgMatches;
-use clap::parser::ValueSource;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::Serialize;
 use serde_json::json;
@@ -77,16 +75,16 @@ enum Outcome {
     Replaced,
 }
 
-pub fn run(cx: &Context, command: Command, matches: &ArgMatches) -> Result {
+pub fn run(cx: &Context, command: Command) -> Result {
     match command {
         Command::List => list(cx),
-        Command::Add(args) => add(cx, args, git_access(cx, matches)),
+        Command::Add(args) => add(cx, args),
     }
 }
 
 /// A token in the settings is for the site's own server, and another that asks for a password must not get it.
-fn git_access(cx: &Context, matches: &ArgMatches) -> GitAccess {
-    let is_given = matches.value_source("git_token_file") == Some(ValueSource::CommandLine);
+fn git_access(cx: &Context) -> GitAccess {
+    let is_given = cx.config.typed.iter().any(|flag| flag == "--git-token-file");
     let access = cx.config.git();
     GitAccess { token_file: access.token_file.filter(|_| is_given), ..access }
 }
@@ -99,12 +97,12 @@ fn list(cx: &Context) -> Result {
     })
 }
 
-fn add(cx: &Context, Add { source, dir, name, sha256, force }: Add, access: GitAccess) -> Result {
+fn add(cx: &Context, Add { source, dir, name, sha256, force }: Add) -> Result {
     if !dir.join(ROOT_FILE).is_file() {
         let help = "name a site with --site, or start one with `holdfast init`";
         return Err(Failure::usage(format!("there is no {}; {help}", dir.join(ROOT_FILE).display())));
     }
-    let found = module_source::fetch(&source, sha256.as_deref(), access)?;
+    let found = module_source::fetch(&source, sha256.as_deref(), git_access(cx))?;
     let module = name.unwrap_or(found.name);
     site::check_module_name(&module).map_err(|(message, help)| {
         Failure::usage(format!("{message}; {} with --as", help.as_deref().unwrap_or("give it")))

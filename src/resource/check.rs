@@ -263,6 +263,7 @@ mod tests {
     fn it_has_until_within_to_start_passing_and_must_then_last() {
         assert_eq!(judged(5, 0, "+"), ("Passing".into(), 1));
         assert_eq!(judged(5, 0, "--+"), ("Passing".into(), 3));
+        assert_eq!(judged(0, 0, "-+"), (r#"Failing("down")"#.into(), 1));
         assert_eq!(judged(2, 0, "---+"), (r#"Failing("it did not pass within 2s: down")"#.into(), 3));
         assert_eq!(judged(3, 2, "+-+++"), ("Passing".into(), 5));
         assert_eq!(judged(1, 3, "-++-"), (r#"Failing("it did not keep passing for 3s: down")"#.into(), 4));

@@ -6,6 +6,7 @@
 mod admission;
 mod commit;
 mod confirm;
+mod difference;
 mod follow;
 mod hangs;
 mod identity;
@@ -43,6 +44,7 @@ use crate::compile::Graph;
 use crate::engine::{self, Engine, Rejected};
 use crate::mirror::Mirror;
 use crate::model::{Board, Event, Id, News, Pause, Report, Revision, RevisionNo, Subject};
+use crate::preview::Difference;
 use crate::store::Store;
 use crate::world::{self, World};
 
@@ -217,6 +219,11 @@ impl Agent {
     /// Newest first.
     pub fn revisions(&self, before: Option<RevisionNo>, limit: usize) -> Result<Vec<Revision>> {
         self.node.engine.revisions.list(before, limit)
+    }
+
+    /// What `to` declares differently from `from`. With no `from`, all of it is new.
+    pub fn difference(&self, from: Option<RevisionNo>, to: RevisionNo) -> Result<Difference> {
+        self.node.difference(from, to)
     }
 
     /// The text of an event's change: attributes, then a unified diff.

@@ -34,6 +34,13 @@ impl Node {
         }
         let Rollback { to, warnings, .. } = self.rollback_to(to)?;
         let mut report = engine::plan(&self.engine, &to, &with_diffs().options(progress))?;
+        // A drop may have brought back an original that was kept sealed, and the plan would show it as what goes.
+        for line in report.resources.iter_mut().filter(|line| line.diff.is_some()) {
+            let last = self.engine.store.read(|view| history::page(view, Some(&line.id), None, 1))?.pop();
+            if last.is_some_and(|event| event.sensitive || event.after.is_some_and(|content| content.sealed)) {
+                line.diff = Some("content: (sensitive)\n".to_owned());
+            }
+        }
         report.warnings.extend(engine::shortage(&self.engine, &to)?);
         report.warnings.extend(warnings);
         Ok(report)

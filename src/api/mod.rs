@@ -13,6 +13,7 @@ mod causes;
 mod composition;
 mod database;
 mod delivery;
+mod difference;
 mod error;
 mod fleet;
 mod headline;

@@ -82,6 +82,14 @@ pub struct RevisionsQuery {
     pub limit: Option<usize>,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DiffQuery {
+    /// The revision to compare with: by default the one that it replaced, and with 0 none.
+    pub from: Option<u64>,
+}
+
 /// For `plan` and `apply`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::failure::{Exit, Failure, Result};
 use super::offline::{FactsArgs, OpenSite};
-use super::{Context, difference, output};
+use super::{Context, difference, history, output};
 use crate::preview::{self, Outcome};
 
 /// Enough for each thread that compiles nodes to have its own.
@@ -19,12 +19,16 @@ const HEAPS: i32 = 8;
 Examples:
   holdfast diff HEAD .
   holdfast diff origin/main HEAD --markdown > comment.md
-  holdfast diff git@git.example.com:ops/site.git ./site")]
+  holdfast diff git@git.example.com:ops/site.git ./site
+  holdfast diff --revisions 6 7")]
 pub struct Args {
     /// A file, a directory, a git URL, or a commit of the repository here, as COMMIT or COMMIT:DIRECTORY
     old: String,
     /// The same
     new: String,
+    /// Compare two of this node's stored revisions, by their numbers; 0 stands for none
+    #[arg(long, conflicts_with_all = ["facts", "reports"])]
+    revisions: bool,
     /// Print Markdown, for a comment on a pull request
     #[arg(long)]
     markdown: bool,
@@ -35,6 +39,9 @@ pub struct Args {
 pub fn diff(cx: &Context, args: Args) -> Result {
     if args.markdown && cx.json {
         return Err(Failure::usage("--markdown and --json are two forms of the same; give one"));
+    }
+    if args.revisions {
+        return history::diff_revisions(cx, [&args.old, &args.new], args.markdown);
     }
     crate::host::memory::use_heaps(HEAPS);
     // A commit is looked for where the other site is, so that `diff HEAD ./site` compares one site with itself.

@@ -10,10 +10,10 @@ use super::client::Client;
 use super::failure::{Exit, Failure, Result};
 use super::output::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, local_time, shell_word};
 use super::transport::Call;
-use super::{Context, database, pause, status, values};
+use super::{Context, database, difference, pause, status, values};
 use crate::api::{
-    self, ChangeQuery, ChangeView, ContentQuery, EventView, History, HistoryQuery, MAX_PAGE, PartView, ResourceDetail,
-    RevisionView, Revisions, RevisionsQuery, WhyQuery,
+    self, ChangeQuery, ChangeView, ContentQuery, DiffQuery, EventView, History, HistoryQuery, MAX_PAGE, PartView,
+    ResourceDetail, RevisionView, Revisions, RevisionsQuery, WhyQuery,
 };
 use crate::model::{Id, RevisionState, Trigger, TriggerKind, What};
 
@@ -173,6 +173,17 @@ fn revisions(cx: &Context, query: RevisionsQuery) -> Result {
             text.gap().hint("For older ones, add", format_args!("--before {next}"));
         }
     })
+}
+
+pub fn diff_revisions(cx: &Context, typed: [&str; 2], markdown: bool) -> Result {
+    let number = |typed: &str| {
+        let usage = format!("{typed:?} is not a revision's number; `holdfast history --revisions` lists them");
+        typed.parse::<u64>().map_err(|_| Failure::usage(usage))
+    };
+    let (from, to) = (number(typed[0])?, number(typed[1])?);
+    let call = Call::get(format!("/v1/revisions/{to}/diff")).query(&DiffQuery { from: Some(from) })?;
+    let found = Client::reading(&cx.config)?.ask(&call)?;
+    difference::show(cx, &found, &format!("revision {from}"), &format!("revision {to}"), markdown)
 }
 
 pub fn why(cx: &Context, args: Why) -> Result {

@@ -42,7 +42,7 @@ pub fn of_bodies(blobs: &dyn Blobs, name: &str, before: Option<&Body>, after: Op
     diff().unwrap_or_else(|why| not_shown(before.map(|body| body.content), after.map(|body| body.content), why))
 }
 
-fn text_of(blobs: &dyn Blobs, body: Option<&Body>) -> Result<Vec<u8>, &'static str> {
+pub fn text_of(blobs: &dyn Blobs, body: Option<&Body>) -> Result<Vec<u8>, &'static str> {
     let (mut text, not_kept) = (Vec::new(), |_| "not kept");
     let Some(body) = body else { return Ok(text) };
     let mut bytes = body.open(blobs).map_err(not_kept)?;
@@ -80,7 +80,7 @@ pub fn unified(old_label: &str, new_label: &str, old: &[u8], new: &[u8]) -> Stri
     format!("{}{encoding}--- {old_label}\n+++ {new_label}\n{}", line_ends(old, new), spelt(&hunks))
 }
 
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split_inclusive(|byte| *byte == b'\n')
 }
 
@@ -101,6 +101,13 @@ fn hunks(old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
         }
     }
     Some(text)
+}
+
+/// The body of one hunk that spans all of these lines, each of which has its line end.
+pub fn changed_lines(old: &[&[u8]], new: &[&[u8]]) -> Vec<u8> {
+    let steps = capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(Instant::now() + TIME_LIMIT));
+    let lines = steps.iter().flat_map(|step| step.iter_changes(old, new));
+    lines.flat_map(|line| [line.tag().to_string().as_bytes(), line.value()].concat()).collect()
 }
 
 /// Lines that differ only in their ends look the same, so that change is said in words.
@@ -136,7 +143,7 @@ fn first_difference(old: &[u8], new: &[u8]) -> String {
     )
 }
 
-fn spelt(bytes: &[u8]) -> String {
+pub fn spelt(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text += chunk.valid();

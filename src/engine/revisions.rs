@@ -98,6 +98,10 @@ pub fn withdraw_cut(writer: &mut Writer) -> Result<()> {
     writer.put(&HEAD, ONLY, &head)
 }
 
+fn not_kept(number: RevisionNo) -> String {
+    format!("revision {number} is not kept; `holdfast history --revisions` lists those that are")
+}
+
 pub struct Revisions {
     pub(super) store: Arc<Store>,
     node: String,
@@ -155,12 +159,17 @@ impl Revisions {
         Ok(found)
     }
 
+    /// All that loading a stored revision reads.
+    pub fn stored(&self, number: RevisionNo) -> Result<(Arc<dyn Tree>, Inputs)> {
+        let inputs =
+            self.store.read(|view| view.get(&INPUTS, &revision_key(number)))?.with_context(|| not_kept(number))?;
+        Ok((Arc::new(StoredTree::new(inputs.manifest.clone(), self.store.clone())), inputs))
+    }
+
     /// Loads a stored revision, with the facts that it had or with those given.
     pub fn load(&self, number: RevisionNo, facts: Option<&Facts>) -> Result<Candidate> {
-        let missing = || format!("revision {number} is not kept; `holdfast history` shows those that were applied");
-        let Revision { site, commit, digest, .. } = self.get(number)?.with_context(missing)?;
-        let mut inputs = self.store.read(|view| view.get(&INPUTS, &revision_key(number)))?.with_context(missing)?;
-        let tree: Arc<dyn Tree> = Arc::new(StoredTree::new(inputs.manifest.clone(), self.store.clone()));
+        let Revision { site, commit, digest, .. } = self.get(number)?.with_context(|| not_kept(number))?;
+        let (tree, mut inputs) = self.stored(number)?;
         let node = if facts.is_some() { &self.node } else { &inputs.node };
         let compile = || Graph::compile(tree.clone(), node, facts.unwrap_or(&inputs.facts), &inputs.downloads);
         let graph = contain(|| compile().map_err(|errors| anyhow!("{errors}")));

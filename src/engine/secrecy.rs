@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
+use std::ops::Bound::{Excluded, Included};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -58,6 +59,22 @@ pub fn inherits_a_secret(view: &impl View, node: &Vertex) -> Result<bool> {
     let Some(Managed::Whole(path)) = node.managed() else { return Ok(false) };
     let was_sensitive = view.get(&SENSITIVE_PATHS, bytes(path))?.is_some_and(|stored| stored.whole);
     Ok(was_sensitive && path.symlink_metadata().is_ok_and(|found| found.is_file()))
+}
+
+/// Whether a resource of any revision is sensitive as things stand, or has ever managed a path that is.
+pub fn is_sensitive_now(store: &Store, id: &Id) -> Result<bool> {
+    store.read(|view| {
+        let mut paths = vec![PathBuf::from(id.name())];
+        let (start, end) = ([key(id), &[0]].concat(), [key(id), &[1]].concat());
+        view.scan(&EDITS, (Included(&start), Excluded(&end)), false, |key, ()| {
+            paths.extend(spellings(OsStr::from_bytes(&key[start.len()..]).as_ref()));
+            Ok(true)
+        })?;
+        let is_owned_so = view.get(&OWNED, key(id))?.is_some_and(|owned| owned.sensitive);
+        paths
+            .iter()
+            .try_fold(is_owned_so, |found, path| Ok(found || view.get(&SENSITIVE_PATHS, bytes(path))?.is_some()))
+    })
 }
 
 /// To be called before a revision changes anything, since its events outlast it.

@@ -123,9 +123,10 @@ impl FieldChange {
     }
 }
 
-pub fn compare(old: &Preview, new: &Preview) -> Difference {
-    let mut difference = Comparer::default().compare(Some(old), new);
-    difference.add_key(old.settings.key.as_ref(), new.settings.key.as_ref());
+/// With no `old`, all of `new` is added.
+pub fn compare(old: Option<&Preview>, new: &Preview) -> Difference {
+    let mut difference = Comparer::default().compare(old, new);
+    difference.add_key(old.and_then(|old| old.settings.key.as_ref()), new.settings.key.as_ref());
     difference
 }
 

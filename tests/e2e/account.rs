@@ -1,10 +1,12 @@
 //! The account of the node, in cases that it once told wrongly.
 
+use std::process::Command;
+
 use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::http::Http;
-use crate::support::{Node, wait_for, wait_until};
+use crate::support::{Node, Ran, wait_for, wait_until};
 
 const BREAKS: &str = "commands:\n  breaks: {run: 'false', unless: 'false'}\n";
 
@@ -252,4 +254,41 @@ fn one_rollback_is_one_failure_and_each_count_of_the_chart_links_to_as_many_even
     node.write("motd", "theirs");
     wait_for("the repair", || http.json("/v1/history?what=repaired")["events"][0]["seq"].as_u64());
     assert_eq!(counts()[2], "2 failures");
+}
+
+#[test]
+fn a_revision_that_awaits_confirmation_leads_and_taking_it_back_is_no_failure() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    let _agent = node.agent(&[]);
+    let http = Http::control(&node);
+    node.site_file("../other.yaml", &(motd("two") + "  @HOST/new: {content: x}\n"));
+    node.run(&["apply", "other.yaml", "--confirm", "10m"]).exits(3);
+    node.run(&["status", "--check"])
+        .exits(3)
+        .says("test-node: Revision 2 awaits confirmation")
+        .says("holdfast confirm");
+    wait_for_headline(&http, "warn", "Revision 2 awaits confirmation");
+    let answer = http.send("POST", "/actions/apply", "").text();
+    assert_eq!(headline_on(&answer).1, "Revision 2 awaits confirmation");
+
+    assert_eq!(node.status()["account"]["way_back"], 1);
+    let page = http.get("/actions/rollback").is(200).text();
+    assert!(page.contains("back to revision 1?") && page.contains("will take back: created"), "{page}");
+    let answer = http.send("POST", "/actions/rollback", "revision=1").is(200).text();
+    assert_eq!(headline_on(&answer), ("good".into(), "Rolled back to revision 1".into()));
+    assert_eq!((node.read("motd").unwrap(), node.read("new")), ("one\n".into(), None));
+    wait_for_headline(&http, "warn", "Rolled back by hand to revision 1");
+}
+
+#[test]
+fn a_site_that_waits_for_the_window_says_so() {
+    let node = Node::new();
+    let in_six_hours = Ran::of(Command::new("date").args(["-d", "6 hours", "+%H"])).out.trim().to_owned();
+    let window = format!("window: \"{in_six_hours}:00..{in_six_hours}:30\"\n");
+    apply(&node, &(window.clone() + &motd("one")), 0);
+    let _agent = node.agent(&[]);
+    node.declare(&(window + &motd("two")));
+    wait_for_headline(&Http::control(&node), "info", "A newer site waits for the window");
+    node.run(&["status"]).says("test-node: A newer site waits for the window").says(&format!("{in_six_hours}:00"));
 }

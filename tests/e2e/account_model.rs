@@ -11,7 +11,7 @@ use crate::account::headline_on;
 use crate::http::Http;
 use crate::support::{Node, wait_until};
 
-const STEPS: usize = 56;
+const STEPS: usize = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
@@ -303,8 +303,10 @@ fn the_api_the_command_line_and_the_page_agree_with_a_model() {
     model.take_site(0, true);
     let mut run = Run { http: Http::control(&node), node, model, rng: Rng::with_seed(seed.unwrap_or(1)) };
     let mut seen = BTreeSet::from([run.compare()]);
-    // The sequences that were once told wrongly come first, and every later step is drawn.
+    // The sequences that were once told wrongly come first, then each situation alone. Every later step is drawn.
     let known = [GoodSite, RollBack, GoodSite, RollBack, GoodSite, BadSite, BadSiteElsewhere, RollBack];
+    let alone = [InvalidSite, GoodSite, ToggleKey, ToggleKey, ToggleHealth, ToggleHealth, ToggleUnenforced];
+    let known = [&known[..], &alone, &[ToggleUnenforced, PauseOrResume, Drift]].concat();
     let drawn = [GoodSite, GoodSite, GoodSite, BadSite, InvalidSite, BadSiteElsewhere, RollBack, RollBack, Drift];
     let toggles = [PauseOrResume, ToggleUnenforced, ToggleHealth, ToggleKey];
     for version in 1..=STEPS {
@@ -319,5 +321,5 @@ fn the_api_the_command_line_and_the_page_agree_with_a_model() {
         seen.insert(run.compare());
     }
     let all = ["drifted", "failed", "paused", "rolled-back", "rolled-back-by-hand", "site-refused", "waiting", "well"];
-    assert!(seed.is_some() || seen.iter().eq(all), "the default sequence leads only with {seen:?}");
+    assert!(seen.iter().eq(all), "the sequence leads with {seen:?}");
 }

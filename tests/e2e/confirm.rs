@@ -57,7 +57,7 @@ fn other_revisions_wait_for_the_confirmation_and_repairs_do_not() {
     hub.publish(&site("second"));
     assert!(apply_other(&node, "1h", 3)["confirm_by"].is_null());
     node.run(&["confirm", "7"]).exits(2).says("revision 2 awaits confirmation");
-    node.run(&["rollback", "1"]).exits(2).says("awaits confirmation");
+    node.run(&["rollback", "7"]).exits(2).says("awaits confirmation");
     node.write("steady", "by hand");
     node.wait_for_file("steady", "steady");
     assert_eq!(node.read("motd").unwrap(), "other");

@@ -219,3 +219,58 @@ fn the_output_of_a_sensitive_change_is_sealed_and_only_the_control_socket_reveal
     let database = fs::read(node.state().join("holdfast.redb")).unwrap();
     assert!(!log.contains("s3cret") && !database.windows(6).any(|bytes| bytes == b"s3cret"));
 }
+
+#[test]
+fn the_changes_of_a_revision_are_what_it_declares_differently_whatever_happened_on_the_host() {
+    let node = Node::new();
+    let keyed = "  @HOST/keyed: {content: \"{{ kv('k') }}\"}\n";
+    node.ok(&["kv", "set", "k", "first"]);
+    node.declare(&format!("files:\n{keyed}  @HOST/option: {{content: x}}\n  @HOST/text: {{content: \"old\\n\"}}\n  @HOST/gone: {{content: x}}\n"));
+    node.apply(0);
+    let second = |options: &str| {
+        format!(
+            "on_failure: keep\nchecks:\n  new: {{run: 'true'}}\nfiles:\n{keyed}  @HOST/option: {{content: x, enforce: false}}\n  \
+             @HOST/text: {{content: \"private\\n\"{options}}}\n  @HOST/waits: {{content: \"{{{{ kv('unset') }}}}\"}}\n"
+        )
+    };
+    node.declare(&second(""));
+    node.apply(3);
+    node.ok(&["kv", "set", "k", "second"]);
+    node.apply(3);
+
+    let listed = |difference: &Value| {
+        let name = |it: &Value| it["id"].as_str().unwrap().rsplit([':', '/']).next().unwrap().to_owned();
+        let all = difference["resources"].as_array().unwrap().iter();
+        let mut all: Vec<_> = all.map(|it| format!("{} {}", it["what"].as_str().unwrap(), name(it))).collect();
+        all.sort();
+        all
+    };
+    let difference = node.json(&["diff", "--revisions", "1", "2"], 0);
+    assert_eq!(listed(&difference), ["added new", "added waits", "changed option", "changed text", "dropped gone"]);
+    assert_eq!(difference["settings"][0]["field"], "on_failure");
+    node.run(&["diff", "--revisions", "1", "2"]).exits(0).says("enforce").says("-old").says("+private");
+    node.run(&["diff", "--revisions", "2", "1"]).exits(0).says("+old");
+    assert_eq!(listed(&node.json(&["diff", "--revisions", "0", "1"], 0)).len(), 4);
+    node.run(&["diff", "--revisions", "1", "9"]).exits(1).says("no revision 9");
+    node.run(&["diff", "--revisions", "1", "site"]).exits(2).says("number");
+
+    let agent = node.agent(&[]);
+    let (control, public) = (Http::control(&node), Http::to(&agent));
+    assert_eq!(control.json("/v1/revisions/2/diff")["resources"], difference["resources"]);
+    assert_eq!(listed(&public.json("/v1/revisions/2/diff")), listed(&difference));
+    assert!(control.get("/revisions").text().contains("href=\"/revisions/2\">Its changes"));
+    for (viewer, sees) in [(&control, true), (&public, false)] {
+        let page = viewer.get("/revisions/2").is(200).text();
+        assert!(
+            ["/waits", "/option", "enforce", "check:"].iter().all(|it| page.contains(it)) && !page.contains("/keyed"),
+            "{page}"
+        );
+        assert_eq!(page.contains("+private"), sees);
+    }
+    agent.stop();
+
+    // A revision shows no more of a file than its history does once that file is sensitive.
+    node.declare(&second(", sensitive: true"));
+    node.apply(3);
+    assert!(!node.ok(&["diff", "--revisions", "1", "2", "--json"]).contains("private"));
+}

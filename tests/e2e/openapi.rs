@@ -71,6 +71,7 @@ fn calls(Busy { node, repair, .. }: &Busy) -> Vec<(&'static str, String, &'stati
         ("GET /v1/history/{seq}", "/v1/history/@SEQ", ""),
         ("GET /v1/history/{seq}/content", "/v1/history/@SEQ/content", ""),
         ("GET /v1/revisions", "", ""),
+        ("GET /v1/revisions/{revision}/diff", "/v1/revisions/2/diff", ""),
         ("GET /v1/events", "/v1/events?after=0", ""),
         ("GET /v1/key", "", ""),
         ("GET /v1/fleet", "", ""),
@@ -189,7 +190,7 @@ fn every_operation_answers_as_it_is_described() {
 #[test]
 fn every_route_keeps_to_the_access_that_it_names() {
     const OPEN: &str = "/healthz /metrics /openapi.json /v1/status /v1/resources /v1/resources/{id} /v1/why /v1/history \
-                        /v1/history/{seq} /v1/revisions /v1/events /v1/fleet";
+                        /v1/history/{seq} /v1/revisions /v1/revisions/{revision}/diff /v1/events /v1/fleet";
     let busy = busy();
     let anyone = Http::to(&busy.agent);
     let reader = anyone.token(&token(&busy.node, &["reader", "--read-only"]));

@@ -176,6 +176,29 @@ fn commits_walk_that_change_nothing_or_that_revert_and_an_invalid_one_stops_the_
     assert_eq!(fleet.having("first").len(), 2);
 }
 
+#[test]
+fn drift_during_the_soak_leaves_a_canary_applied_and_a_later_failure_stops_the_walk() {
+    let mut fleet = Fleet::new(["canary-1", "edge-1"].map(String::from));
+    fleet.publish("first", "soak: 0s");
+    fleet.start("canary-1");
+    fleet.start("edge-1");
+    fleet.wait(0);
+    let commit = fleet.publish("second", "soak: 1h");
+    fleet.wait_holding(&commit, "soak");
+
+    let canary = &fleet.nodes["canary-1"];
+    canary.ok(&["pause"]);
+    canary.write("version", "by hand");
+    wait_until("the report of the drift", || fleet.hub.report("canary-1").contains("ready: false"));
+    assert_eq!(member(&fleet.ask(&[], 0), "canary-1")["state"], "applied");
+
+    fs::remove_file(canary.host("version")).unwrap();
+    fs::create_dir_all(canary.host("version/in-the-way")).unwrap();
+    canary.ok(&["resume"]);
+    fleet.wait_holding(&commit, "canary-1 of wave 1 failed");
+    assert_eq!(fleet.having("first"), ["edge-1"]);
+}
+
 fn applied(node: &str, commit: &str) -> Vec<u8> {
     format!("node: {node}\ncommit: {commit}\ndelivery: {{state: applied, commit: {commit}}}\n").into_bytes()
 }

@@ -21,12 +21,20 @@ impl Diff {
     pub fn parse(text: &str) -> Self {
         let mut next: Option<(u64, u64)> = None;
         let take = |number: &mut u64| Some(std::mem::replace(number, *number + 1));
+        let mut has_keys = false;
         let mut rows = text.split_terminator('\n').filter_map(|line| {
             let (class, old, new) = match (hunk_start(line), &mut next, line.as_bytes().first()) {
                 (Some(start), ..) => {
                     next = Some(start);
                     ("hunk", None, None)
                 }
+                // Keys have no line numbers.
+                (_, None, Some(b'@')) if line == "@@ keys @@" => {
+                    has_keys = true;
+                    ("hunk", None, None)
+                }
+                (_, None, Some(b'-')) if has_keys => ("removed", None, None),
+                (_, None, Some(b'+')) if has_keys => ("added", None, None),
                 (_, None, _) if line.starts_with("--- ") || line.starts_with("+++ ") => return None,
                 (_, Some((old, _)), Some(b'-')) => ("removed", take(old), None),
                 (_, Some((_, new)), Some(b'+')) => ("added", None, take(new)),

@@ -11,6 +11,7 @@ mod history;
 mod lists;
 mod overview;
 mod resources;
+mod revision;
 mod sign_in;
 mod visit;
 mod words;
@@ -27,6 +28,7 @@ pub fn router() -> Router {
         .route("/history", get(history::list))
         .route("/history/{seq}", get(history::change))
         .route("/revisions", get(lists::revisions))
+        .route("/revisions/{number}", get(revision::page))
         .route("/keys", get(lists::keys))
         .route("/fleet", get(lists::fleet))
         .route("/actions/{action}", get(actions::confirm).post(actions::perform))

@@ -38,6 +38,7 @@ routes! {
     get "/v1/history/{seq}" node::change,
     get "/v1/history/{seq}/content" database::content,
     get "/v1/revisions" node::revisions,
+    get "/v1/revisions/{revision}/diff" node::difference,
     get "/v1/events" events::events,
     get "/v1/key" node::public_key,
     get "/v1/fleet" node::fleet,

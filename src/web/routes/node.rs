@@ -4,9 +4,11 @@ use axum::Json;
 use axum::extract::{Path, Query};
 
 use crate::api::{
-    Api, ChangeQuery, ChangeView, History, HistoryQuery, ModuleInputs, NodeKey, ResourceDetail, Resources,
+    Api, ChangeQuery, ChangeView, DiffQuery, History, HistoryQuery, ModuleInputs, NodeKey, ResourceDetail, Resources,
     ResourcesQuery, Result, Revisions, RevisionsQuery, Status, Why, WhyQuery,
 };
+use crate::model::RevisionNo;
+use crate::preview::Difference;
 use crate::source::fleet::Survey;
 use crate::web::viewer::Viewer;
 
@@ -81,6 +83,20 @@ pub async fn change(
 )]
 pub async fn revisions(viewer: Viewer, Query(query): Query<RevisionsQuery>) -> Result<Json<Revisions>> {
     viewer.ask(move |api, access| api.revisions(access, &query)).await.map(Json)
+}
+
+/// What a revision declares differently from another
+#[utoipa::path(
+    get, path = "/v1/revisions/{revision}/diff",
+    params(("revision" = u64, Path, description = "The revision's number"), DiffQuery),
+    responses((status = 200, description = "The settings and resources that differ", body = Difference)),
+)]
+pub async fn difference(
+    viewer: Viewer,
+    Path(to): Path<u64>,
+    Query(query): Query<DiffQuery>,
+) -> Result<Json<Difference>> {
+    viewer.start(move |api, access| api.difference(access, RevisionNo(to), &query))?.await.map(Json)
 }
 
 /// The public key that secrets are encrypted to

@@ -18,10 +18,11 @@ fn architecture_in_name(file: &Path) -> Option<&str> {
     Some(file.file_name()?.to_str()?.strip_prefix("holdfast_")?.strip_suffix(".deb")?.rsplit_once('_')?.1)
 }
 
-/// The package of this version that lies beside this program, or in apt's cache.
+/// The package of this version that lies beside this program, where `packaging/build --arch` puts it, or in apt's cache.
 pub fn nearby(architecture: &str) -> Option<PathBuf> {
     let beside = std::env::current_exe().ok().and_then(|program| program.parent().map(Path::to_owned));
-    let places = beside.into_iter().chain([APT_ARCHIVES.into()]);
+    let cross_built = beside.as_ref().map(|dir| dir.with_file_name(format!("dist-{architecture}")));
+    let places = beside.into_iter().chain(cross_built).chain([APT_ARCHIVES.into()]);
     places.map(|dir| dir.join(own_name(architecture))).find(|file| file.is_file())
 }
 
@@ -49,7 +50,7 @@ pub fn given(path: &Path, host: &Destination, architecture: &str) -> Result<Path
 pub fn needed(host: &Destination, architecture: &str, why_not: &str) -> Failure {
     Failure::refused(format!(
         "{host} is {architecture} and needs {}, but {why_not}\n\
-         Give that file with --package. `packaging/build` makes it.",
+         Give that file with --package. `packaging/build --arch {architecture}` makes it.",
         own_name(architecture)
     ))
 }

@@ -212,7 +212,8 @@ impl Link {
         let message = match code {
             SSH_FAILED => {
                 let (earlier, last) = err.rsplit_once('\n').unwrap_or(("", err));
-                let headline = format!("cannot reach {host}: {}", last.trim_start_matches("ssh: "));
+                let cause = if last.is_empty() { "ssh gave no reason" } else { last.trim_start_matches("ssh: ") };
+                let headline = format!("cannot reach {host}: {cause}");
                 return NoAnswer::Unreachable(Failure::unavailable(quoting(headline, earlier)));
             }
             script::NO_SUDO => format!("{host} has no sudo; log in as root, or install it"),

@@ -63,7 +63,7 @@ fn two_boxes_come_back_from_commits_that_cut_them_off_and_take_the_next() {
         network.push();
         // Only a box that is back can report.
         for node in network.wait_for_reports("failed") {
-            assert!(node["reason"].as_str().unwrap().contains("git.test"), "{name}: {node}");
+            assert!(node["reason"].as_str().unwrap().contains("could not reach its source"), "{name}: {node}");
         }
         assert_eq!(pictures(&network), before, "{name}");
         takes_the_next_commit(&network, name);

@@ -48,7 +48,9 @@ pub fn carry_out(mut tasks: Vec<Result<Task>>, cancel: &Cancel) -> Vec<Result<Op
     }
     advance(&mut tasks, |task| restart_busy_socket(&systemd, task, cancel));
     run_jobs(&systemd, &mut tasks, cancel);
-    watch_over(&mut tasks, cancel);
+    let started = Instant::now();
+    watch_over(&mut tasks, started, cancel);
+    tracing::debug!("watched the units for {} ms", started.elapsed().as_millis());
     tasks.into_iter().zip(notes).map(|(task, note)| task.map(|_| note)).collect()
 }
 
@@ -152,8 +154,7 @@ fn run_jobs(systemd: &Systemd, tasks: &mut [Result<Task>], cancel: &Cancel) {
 }
 
 /// Fails the tasks whose units do not last through their probation.
-fn watch_over(tasks: &mut [Result<Task>], cancel: &Cancel) {
-    let started = Instant::now();
+fn watch_over(tasks: &mut [Result<Task>], started: Instant, cancel: &Cancel) {
     let mut invocations = HashMap::new();
     loop {
         let mut has_process = false;

@@ -56,7 +56,7 @@
           community.postgresql.postgresql_db: {name: shop, owner: shop}
 
     - name: Make the app's users
-      ansible.builtin.user: {name: "{{ item }}", system: true, create_home: false, home: /nonexistent, shell: /usr/sbin/nologin}
+      ansible.builtin.user: {name: "{{ item }}", system: true, create_home: false, shell: /usr/sbin/nologin}
       loop: "{{ instances | list }}"
 
     - name: Make the directories

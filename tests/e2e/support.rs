@@ -8,7 +8,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
+/// `tests/emulated` names another architecture's binary.
+pub const HOLDFAST: &str = match option_env!("HOLDFAST_TEST_BIN") {
+    Some(other) => other,
+    None => env!("CARGO_BIN_EXE_holdfast"),
+};
 
 /// Polls until `probe` gives something, and fails the test if a generous deadline passes first.
 #[track_caller]

@@ -196,8 +196,8 @@ pub fn take_back(engine: &Engine, fault: Option<&Fault>) -> Result<()> {
     if let Some((open, fault)) = engine.journal.transaction()?.filter(|open| open.failure.is_none()).zip(fault) {
         let reason = engine.store.vault().redact(&fault.reason);
         engine.store.release_reserve();
-        // The agent would not try again what an operator had to confirm, or what came from a site that it does not follow.
-        let agent_may_retry = open.fails_if_cut.is_none() || open.retry_after_outage.is_some();
+        // What an operator rolled back to, confirmed or pinned is not tried again behind their back.
+        let agent_may_retry = !open.by_hand && (open.fails_if_cut.is_none() || open.retry_after_outage.is_some());
         let gets_another_try = fault.may_retry && agent_may_retry && open.interruptions == 0;
         if gets_another_try {
             let how = "is taken back, and gets one more try";

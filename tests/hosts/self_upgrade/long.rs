@@ -195,7 +195,7 @@ fn an_upgrade_during_an_outage_of_the_source_is_taken_back_and_tried_again() {
     let repository = Repository::new();
     repository.add(&[&repository.release("1.1", "all", &[(PROGRAM, &outage)])]);
     let host = node(&repository, "30s");
-    commit(&host, &site("1.1", "good"));
+    commit(&host, &format!("lifeline: 1m\n{}", site("1.1", "good")));
     wait_long(&host, &format!("test -e /outage; test ! -e {RECORD}"));
     assert_runs(&host, "1", "first");
     host.holdfast(&["history"]).exits(0).says("gets one more try");
@@ -247,4 +247,43 @@ fn a_package_that_a_command_installs_commits_after_its_checks_and_then_runs() {
     host.holdfast(&["apply", SITE]).exits(0).says("waiting for the verdict");
     assert_runs(&host, "2", "held");
     assert!(!host.holds("holdfast history | grep -E 'reverted|failed'"));
+}
+
+#[test]
+fn an_upgrade_that_hangs_in_a_script_cannot_be_judged_or_is_confirmed_ends_as_its_command_says() {
+    let repository = Repository::new();
+    repository.add(&[
+        &repository.release("1.1", "all", &[("DEBIAN/postinst", "#!/bin/sh\nsleep infinity\n"), (PROGRAM, CRASH)]),
+        &repository.release("1.2", "all", &[(PROGRAM, &after("test \"$1\" != run || exit 1"))]),
+        &repository.release("1.3", "all", &[]),
+    ]);
+    let host = Host::blank();
+    install(&host, "30s");
+    serve(&host, &repository);
+    host.converge(&site("1", "first"));
+    host.sh(&format!("cp -r {SITE} /srv/next"));
+    let apply = |yaml: &str, flags: &[&str]| {
+        host.write("/srv/next/holdfast.yaml", yaml);
+        host.holdfast(&[&["apply", "/srv/next"], flags].concat())
+    };
+    apply(&site("1.1", "bad").replace("keep: true", "keep: true, timeout: 40s"), &[])
+        .exits(1)
+        .says("did not finish in time");
+    assert_runs(&host, "1", "first");
+
+    // A mount in the place of the judge's directory keeps the agent from making it, as a full disk would.
+    let small = "/var/lib/holdfast/upgrade";
+    host.sh(&format!("mkdir {small}; mount -t tmpfs -o size=4k tmpfs {small}"));
+    apply(&site("1.3", "good"), &[]).exits(1).says("the new Holdfast cannot be tried");
+    host.sh(&format!("umount {small}; rmdir {small}"));
+    assert_runs(&host, "1", "first");
+
+    apply(&site("1.2", "bad"), &["--confirm", "5m"]).exits(3);
+    // The installed program is the new one by now, and it is the one that waits for the verdict.
+    host.holdfast(&["confirm"]).exits(1).says("did not come up");
+    assert_runs(&host, "1", "first");
+
+    apply(&site("1.3", "good"), &["--confirm", "5m"]).exits(3);
+    host.holdfast(&["confirm"]).exits(0).says("waiting for the verdict");
+    assert_settled(&host, "good");
 }

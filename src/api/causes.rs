@@ -44,6 +44,7 @@ impl Cause {
             Topic::Fetch => (Situation::FetchFailed, "fetch"),
             Topic::Holding => (Situation::Holding, "holding"),
             Topic::Drops => (Situation::Undropped, "drops"),
+            Topic::Upgrade => (Situation::Note, "upgrade"),
             Topic::Watch => (Situation::Note, "watch"),
             Topic::Job => (Situation::JobFailed, "job"),
             Topic::Reboot | Topic::RebootWindow => (Situation::Note, "reboot"),

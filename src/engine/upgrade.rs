@@ -175,13 +175,13 @@ pub fn show(engine: &Engine, trial: &Trial) {
     engine.status.amend(|board| board.applying = Some(trial.revision));
     let message = format!("revision {} has replaced Holdfast itself, and the new version is on trial", trial.revision);
     let remedy = "wait for the verdict; `journalctl -u holdfast-upgrade` follows the trial";
-    engine.status.notice(Topic::Holding, message, Some(remedy.to_owned()));
+    engine.status.notice(Topic::Upgrade, message, Some(remedy.to_owned()));
 }
 
 /// The new agent has passed. Only now may the kinds discard what they kept for a rollback.
 pub fn passed(engine: &Engine) -> Result<()> {
     engine.upgrade.set_on_trial(false);
-    engine.status.clear(Topic::Holding);
+    engine.status.clear(Topic::Upgrade);
     engine.show_head()?;
     if engine.journal.transaction()?.is_none()
         && let Some(loaded) = engine.load_in_force()?

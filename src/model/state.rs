@@ -142,6 +142,8 @@ pub enum Topic {
     Uncommitted,
     /// A newer site is not taken yet: a rollout gate, the window, drops that need `apply`, or a rollback by hand.
     Holding,
+    /// A revision has replaced Holdfast itself, and the new version is on trial.
+    Upgrade,
     /// Resources that left the site could not be taken away.
     Drops,
     /// Some drift is found by polling instead of by events.

@@ -180,6 +180,7 @@ fn the_judging_goes_on_after_a_power_cut_at_any_stage() {
     for write in [&["kv", "set", "a", "b"][..], &["apply"], &["resume"]] {
         host.holdfast(write).exits(1).says("on trial, so nothing was changed");
     }
+    host.holdfast(&["status"]).says("the new version is on trial");
     let on_trial = status(&host);
     assert_eq!((&on_trial["ready"], &on_trial["delivery"]["state"]), (&false.into(), &"pending".into()));
     assert!(!host.holds(&reports(&host, "applied")), "the fleet heard of the revision before the verdict");

@@ -162,9 +162,7 @@ impl Judge {
         }
         match self.watch_new_agent(Watch::new(trial.within, source.is_some(), trial.was_enabled))? {
             Verdict::Passed => Ok(None),
-            Verdict::Failed(what) => {
-                failed(format!("{what}\n{}", systemd::journal(&trial.unit, &Cancel::default())).trim_end())
-            }
+            Verdict::Failed(what) => failed(format!("{what}\n{}", log_since_last_stop(&trial.unit)).trim_end()),
             Verdict::CutOff(why) => {
                 // The new agent may hold the lock on the cache of the source.
                 unit.stop()?;
@@ -262,6 +260,13 @@ impl Judge {
         agent.stop();
         undone
     }
+}
+
+/// The unit's last lines of log, without those of the old agent.
+fn log_since_last_stop(unit: &str) -> String {
+    let log = systemd::journal(unit, &Cancel::default());
+    let after_stop = log.rsplit_once("\nStopped ").and_then(|(_, rest)| rest.split_once('\n'));
+    after_stop.map_or(log.as_str(), |(_, rest)| rest).to_owned()
 }
 
 /// The trial goes on after the next boot. systemd stops the judge before long.

@@ -73,5 +73,5 @@ pub fn with_verdict(config: &Config, mut report: Report) -> Result<Report> {
     let reason =
         revision.reason.unwrap_or_else(|| "the upgrade was taken back; `holdfast history` tells why".to_owned());
     let outcome = if is_whole { Outcome::RolledBack } else { Outcome::Failed };
-    Ok(Report { outcome, reason: Some(reason), rolled_back_to: in_force, ..report })
+    Ok(Report { outcome, reason: Some(reason), rolled_back_to: in_force, follows: Default::default(), ..report })
 }

@@ -253,6 +253,15 @@ impl pending::Deferred for Expr {
     }
 }
 
+/// For a stand-in, one for what `compute` will make of its value and of `more`; `None` for any other value.
+pub fn computed_later(value: &Value, compute: Computation, more: &[Value]) -> Option<Value> {
+    let expr = pending::deferred::<Expr>(value)?;
+    let mut place = None;
+    expr.each_template(&mut |bound| place = Some(bound.place.clone()));
+    let inputs = std::iter::once(expr.clone()).chain(more.iter().cloned().map(Expr::Value));
+    Some(pending::stand_in(Expr::Computed(inputs.collect(), compute, place?)))
+}
+
 impl Expr {
     /// What gives `value` once its stand-ins can be rendered.
     pub(super) fn completing(value: &Value) -> Self {

@@ -41,7 +41,7 @@ mod yaml_scalar;
 
 pub use bind::Given;
 pub use dialect::Dialect;
-pub use expr::{Expr, Inputs, Term, Uses};
+pub use expr::{Expr, Inputs, Term, Uses, computed_later};
 pub use invented::INVENTED_ADDRESSES;
 pub use loader::{FactsAre, Loader, Parses};
 pub use minijinja::Value as Datum;

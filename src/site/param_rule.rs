@@ -1,6 +1,8 @@
 //! What a param takes: its type, and the limits and parts that a module may add to that.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use super::document::{Pairs, Reader, get, names, take};
 use super::yaml::{Data, Key, Yaml};
 use super::{keys, shape};
 use crate::model::Value;
-use crate::render::{Datum, value};
+use crate::render::{Datum, computed_later, is_pending, value};
 use crate::source::did_you_mean;
 
 /// It reaches the computation that applies it as JSON, and so is part of a module's digest.
@@ -138,7 +140,48 @@ impl Reader<'_> {
     }
 }
 
+/// Takes a value, then the param's name, its encoded rule and whether it is optional.
+pub(super) fn check(inputs: &[Datum]) -> Result<Datum, String> {
+    let [given, name, rule, optional] = inputs else { unreachable!("whoever defers a check gives four inputs") };
+    if given.is_none() && optional.is_true() {
+        return Ok(given.clone());
+    }
+    let rule = Rule::decode(rule.as_str().unwrap_or_default());
+    let rule = rule.map_err(|error| format!("the param `{name}` cannot be checked: {error}"))?;
+    rule.apply(name.as_str().unwrap_or_default(), given)
+}
+
 impl Rule {
+    /// A rule that is only a type is that type's name, which is what the digests of stored revisions hold.
+    pub fn encode(&self) -> String {
+        if *self == Self::of_type(&self.type_name) {
+            return self.type_name.clone();
+        }
+        serde_json::to_string(self).expect("a rule is plain data")
+    }
+
+    /// Its patterns are slow to compile, and `validate` and `diff` apply one rule for every node.
+    fn decode(encoded: &str) -> serde_json::Result<Rc<Self>> {
+        const MOST_REMEMBERED: usize = 256;
+        thread_local! {
+            static DECODED: RefCell<HashMap<String, Rc<Rule>>> = RefCell::default();
+        }
+        if keys::PARAM_TYPES.contains(&encoded) {
+            return Ok(Rc::new(Self::of_type(encoded)));
+        }
+        DECODED.with_borrow_mut(|decoded| {
+            if let Some(rule) = decoded.get(encoded) {
+                return Ok(rule.clone());
+            }
+            if decoded.len() == MOST_REMEMBERED {
+                decoded.clear();
+            }
+            let rule = Rc::new(serde_json::from_str(encoded)?);
+            decoded.insert(encoded.to_owned(), Rc::clone(&rule));
+            Ok(rule)
+        })
+    }
+
     pub fn of_type(type_name: &str) -> Self {
         Self { type_name: type_name.to_owned(), ..Self::default() }
     }
@@ -146,6 +189,12 @@ impl Rule {
     /// The value with the types of its parts, and their defaults filled in. Text that spells a number or a boolean
     /// becomes one, since that is all that a key of the world or a template with text around it can give.
     pub fn apply(&self, path: &str, given: &Datum) -> Result<Datum, String> {
+        // A part that reads the world is checked when it is rendered.
+        if is_pending(given)
+            && let Some(later) = computed_later(given, check, &[path.into(), self.encode().into(), false.into()])
+        {
+            return Ok(later);
+        }
         let text = value::text(given).filter(|_| !given.is_none());
         let refuse = |wanted: &str| {
             let found = match &text {

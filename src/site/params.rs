@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::document::{Pairs, Reader, Var, take};
-use super::param_rule::Rule;
+use super::param_rule::{Rule, check};
 use super::yaml::{Key, Yaml};
 use super::{keys, vars};
 use crate::render::{Datum, Definition, Term};
@@ -45,7 +45,7 @@ impl Param {
             (None, _) => (Term::Bound(Err(missing().note(self.note()))), self.place.clone()),
             (Some((_, Definition { term, place, .. })), None) => (term, place),
             (Some((_, Definition { term, place, .. })), Some(rule)) => {
-                let about = [Datum::from(&*self.name), Datum::from(encode(rule)), Datum::from(self.optional)];
+                let about = [Datum::from(&*self.name), Datum::from(rule.encode()), Datum::from(self.optional)];
                 let inputs = std::iter::once(term).chain(about.map(Term::Value)).collect();
                 (Term::Computed(inputs, check, place.clone()), place)
             }
@@ -56,25 +56,4 @@ impl Param {
     pub fn note(&self) -> Note {
         Note { place: self.place.clone(), label: "the param is declared here".to_owned() }
     }
-}
-
-/// A rule that is only a type is that type's name, which is what the digests of stored revisions hold.
-fn encode(rule: &Rule) -> String {
-    if *rule == Rule::of_type(&rule.type_name) {
-        return rule.type_name.clone();
-    }
-    serde_json::to_string(rule).expect("a rule is plain data")
-}
-
-/// Takes a value, then the param's name, its encoded rule and whether it is optional.
-fn check(inputs: &[Datum]) -> Result<Datum, String> {
-    let [given, name, rule, optional] = inputs else { unreachable!("`Param::define` gives four inputs") };
-    if given.is_none() && optional.is_true() {
-        return Ok(given.clone());
-    }
-    let rule = match rule.as_str().unwrap_or_default() {
-        type_name if keys::PARAM_TYPES.contains(&type_name) => Rule::of_type(type_name),
-        json => serde_json::from_str(json).map_err(|error| format!("the param `{name}` cannot be checked: {error}"))?,
-    };
-    rule.apply(name.as_str().unwrap_or_default(), given)
 }

@@ -128,3 +128,21 @@ modules: [{use: app, vars: {accounts: "{{ users }}"}}]"#,
     graph.gives("file:/a", &[("a", "A")], "A");
     graph.gives("file:/b", &[], "fixed");
 }
+
+#[test]
+fn a_part_of_a_param_that_reads_the_world_is_checked_when_it_is_rendered() {
+    let module = r#"params:
+  apps: {type: map, each: {type: map, fields: {port: {type: int, min: 1}, os: {type: string, default: any}, key: string}}}
+files:
+  "/{{ item.key }}": {for_each: "{{ apps }}", content: "{{ item.value.port + 1 }}"}
+  "/{{ item.key }}.key": {for_each: "{{ apps }}", content: "{{ secret(item.value.key) }}"}
+"#;
+    let site =
+        site(r#"modules: [{use: app, vars: {apps: {a: {port: "{{ kv('p') }}", os: "{{ facts.os }}", key: k}}}}]"#)
+            .with("modules/app/module.yaml", module)
+            .with("secrets/k.age", "");
+    let graph = site.graph();
+    graph.gives("file:/a", &[("p", "80")], "81");
+    assert!(matches!(graph.rendering("file:/a", &[("p", "0")]), Rendering::Failed(why) if why.contains("at least 1")));
+    assert_eq!(site.secret_names(), "k");
+}

@@ -203,7 +203,10 @@ fn select(call: &mut Call) -> Outcome {
         if test.is_none() && call.is_ansible() {
             defined(call.state, &arguments[0])?;
         }
-        let passes = test.map_or(Ok(arguments[0].is_true()), |test| call.state.perform_test(test, &arguments))?;
+        let passes = match test {
+            Some(test) => call.state.perform_test(test, &arguments)?,
+            None => arguments[0].is_true(),
+        };
         if passes == call.name.starts_with("select") {
             chosen.push(item);
         }

@@ -59,8 +59,8 @@ pub fn with_verdict(config: &Config, mut report: Report) -> Result<Report> {
     let list = Call::get(format!("/v1/revisions?before={}&limit=1", report.revision.0 + 1));
     let revision = client.ask::<Revisions>(&list)?.revisions.pop().filter(|it| it.revision == report.revision);
     let revision = revision.ok_or_else(|| Failure::failed("the verdict is not known; `holdfast status` tells"))?;
-    // The new agent may have taken the next commit already.
-    if in_force == Some(report.revision) || revision.state == "applied" {
+    // The new agent may have taken the next commit already. The state alone may be that of an earlier time in force.
+    if in_force == Some(report.revision) || (in_force > Some(report.revision) && revision.state == "applied") {
         if report.reason.take_if(|reason| reason == ON_TRIAL).is_some() {
             report.outcome = Outcome::Applied;
         }

@@ -170,6 +170,9 @@ pub struct OpenTransaction {
     /// Earlier attempts that were cut.
     pub interruptions: u32,
     pub by_hand: bool,
+    /// The agent took it from the site that it follows, with no request from an operator.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub by_agent: bool,
     /// It was left at a shutdown, which does not count against the revision.
     pub excused: bool,
     /// Set before a rollback starts, so that one that is cut goes on as a rollback.

@@ -88,6 +88,7 @@ pub fn converge(
             revision: loaded.revision,
             interruptions: cut.map_or(0, |cut| cut.times),
             by_hand: candidate.by_hand,
+            by_agent: !options.explicit,
             excused: false,
             failure: None,
             disk_was_full: false,

@@ -110,7 +110,8 @@ impl Drop for Uncommitted {
     fn drop(&mut self) {
         if self.landed.is_some() {
             self.transaction.engine.status.clear(Topic::Uncommitted);
-            self.transaction.abandon(self.transaction.engine.cancel.is_cancelled());
+            // Even a clean stop counts, or a revision that ends with a reboot would be undone and retried for ever.
+            self.transaction.abandon(false);
         }
     }
 }

@@ -26,7 +26,8 @@ use crate::resource::{Declarations, Purpose, Resource, TransactionStage};
 use crate::store::{View, Writer, is_full};
 
 const ROOM_FOR_A_RETRY: u64 = 16 << 20;
-const CUT_TWICE: &str = "it was interrupted twice, by a crash or a loss of power, which it may itself have caused";
+const CUT_TWICE: &str =
+    "it was interrupted twice, by a crash, a restart or a loss of power, which it may itself have caused";
 
 /// How an undo went.
 #[derive(Default)]
@@ -238,7 +239,7 @@ fn restore_records(
 
 /// Ends a transaction that is undone. Its revision is rejected if it had failed, and noted as cut otherwise.
 fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, undone: &Undone) -> Result<Event> {
-    let OpenTransaction { revision, interruptions: times, by_hand, .. } = *transaction;
+    let OpenTransaction { revision, interruptions: times, by_hand, by_agent, .. } = *transaction;
     let mut head = Head::read(writer)?;
     engine.journal.close_transaction(writer, false)?;
     let Some(reason) = &transaction.failure else {
@@ -254,11 +255,11 @@ fn close(engine: &Engine, writer: &mut Writer, transaction: &OpenTransaction, un
     let Revision { digest, site, .. } = set_state(writer, revision, state, Some(&reason))?;
     inventory::fail(writer, &engine.node, revision, &reason, Timestamp::now())?;
     head.interrupted = None;
-    // The failure of another site must not make the agent forget what it is to leave alone in its own. Only
-    // the agent's own tries are counted, so a revision that was cut twice is always one to leave alone.
+    // The failure of another site must not make the agent forget what it is to leave alone in its own. What
+    // the agent took by itself is from its own, even if no revision of that site has committed yet.
     let earlier = head.rejected.as_ref().map(|rejected| writer.get(&REVISIONS, &revision_key(rejected.revision)));
     let is_from_own_site = earlier.transpose()?.flatten().is_some_and(|earlier| Some(earlier.site) == head.site);
-    if !by_hand && (!is_from_own_site || times > 1 || head.site == Some(site)) {
+    if !by_hand && (!is_from_own_site || by_agent || head.site == Some(site)) {
         // Something else may have filled the disk. Each retry needs twice the room, so there are few of them.
         let may_retry = transaction.disk_was_full && undone.left.is_empty();
         let retry_with_free_space =

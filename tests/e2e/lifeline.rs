@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::confirm::{let_the_agent_look, motd, wait_for_rollbacks};
+use crate::confirm::{let_the_agent_look, motd, wait_for_rollbacks, write_site};
 use crate::remotes::{Hub, Server};
 use crate::support::{Agent, Node, wait_until};
 use crate::transactions::events;
@@ -145,4 +145,49 @@ fn there_is_no_third_try() {
     it.server.set_down(false);
     let_the_agent_look(node);
     assert_eq!((node.read("motd").unwrap(), it.tries()), ("first".into(), 3));
+}
+
+#[test]
+fn a_revision_that_stops_the_agent_once_it_has_landed_is_not_tried_for_ever() {
+    let it = Remote::new();
+    let node = &it.node;
+    it.publish("", "first", false);
+    let mut agent = it.agent();
+    node.wait_ready();
+    it.publish("lifeline: 1h", "stops", true);
+    let is_rolled_back = || !events(node, "rolled-back").is_empty();
+    let mut tries = 1;
+    loop {
+        wait_until("another try or the rollback", || it.tries() > tries || is_rolled_back());
+        if is_rolled_back() {
+            break;
+        }
+        tries = it.tries();
+        assert!(tries < 10, "it is tried again after every stop");
+        node.wait_for_file("motd", "stops");
+        // As a reboot that a command has queued does, the stop comes soon after the last change.
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        agent.stop();
+        agent = it.agent();
+    }
+    node.wait_for_file("motd", "first");
+}
+
+#[test]
+fn a_rollback_is_remembered_even_if_the_source_has_moved_since_the_last_commit() {
+    let it = Remote::new();
+    let node = &it.node;
+    write_site(node, "old", &motd(node, "first"));
+    node.ok(&["apply", "old"]);
+    write_site(node, "old", &(motd(node, "broken") + "checks:\n  broken: {run: 'false', within: 1ms}\n"));
+    node.run(&["apply", "old"]).exits(1);
+
+    it.publish("lifeline: 2s", "cut", true);
+    let agent = it.agent();
+    wait_for_rollbacks(node, 2);
+    let_the_agent_look(node);
+    agent.stop();
+    let _agent = it.agent();
+    let_the_agent_look(node);
+    assert_eq!((node.read("motd").unwrap(), it.tries()), ("first".into(), 1));
 }

@@ -14,6 +14,18 @@ const TO_COME_BACK: Duration = Duration::from_secs(60);
 const FIRST_NAP: Duration = Duration::from_millis(500);
 /// Refused logins in quick succession get an address banned.
 const LONGEST_NAP: Duration = Duration::from_secs(10);
+/// A network service may return from its restart before it has changed the link, so a login at once would prove nothing.
+const SETTLE: Duration = Duration::from_secs(3);
+
+/// How long to leave a host alone before its report is confirmed.
+pub fn time_to_settle(report: &Value, window: Duration) -> Duration {
+    let may_act_later = |line: &Value| {
+        let kind = line["id"].as_str().and_then(|id| id.split(':').next());
+        line["state"] == "changed" && matches!(kind, Some("service" | "command" | "package"))
+    };
+    let mut lines = report["resources"].as_array().into_iter().flatten();
+    if lines.any(may_act_later) { SETTLE.min(window / 10) } else { Duration::ZERO }
+}
 
 pub struct Confirmer<'a> {
     link: Link,
@@ -100,5 +112,22 @@ impl<'a> Confirmer<'a> {
             std::thread::sleep(nap);
             nap = (nap * 2).min(LONGEST_NAP).min(self.window / 2);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_change_that_may_act_later_delays_the_confirmation() {
+        let millis = |id: &str, state: &str, window| {
+            let report = serde_json::json!({"resources": [{"id": id, "state": state}]});
+            time_to_settle(&report, Duration::from_secs(window)).as_millis()
+        };
+        assert_eq!(millis("service:systemd-networkd", "changed", 120), 3000);
+        assert_eq!(millis("command:reload", "changed", 4), 400);
+        assert_eq!(millis("service:ssh", "unchanged", 120), 0);
+        assert_eq!(millis("file:/etc/motd", "changed", 120), 0);
     }
 }

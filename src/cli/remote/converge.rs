@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::confirm::Confirmer;
+use super::confirm::{Confirmer, time_to_settle};
 use super::flags::{Line, Request};
 use super::pack::{self, Packed};
 use super::script::Script;
@@ -76,7 +76,10 @@ impl Job<'_> {
             confirmer.confirm(revision).map_err(NoAnswer::Other)
         };
         let settle = |answer: Answer| match answer.json::<Value>().ok().filter(|it| !it["confirm_by"].is_null()) {
-            Some(report) => report["revision"].as_u64().map_or(Ok(answer), confirm),
+            Some(report) => {
+                std::thread::sleep(time_to_settle(&report, window));
+                report["revision"].as_u64().map_or(Ok(answer), confirm)
+            }
             None => Ok(answer),
         };
         if !matches!(started, Err(NoAnswer::Lost(_))) {

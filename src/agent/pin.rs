@@ -47,11 +47,8 @@ impl Node {
         Ok(())
     }
 
-    /// The site that an agent follows when it is given none.
     fn stored_source(&self) -> Result<Option<Location>> {
-        let head = self.engine.revisions.head()?;
-        let site = head.site.or(head.tried_site).filter(|site| head.pin.as_ref().is_none_or(|pin| pin.site != *site));
-        Ok(site.as_deref().map(Location::parse))
+        Ok(self.engine.revisions.site_to_follow()?.as_deref().map(Location::parse))
     }
 
     /// The site to follow at the agent's start. A restart does not undo `--no-follow`: the site may be half edited.

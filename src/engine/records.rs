@@ -79,9 +79,16 @@ pub struct Head {
     pub undropped: Vec<Declared>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<Pin>,
-    /// Until a revision has committed: the site of the last that was tried, which an agent follows for want of another.
+    /// Until a revision has committed, an agent follows the site of the last that was tried, unless this is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tried_site: Option<String>,
+    pub unfollowed_try: Option<UnfollowedTry>,
+}
+
+/// The last revision that was tried was pinned or needed a confirmation, so its site is not to be followed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnfollowedTry {
+    /// The site that was tried before it.
+    pub earlier_site: Option<String>,
 }
 
 /// A site that was applied once and is not followed.

@@ -61,7 +61,7 @@ impl Candidate {
                 (source.clone().map(|source| in_force.unwrap_or(source)), Some(pin))
             }
         };
-        Head { site: site.or_else(|| Some(self.site.clone())), pin, tried_site: None, ..head }
+        Head { site: site.or_else(|| Some(self.site.clone())), pin, unfollowed_try: None, ..head }
     }
 }
 
@@ -118,6 +118,16 @@ impl Revisions {
 
     pub fn head(&self) -> Result<Head> {
         self.store.read(Head::read)
+    }
+
+    /// The site that an agent follows when it is given none.
+    pub fn site_to_follow(&self) -> Result<Option<String>> {
+        let head = self.head()?;
+        Ok(match (head.site, head.unfollowed_try) {
+            (Some(site), _) => Some(site).filter(|site| head.pin.is_none_or(|pin| pin.site != *site)),
+            (None, Some(tried)) => tried.earlier_site,
+            (None, None) => self.list(None, 1)?.pop().map(|revision| revision.site),
+        })
     }
 
     /// The resources of the revision in force, without loading it.

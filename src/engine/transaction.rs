@@ -15,7 +15,7 @@ use super::panics::contain;
 use super::parts::Engine;
 use super::pass::Pass;
 use super::recorder::about_revision;
-use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction};
+use super::records::{Declared, HEAD, Head, ONLY, OUTLINE, OpenTransaction, UnfollowedTry};
 use super::rejection::after_rollback_by_hand;
 use super::releases::OldRelease;
 use super::report::{self, ReportBuilder};
@@ -135,13 +135,14 @@ impl Transaction {
             loaded.settings.before.as_ref().filter(|_| loaded.settings.changes_allowed && !self.record.by_hand);
         self.options.show_progress(0, loaded.nodes.len(), "storing the revision");
         let save = || {
+            let earlier_site = engine.revisions.site_to_follow()?;
             engine.revisions.save(&self.candidate, loaded.revision, |writer, revision| {
                 if self.head.interrupted.is_some_and(|cut| cut.revision != loaded.revision) {
                     withdraw_cut(writer)?;
                 }
-                if self.head.site.is_none() && self.record.fails_if_cut.is_none() {
-                    let tried_site = Some(self.candidate.site.clone());
-                    writer.put(&HEAD, ONLY, &Head { tried_site, ..Head::read(writer)? })?;
+                if self.head.site.is_none() {
+                    let unfollowed_try = self.record.fails_if_cut.is_some().then_some(UnfollowedTry { earlier_site });
+                    writer.put(&HEAD, ONLY, &Head { unfollowed_try, ..Head::read(writer)? })?;
                 }
                 inventory::send(writer, &engine.node, revision, Timestamp::now())?;
                 secrecy::note_edits(writer, loaded)?;

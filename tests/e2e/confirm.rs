@@ -143,3 +143,17 @@ fn a_first_revision_is_taken_back_too_and_leaves_no_source() {
     assert_eq!(node.read("motd").unwrap(), "original");
     assert!(status["revision"].is_null() && status["follows"].is_null(), "{status}");
 }
+
+#[test]
+fn a_node_on_which_nothing_has_committed_keeps_the_site_that_it_tried_before() {
+    let node = Node::new();
+    write_site(&node, "own", &format!("before: 'false'\n{}", motd(&node, "own")));
+    write_site(&node, "other", &motd(&node, "other"));
+    node.run(&["apply", "own"]).exits(1);
+    let agent = node.agent(&[]);
+    apply_other(&node, "1h", 3);
+    drop(agent);
+    let _agent = node.agent(&[]);
+    wait_for_rollbacks(&node, 1);
+    assert!(node.status()["follows"].as_str().unwrap().ends_with("/own"));
+}

@@ -51,6 +51,13 @@ impl ModuleView {
     }
 }
 
+impl Status {
+    /// The worst of the listed resources that this module declares.
+    pub fn worst_trouble_in(&self, module: &str) -> Option<&ResourceView> {
+        self.troubled.iter().find(|it| it.module == module || it.also_declared.iter().any(|by| by.module == module))
+    }
+}
+
 /// The counts, the worst resources and the checks, in one pass over the rows.
 fn survey(rows: &[Row], access: Access) -> (Counts, Vec<ResourceView>, Vec<ResourceView>) {
     let judges: Vec<_> =

@@ -172,7 +172,10 @@ fn modules(text: &mut Text, status: &Status) {
             None if module.external => "provisioned externally".to_owned(),
             None => String::new(),
         };
-        vec![cell(PLAIN, &module.module), cell(style_of(&module.status), &module.status), (PLAIN, note)]
+        // A module's report is of its templates alone, and must not hide what else is wrong in it.
+        let trouble = status.worst_trouble_in(&module.module).filter(|_| module.status == "applied");
+        let state = trouble.map_or(module.status.as_str(), |it| it.state.as_str());
+        vec![cell(PLAIN, &module.module), cell(style_of(state), state), (PLAIN, note)]
     });
     if !status.modules.is_empty() {
         text.gap().table(2, &std::iter::once(output::heading(["Module", "Status"])).chain(rows).collect::<Vec<_>>());

@@ -195,3 +195,18 @@ fn an_instance_names_its_module_and_a_window_says_when_it_opens() {
     declare(81);
     wait_until("the row of the held revision", || http.get("/").text().contains("<b>opens <time"));
 }
+
+#[test]
+fn a_file_that_is_left_drifted_is_not_called_changed_and_its_module_is_not_called_applied() {
+    let node = Node::new();
+    node.site_file("port.j2", "80\n");
+    node.declare("files:\n  @HOST/motd: {content: ours, enforce: false}\n  @HOST/port: {template: port.j2}\n");
+    node.write("motd", "ours");
+    node.apply(0);
+    node.write("motd", "theirs");
+    let _agent = node.agent(&[]);
+    let page = Http::control(&node).send("POST", "/actions/apply", "").is(200).text();
+    assert!(page.contains("it is not enforced") && !page.contains("changed content"), "{page}");
+    assert_eq!(node.status()["modules"][0]["status"], "applied");
+    node.run(&["status"]).says("main    drifted");
+}

@@ -8,7 +8,7 @@ use axum::response::Response;
 use super::chart::Chart;
 use super::visit::{Frame, Visit};
 use super::words;
-use crate::api::{Api, Cause, EventView, HistoryQuery, Level, ResourceView, Resources, ResourcesQuery, Result, Status};
+use crate::api::{Api, Cause, EventView, HistoryQuery, Level, Resources, ResourcesQuery, Result, Status};
 use crate::model::{RevisionNo, State, WaitCause};
 
 const PROBLEMS: usize = 8;
@@ -84,9 +84,7 @@ fn modules(status: &Status, Resources { modules: mut sizes, instances, .. }: Res
     let all_listed = status.troubled.len() + counts.converged + counts.suspended == counts.total;
     let module = |(name, resources): (String, usize)| {
         let external = reports.get(&name).filter(|report| report.external);
-        let declares =
-            |it: &&ResourceView| it.module == name || it.also_declared.iter().any(|other| other.module == name);
-        let worst = status.troubled.iter().find(declares).map(|it| it.state.as_str());
+        let worst = status.worst_trouble_in(&name).map(|it| it.state.as_str());
         let state = worst.or(external.map(|report| report.status.as_str())).or(all_listed.then_some("converged"));
         let of = instances.get(&name).map(|instance| instance.of.clone()).filter(|of| *of != name);
         Module { of, resources, external: external.is_some(), state: state.map(str::to_owned), name }

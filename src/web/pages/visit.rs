@@ -87,7 +87,7 @@ impl Frame {
             ("Overview", "/", self.path == "/"),
             ("Resources", "/resources", self.path.starts_with("/resource")),
             ("History", "/history", self.path.starts_with("/history")),
-            ("Revisions", "/revisions", self.path == "/revisions"),
+            ("Revisions", "/revisions", self.path.starts_with("/revisions")),
             ("Keys", "/keys", self.path == "/keys"),
             ("Fleet", "/fleet", self.path == "/fleet"),
         ];

@@ -181,6 +181,9 @@ fn a_site_arrives_with_its_modes_and_links_and_without_what_git_ignores() {
     assert_eq!(fs::read_link(a.host("tree/link")).unwrap().as_os_str(), "./run");
     assert_eq!(fs::read_dir(&tmp).unwrap().count(), 0, "the copy is gone");
 
+    fs::write(site.join(".git/config"), "[broken").unwrap();
+    laptop.run(&["plan", "site", "--host", "a"]).exits(2).says("git cannot tell which files it ignores");
+
     fs::rename(site.join("holdfast.yaml"), site.join("one.yaml")).unwrap();
     fs::remove_file(a.host("sent")).unwrap();
     laptop.run(&["apply", "site/one.yaml", "--host", "a", "--no-confirm"]).exits(0);
@@ -208,7 +211,9 @@ fn several_hosts_go_side_by_side_and_one_that_is_down_harms_no_other() {
         assert_eq!(host.read("motd").unwrap(), format!("hello {}", host.name));
         assert_eq!(host.status()["delivery"]["state"], "applied");
     }
-    laptop.run(&["apply", "site", "--host", "a,b"]).exits(0).says("Nothing to change");
+    // As from a file with a host on each line.
+    let again = laptop.run(&["apply", "site", "--host", "\u{feff}a\r\n\r\nb\r"]).exits(0);
+    again.says("Nothing to change").says("2 hosts: 2 done.");
     laptop.own.declare("filez: {}\n");
     laptop.run(&["apply", "site", "--host", "a,b"]).exits(2).says("filez").says("the same as");
 }

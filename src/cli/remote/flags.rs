@@ -141,9 +141,10 @@ impl Request {
         if !acts_on_a_node(&line.name()) {
             return Err(Failure::usage(format!("`holdfast {}` does not take --host", line.name())));
         }
+        let hosts = hosts(&named)?;
         Ok(Some(Self {
-            hosts: hosts(&named)?,
-            is_list: named.len() > 1 || named[0].contains(','),
+            is_list: hosts.len() > 1 || named.len() > 1 || named[0].contains(','),
+            hosts,
             parallel: parallel.unwrap_or(DEFAULT_PARALLEL).into(),
             ask_sudo: given(ASK_SUDO),
             no_confirm: given(NO_CONFIRM),
@@ -156,6 +157,7 @@ impl Request {
 fn hosts(named: &[&String]) -> Result<Vec<Destination>> {
     let mut hosts = Vec::new();
     for list in named {
+        let list = list.trim_start_matches('\u{feff}');
         let names: Vec<_> = list.split([',', '\n']).filter(|name| !name.trim().is_empty()).collect();
         if names.is_empty() {
             return Err(Failure::usage("--host is empty; name a host"));

@@ -30,7 +30,7 @@ pub struct Packed {
 pub fn pack(site: &Location) -> Result<Option<Packed>> {
     let cache = tempfile::tempdir()?;
     let (tree, ignored): (Arc<dyn Tree>, _) = match site {
-        Location::Local(path) => (Arc::new(DirTree::open(path, None).map_err(Failure::usage)?), ignored_by_git(path)),
+        Location::Local(path) => (Arc::new(DirTree::open(path, None).map_err(Failure::usage)?), ignored_by_git(path)?),
         Location::Git(git) if crate::git::Address::parse(&git.url()).local().is_none() => return Ok(None),
         Location::Git(git) => {
             let source = GitSource::new(cache.path(), git.clone(), GitAccess::default(), None);
@@ -55,12 +55,22 @@ pub fn pack(site: &Location) -> Result<Option<Packed>> {
 }
 
 /// Paths from `dir`. There are none outside a working copy, or with no git.
-fn ignored_by_git(dir: &Path) -> HashSet<String> {
+fn ignored_by_git(dir: &Path) -> Result<HashSet<String>> {
     let mut git = Command::new("git");
     git.args(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]);
-    let listed = git.current_dir(dir).stdin(Stdio::null()).output().map(|ran| ran.stdout).unwrap_or_default();
-    let listed = String::from_utf8_lossy(&listed);
-    listed.split_terminator('\0').map(|path| path.trim_end_matches('/').to_owned()).collect()
+    let Ok(ran) = git.current_dir(dir).env("LC_ALL", "C").stdin(Stdio::null()).output() else {
+        return Ok(HashSet::new());
+    };
+    let (listed, complaint) = (String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
+    // As in a working copy that another user owns. Going on would send what is meant to stay here.
+    if !ran.status.success() && !complaint.contains("not a git repository") {
+        return Err(Failure::refused(format!(
+            "{} was not sent, because git cannot tell which files it ignores there\n{}",
+            dir.display(),
+            complaint.trim_end()
+        )));
+    }
+    Ok(listed.split_terminator('\0').map(|path| path.trim_end_matches('/').to_owned()).collect())
 }
 
 fn add_all(tree: &dyn Tree, ignored: &HashSet<String>, entries: &mut BTreeMap<String, Entry>) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! What the commands that answer from a site alone have in common: opening it, and finding its nodes' facts.
 
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -174,7 +175,10 @@ fn read(file: &Path, like: &Facts) -> Result<Facts> {
                 return Err(Failure::usage(format!("{name}: there is no fact `{fact}`{}", near.unwrap_or_default())));
             }
             // `os_version: 12` is text on a node.
-            (Some(Value::String(_)), Value::Number(number)) => Value::from(number.to_string()),
+            (Some(Value::String(_)), value @ (Value::Number(_) | Value::Bool(_))) => Value::from(value.to_string()),
+            (Some(usual), value) if !value.is_null() && discriminant(usual) != discriminant(&value) => {
+                return Err(Failure::usage(format!("{name}: the fact `{fact}` must be of the same type as {usual}")));
+            }
             (_, value) => value,
         };
         facts.insert(fact, value);

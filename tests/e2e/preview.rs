@@ -162,6 +162,9 @@ fn another_machines_interface_is_guessed_and_said_to_be() {
     render("interfaces: {eth0: [10.0.0.9]}").exits(2).says("is not defined");
     render("interface: {}").exits(2).says("did you mean `interfaces`");
     render("[").exits(2).says("far.yaml:");
+    render("interfaces: wlan9").exits(2).says("the fact `interfaces` must be of the same type as {");
+    with("content: '{{ facts.os_version }}'");
+    assert_eq!(render(r#"{"os_version": 24.10}"#).exits(0).out, "24.10");
 }
 
 #[test]

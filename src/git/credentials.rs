@@ -17,6 +17,9 @@ pub struct GitAccess {
     pub ca: Option<PathBuf>,
 }
 
+/// `bootstrap` knows the failure by these words, also in the answer of a box that has another version.
+pub const KEY_REFUSED: &str = "refused the SSH key";
+
 /// The hosts that take a token in place of a password accept this name with it.
 const TOKEN_USER: &str = "x-access-token";
 
@@ -83,7 +86,7 @@ pub fn answer(
         (Some(Credential::Agent), ..) => Cred::ssh_key_from_agent(&user)?,
         (Some(Credential::Token { user, token, .. }), ..) => Cred::userpass_plaintext(user, token)?,
         (None, Some(Credential::Key(key)), _) => bail!(
-            "the server refused the SSH key {} for the user {user}; it must be authorised there and have no passphrase",
+            "the server {KEY_REFUSED} {} for the user {user}; it must be authorised there and have no passphrase",
             key.display()
         ),
         (None, Some(Credential::Token { file, .. }), _) => bail!("the server refused the token in {}", file.display()),

@@ -14,7 +14,7 @@ mod tips;
 
 pub use address::Address;
 pub use cache::{CONFIG, Cache, remove};
-pub use credentials::GitAccess;
+pub use credentials::{GitAccess, KEY_REFUSED};
 pub use headline::headline;
 pub use hosts::host_keys;
 pub use leftovers::clear_leftovers;

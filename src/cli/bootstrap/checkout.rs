@@ -38,7 +38,7 @@ impl Checkout {
     /// The key that the site has for the node now.
     pub fn key_of(&self, node: &str) -> Result<Option<String>> {
         let keys = NodeKeys::read(Arc::new(DirTree::open(&self.dir, None)?));
-        Ok(keys.of(node).map_err(Failure::usage)?.map(|key| key.to_string()))
+        Ok(keys.of(node).map_err(Failure::failed)?.map(|key| key.to_string()))
     }
 
     fn file_of(&self, node: &str) -> PathBuf {

@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 use crate::api::Code;
 use crate::cli::failure::{Failure, Result};
 use crate::cli::remote::{Link, Script};
+use crate::git::KEY_REFUSED;
+use crate::source::NO_BRANCH_YET;
 
 /// Prints the public half of the key that the first argument names. If it is missing, it is made with the second as its
 /// comment, under another name first so that a cut leaves no half of a key.
@@ -108,8 +110,8 @@ impl Machine<'_> {
             Ok(_) => Fetch::Reached,
             // The first commit may well be the one that this run is about to ask for.
             Err(Failure(error)) if error.code == Code::InvalidSite => Fetch::Reached,
-            Err(Failure(error)) if error.message.contains("has no branch or tag yet") => Fetch::Reached,
-            Err(Failure(error)) if error.message.contains("refused the SSH key") => Fetch::KeyRefused,
+            Err(Failure(error)) if error.message.contains(NO_BRANCH_YET) => Fetch::Reached,
+            Err(Failure(error)) if error.message.contains(KEY_REFUSED) => Fetch::KeyRefused,
             Err(Failure(error)) => Fetch::Failed(error.message),
         })
     }

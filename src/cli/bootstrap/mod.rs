@@ -27,6 +27,7 @@ use super::failure::{Failure, Result};
 use super::output::{DIM, Text};
 use super::remote::Ssh;
 use super::secret;
+use crate::api::Code;
 use crate::store::keys::KEY_FILE;
 
 /// How long the agent is watched for its first word on the site.
@@ -204,13 +205,21 @@ fn enrol(
         Some(known) if known == summary.key => Vec::new(),
         _ => checkout.write_key(&summary.node, &summary.key)?,
     };
-    match &args.identity {
-        Some(identity) => changed.extend(secret::rekey_site(&checkout.dir, identity)?),
-        // This machine's own key may well not be one that opens them.
-        None => match cx.config.state_dir().and_then(|dir| secret::rekey_site(&checkout.dir, &dir.join(KEY_FILE))) {
-            Ok(rekeyed) => changed.extend(rekeyed),
-            Err(_) => summary.rekey_due = secret::rekey_due(&checkout.dir)?,
-        },
+    // The box and the working copy have been changed, so this must not end in the exit code of a refusal.
+    let not_rekeyed = |Failure(error): Failure| {
+        Failure::failed(format!(
+            "the agent runs on {}, but the secrets were not rekeyed; mend this, and run the command again\n{}",
+            args.host, error.message
+        ))
+    };
+    let identity = args.identity.clone().map_or_else(|| cx.config.state_dir().map(|dir| dir.join(KEY_FILE)), Ok);
+    match identity.and_then(|identity| secret::rekey_site(&checkout.dir, &identity)) {
+        Ok(rekeyed) => changed.extend(rekeyed),
+        // This machine's own key may well not be one that opens them. An error in the site could hide which are due.
+        Err(Failure(error)) if args.identity.is_none() && error.code != Code::InvalidSite => {
+            summary.rekey_due = secret::rekey_due(&checkout.dir).map_err(not_rekeyed)?;
+        }
+        Err(failure) => return Err(not_rekeyed(failure)),
     }
     let from_checkout =
         |file: &std::path::PathBuf| file.strip_prefix(&checkout.dir).unwrap_or(file).display().to_string();

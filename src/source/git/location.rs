@@ -11,6 +11,9 @@ use crate::mirror::names::STATE_BRANCHES;
 
 const MOST_LISTED: usize = 8;
 
+/// `bootstrap` knows an empty repository by these words, also in the answer of a box that has another version.
+pub const NO_BRANCH_YET: &str = "has no branch or tag yet";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GitLocation {
     pub(super) address: Address,
@@ -91,7 +94,7 @@ impl GitLocation {
         let names = others.iter().take(MOST_LISTED).filter_map(|(name, _)| short(name)).collect::<Vec<_>>().join(", ");
         match (name.as_str(), &others[..]) {
             ("", [only]) => Ok(only.clone()),
-            (_, []) => bail!("{} has no branch or tag yet; push the site to it", self.address),
+            (_, []) => bail!("{} {NO_BRANCH_YET}; push the site to it", self.address),
             ("", _) => bail!("{0} has no default branch; name one as in {0}#NAME (it has {names})", self.address),
             _ => bail!("{} has no branch or tag named {name} (it has {names})", self.address),
         }

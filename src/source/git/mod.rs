@@ -29,7 +29,7 @@ use crate::store::is_full_kind;
 use bundle::Bundle;
 pub use checkout::Checkout;
 pub use commit::with_commit;
-pub use location::GitLocation;
+pub use location::{GitLocation, NO_BRANCH_YET};
 pub use signers::Unsigned;
 use tree::GitTree;
 

@@ -66,3 +66,11 @@ fn lines_that_validate_alone_but_not_together_never_land() {
     node.run(&["apply", "site"]).exits(1).says("refused");
     assert!(node.read("f").unwrap().lines().count() <= 1);
 }
+
+#[test]
+fn a_match_may_name_a_script() {
+    let node = Node::new();
+    node.write("f", "name=abc\nname=αβγ\n");
+    node.declare("lines:\n  l: {path: \"@HOST/f\", line: name=other, match: '^name=\\p{Greek}'}\n");
+    assert_eq!(sh(&node, "apply; cat f"), "name=abc\nname=other\n");
+}

@@ -43,6 +43,7 @@ commands:
     assert!(http.get("/").text().contains("holdfast why command:fails"));
 
     let token = |args: &[&str]| http.token(node.ok(&[&["token", "create"], args].concat()).trim());
+    let code = regex::Regex::new(r"(?s)<pre.*?</pre>").unwrap();
     for (viewer, sees) in [(http.clone(), false), (token(&["look", "--read-only"]), true), (token(&["act"]), true)] {
         let mut pages = crawl(&viewer);
         for (path, (status, _)) in &pages {
@@ -51,7 +52,6 @@ commands:
         pages.retain(|path, _| !path.starts_with("/v1/") && path != "/openapi.json");
         let shown = |text: &str| pages.values().any(|(_, page)| page.contains(text));
         assert_eq!(["private-content", "private-output", "private-value"].map(shown), [sees; 3]);
-        let code = regex::Regex::new(r"(?s)<pre.*?</pre>").unwrap();
         for (path, (_, page)) in pages.iter().filter(|(_, (_, page))| page.starts_with("<!doctype")) {
             assert!(!code.replace_all(page, "").contains('`'), "{path} shows a backtick: {page}");
         }

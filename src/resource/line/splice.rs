@@ -63,6 +63,33 @@ impl Splice {
     }
 }
 
+/// Numbers the splices of one text as if they were made one after another.
+#[derive(Default)]
+pub struct Numbering {
+    /// By line of the text: how many lines the splices so far have added right above it, less those removed.
+    growth: BTreeMap<usize, isize>,
+}
+
+impl Numbering {
+    pub fn hunks(&mut self, splice: &Splice) -> Vec<Hunk> {
+        let alone = splice.hunks();
+        let mut growth = self.growth.iter().peekable();
+        let mut shift = 0;
+        let shifted = |hunk: &Hunk| {
+            while let Some((_, lines)) = growth.next_if(|(at, _)| **at <= hunk.old_at) {
+                shift += lines;
+            }
+            let [old_at, new_at] = [hunk.old_at, hunk.new_at].map(|at| at.saturating_add_signed(shift));
+            Hunk { old_at, new_at, ..*hunk }
+        };
+        let hunks = alone.iter().map(shifted).collect();
+        for hunk in alone.iter().filter(|hunk| hunk.coming != hunk.going) {
+            *self.growth.entry(hunk.old_at + hunk.going).or_default() += hunk.coming as isize - hunk.going as isize;
+        }
+        hunks
+    }
+}
+
 /// A change's summary with its place, as in "added at line 3 of /etc/hosts".
 pub fn placed(summary: &str, hunks: &[Hunk], file: &Path) -> String {
     match hunks {

@@ -13,7 +13,7 @@ use crate::resource::line::document::Document;
 use crate::resource::line::patch::{Patch, Scope};
 use crate::resource::line::reversal::{Reversed, reverse};
 use crate::resource::line::spec::declared_lines;
-use crate::resource::line::splice::{Merged, Splice};
+use crate::resource::line::splice::{Merged, Numbering, Splice};
 use crate::resource::line::text::{Block, Text, lines_of};
 use crate::resource::path::declares;
 use crate::resource::path::made::{self, MadeDirectory};
@@ -148,8 +148,10 @@ impl Outcome {
         let done = edits[0].undrop.as_ref().is_some_and(|undrop| undrop.distinct) && merged.fits(&self.text);
         if let Some(before) = merged.take_back(&self.text).filter(|_| !done) {
             self.text = before;
-            for (splice, left_out) in splices.iter().zip(merged.left_out.iter().rev()) {
-                let hunks = splice.hunks().into_iter().map(Hunk::reversed).collect();
+            let mut numbering = Numbering::default();
+            let made: Vec<_> = splices.iter().rev().map(|splice| numbering.hunks(splice)).collect();
+            for (splice, (left_out, hunks)) in splices.iter().zip(merged.left_out.iter().zip(made).rev()) {
+                let hunks = hunks.into_iter().map(Hunk::reversed).collect();
                 let member = || Member { going: splice.coming(), coming: splice.going(), hunks, reversed: None };
                 self.members.push(if *left_out { Member::default() } else { member() });
             }

@@ -8,6 +8,7 @@ use crate::model::{Id, RevisionNo};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Account {
+    /// `bad` while any cause is, and otherwise that of `situation`.
     pub level: Level,
     /// What the headline is about.
     pub situation: Situation,

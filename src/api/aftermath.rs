@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Access, Account, Api, ApplyRequest, Cause, ConfirmRequest, Level, Result, RollbackRequest, Situation};
+use super::{
+    Access, Account, Api, ApplyRequest, Cause, ConfirmRequest, EventView, HistoryQuery, Level, Result, RollbackRequest,
+    Situation,
+};
 use crate::model::{Outcome, Report};
 
 /// How long the answer waits for the agent's look at its source.
@@ -12,9 +15,14 @@ const LONGEST_LOOK: Duration = Duration::from_secs(30);
 pub struct Aftermath {
     pub level: Level,
     pub headline: String,
+    /// How the node stands now, as in [`Account`].
+    pub detail: String,
     /// Those of the node's causes that are not about one resource. The report has the resources.
     pub causes: Vec<Cause>,
+    /// After an apply it is of the stored revision, whatever became of a newer site.
     pub report: Report,
+    /// The last events of the newer revisions that the agent tried meanwhile, newest first.
+    pub newer: Vec<EventView>,
 }
 
 impl Aftermath {
@@ -29,7 +37,16 @@ impl Aftermath {
             _ => success.unwrap_or((account.level, account.headline)),
         };
         account.causes.retain(|cause| cause.id.is_none());
-        Self { level, headline, causes: account.causes, report }
+        Self { level, headline, detail: account.detail, causes: account.causes, report, newer: Vec::new() }
+    }
+}
+
+/// A revision is in force although some of its resources wait for a value or are left drifted.
+fn level_of_success(report: &Report) -> Option<Level> {
+    match report.outcome {
+        Outcome::Applied => Some(Level::Good),
+        Outcome::Waiting => Some(Level::Warning),
+        _ => None,
     }
 }
 
@@ -37,6 +54,7 @@ impl Api {
     /// Enforces the stored revision, then has the agent look at its source, and waits to see what came of that.
     pub fn apply_and_look(&self, access: Access) -> Result<Aftermath> {
         let request = ApplyRequest { diffs: false, ..ApplyRequest::default() }.permitted(access)?;
+        let (last_event, stored) = (self.newest_event()?, self.agent.board(|board| board.revision)?);
         let report = self.agent.apply(request, Arc::new(drop))?;
         let was_taken = self.agent.board(|board| board.revision >= Some(report.revision))?;
         let has_looked = self.agent.look_at_source(LONGEST_LOOK);
@@ -46,15 +64,17 @@ impl Api {
                 true => (Level::Good, format!("Revision {revision} is applied")),
                 false => (Level::Busy, "Still looking for a newer site".to_owned()),
             });
-        Ok(Aftermath::of(report, was_taken, success, status.account))
+        let mut newer = self.history(access, &HistoryQuery::default())?.events;
+        newer.retain(|event| event.seq > last_event && event.revision > stored);
+        Ok(Aftermath { newer, ..Aftermath::of(report, was_taken, success, status.account) })
     }
 
     pub fn confirm_and_look(&self, access: Access, request: ConfirmRequest) -> Result<Aftermath> {
         let report = self.confirm(access, request)?;
         let status = self.status(access)?;
         let was_taken = status.revision == Some(report.revision);
-        let success = (report.outcome == Outcome::Applied)
-            .then(|| (Level::Good, format!("Revision {} is confirmed", report.revision)));
+        let success =
+            level_of_success(&report).map(|level| (level, format!("Revision {} is confirmed", report.revision)));
         Ok(Aftermath::of(report, was_taken, success, status.account))
     }
 
@@ -62,8 +82,8 @@ impl Api {
         let report = self.rollback(access, request, Arc::new(drop))?;
         let status = self.status(access)?;
         let was_taken = status.revision == Some(report.revision);
-        let success = (report.outcome == Outcome::Applied)
-            .then(|| (Level::Good, format!("Rolled back to revision {}", report.revision)));
+        let success =
+            level_of_success(&report).map(|level| (level, format!("Rolled back to revision {}", report.revision)));
         Ok(Aftermath::of(report, was_taken, success, status.account))
     }
 }

@@ -1,7 +1,7 @@
 //! Everything in a status that needs an operator, each as a [`Cause`].
 
 use super::{Cause, Level, ModuleView, ResourceView, Situation, Status};
-use crate::model::{AwaitedKey, Notice, State, Topic, WaitCause};
+use crate::model::{AwaitedKey, Notice, State, Topic, WaitCause, shell_word};
 
 /// `setbacks` are the causes that only the stored revisions tell of.
 pub(super) fn gather(status: &Status, setbacks: Vec<Cause>) -> Vec<Cause> {
@@ -23,10 +23,6 @@ pub(super) fn gather(status: &Status, setbacks: Vec<Cause>) -> Vec<Cause> {
     causes
 }
 
-pub(super) fn shell_word(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into_owned()
-}
-
 impl Cause {
     fn of_notice(notice: &Notice, status: &Status) -> Self {
         let wait = status.waits.iter().find(|wait| wait.cause.topic() == notice.topic);
@@ -46,7 +42,7 @@ impl Cause {
             Topic::Drops => (Situation::Undropped, "drops"),
             Topic::Upgrade => (Situation::Note, "upgrade"),
             Topic::Watch => (Situation::Note, "watch"),
-            Topic::Job => (Situation::JobFailed, "job"),
+            Topic::Job => (Situation::JobFailed, "job failed"),
             Topic::Reboot | Topic::RebootWindow => (Situation::Note, "reboot"),
         };
         let is_command = |remedy: &String| remedy.starts_with("holdfast ") && !remedy.contains('\n');

@@ -25,10 +25,17 @@ impl Account {
         let counts = status.counts;
         let in_trouble = counts.total - counts.converged - counts.suspended - counts.pending;
         let kept = if past.was_kept { " although it failed" } else { "" };
+        let failure = causes.iter().find(|cause| cause.level == Level::Bad);
+        let mut headline = phrase(situation, status, causes.iter().find(|cause| cause.situation == situation));
+        // A revision that is not committed yet leads, and must not hide a failure.
+        if let Some(failure) = failure.filter(|_| situation.level() < Level::Bad) {
+            headline = format!("{headline}, and {}", phrase(failure.situation, status, Some(failure)));
+        }
+        headline[..1].make_ascii_uppercase();
         Self {
-            level: situation.level(),
+            level: failure.map_or(situation.level(), |failure| failure.level),
             situation,
-            headline: headline(situation, status, causes.iter().find(|cause| cause.situation == situation)),
+            headline,
             detail: match (status.applying, status.revision) {
                 (Some(revision), _) => format!("Revision {revision} is not committed yet, and {}.", resources(status)),
                 (None, Some(revision)) => format!("Revision {revision} is in force{kept}, and {}.", resources(status)),
@@ -78,12 +85,12 @@ fn leading(status: &Status, causes: &[Cause]) -> Situation {
 }
 
 /// `cause` is the first one of that situation, if it has any.
-fn headline(situation: Situation, status: &Status, cause: Option<&Cause>) -> String {
+fn phrase(situation: Situation, status: &Status, cause: Option<&Cause>) -> String {
     let revision = |number: Option<RevisionNo>| number.map_or("a revision".to_owned(), |it| format!("revision {it}"));
     let its_revision = revision(cause.and_then(|cause| cause.revision).or(status.revision));
     let is_earlier = cause.is_some_and(|cause| cause.revision.is_some() && cause.revision < status.revision);
     let failed_checks = status.checks.iter().filter(|check| check.state == State::Failed).count();
-    let mut words = match situation {
+    match situation {
         Situation::Database => "the database needs attention".into(),
         Situation::AwaitsConfirmation => format!("{its_revision} awaits confirmation"),
         Situation::AwaitsLifeline => format!("{its_revision} waits until the node reaches its source"),
@@ -121,9 +128,7 @@ fn headline(situation: Situation, status: &Status, cause: Option<&Cause>) -> Str
         Situation::Converging => "converging".into(),
         Situation::Note => "converged, with something to note".into(),
         Situation::Well => "all is well".to_owned(),
-    };
-    words[..1].make_ascii_uppercase();
-    words
+    }
 }
 
 fn count(number: usize, noun: &str) -> String {

@@ -13,11 +13,11 @@ use super::{
 };
 use crate::agent::Edges;
 use crate::compile::{Graph, Instance, Vertex};
-use crate::model::{Id, Row, Subject};
+use crate::model::{Id, Row, State, Subject};
 
 /// How many of its events come with a resource.
 const RECENT: usize = 10;
-/// A composite may have a whole tree among its parts. Only this many give it their edges and events.
+/// A composite may have a whole tree among its parts. Only this many give it their edges.
 const MAX_PARTS_ASKED: usize = 100;
 
 impl InstanceView {
@@ -115,9 +115,19 @@ impl Api {
                     && search.as_ref().is_none_or(is_found)
             };
             let (mut resources, mut counts, mut total) = (Vec::new(), Counts::default(), 0);
+            let mut counted_parts = HashSet::new();
             for row in listing.rows.iter().filter(matches) {
-                counts.add(row.state());
-                if query.state.is_none_or(|state| state == row.state()) {
+                let parts = listing.parts_of(&row.id);
+                if parts.is_empty() {
+                    counts.add(row.state());
+                }
+                parts
+                    .iter()
+                    .copied()
+                    .filter(|part| counted_parts.insert(&part.id))
+                    .for_each(|part| counts.add(part.state()));
+                let troubles_a_part = |state: State| !state.is_well() && parts.iter().any(|part| part.state() == state);
+                if query.state.is_none_or(|state| state == row.state() || troubles_a_part(state)) {
                     if page.contains(&total) {
                         resources.push(listing.view(row, access));
                     }
@@ -125,8 +135,8 @@ impl Api {
                 }
             }
             let kinds = tally(&listing.rows, |row| row.id.kind());
-            let mut modules = tally(&listing.rows, |row| &row.module);
-            for other in listing.rows.iter().flat_map(|row| listing.other_modules(row)) {
+            let mut modules = tally(&board.rows, |row| &row.module);
+            for other in board.rows.iter().flat_map(|row| listing.other_modules(row)) {
                 *modules.entry(other.to_owned()).or_default() += 1;
             }
             let instances = graph.iter().flat_map(|graph| &graph.instances);
@@ -176,22 +186,19 @@ impl Api {
             let is_meant = |paused: &Id| paused == id || view.part_of.as_ref() == Some(paused);
             let covers = board.pauses.iter().filter(|pause| pause.id.as_ref().is_none_or(is_meant));
             let pause = covers.max_by_key(|pause| pause.until).cloned();
-            Some((view, board.revision, pause))
+            // The rows are those of a revision that waits to be committed, if there is one.
+            let revision = board.waits.iter().find_map(|wait| wait.revision).or(board.revision);
+            Some((view, revision, pause))
         })?;
         let Some((resource, revision, pause)) = found else { return Ok(None) };
         let instance = graph.as_ref().and_then(|graph| graph.instances.get(resource.module.as_str()));
         let instance = instance.map(InstanceView::of);
-        // A composite's edges and events are those of its parts.
-        let members: Vec<&Id> =
-            std::iter::once(id).chain(resource.parts.iter().take(MAX_PARTS_ASKED).map(|part| &part.id)).collect();
+        // A composite's edges are those of its parts.
         let mut edges = Vec::new();
-        let mut history = Vec::new();
-        for member in &members {
+        for member in std::iter::once(id).chain(resource.parts.iter().take(MAX_PARTS_ASKED).map(|part| &part.id)) {
             edges.extend(self.agent.edges(member)?);
-            history.extend(self.history(access, &recent(member.as_str()))?.events);
         }
-        history.sort_by_key(|event| std::cmp::Reverse(event.seq));
-        history.truncate(RECENT);
+        let history = self.history(access, &recent(id.as_str()))?.events;
         let outside = |ids: fn(&Edges) -> &Vec<Id>| {
             let mut seen: HashSet<&Id> = resource.parts.iter().map(|part| &part.id).collect();
             edges.iter().flat_map(ids).filter(|other| seen.insert(other)).cloned().collect()

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 
-use super::causes::shell_word;
 use super::headline::Past;
 use super::{Access, Api, Cause, Situation, Status};
 use crate::agent::WITHDRAWN;
 use crate::engine::Rejected;
-use crate::model::{Notice, RevisionNo, RevisionState, SENT, Topic, WaitCause};
+use crate::model::{Notice, Revision, RevisionNo, RevisionState, SENT, Topic, shell_word};
 
 impl Api {
     pub(super) fn past(&self, status: &Status, access: Access) -> Result<Past> {
@@ -25,7 +24,7 @@ impl Api {
             cause.message = access.reason(Some(&cause.message)).unwrap_or_default();
         }
         let in_force = status.revision.map(|number| self.agent.revision(number)).transpose()?.flatten();
-        let is_unconfirmed = status.waits.iter().any(|wait| wait.cause == WaitCause::Confirmation);
+        let is_unconfirmed = status.unconfirmed().is_some();
         let way_back = |from| if is_unconfirmed { Ok(Some(from)) } else { self.agent.way_back(from) };
         Ok(Past {
             setbacks,
@@ -45,15 +44,16 @@ impl Api {
             RevisionState::Failed => (Situation::RevisionFailed, "failed", "failed, and is not in force"),
             RevisionState::Applying | RevisionState::Applied => return Ok(None),
         };
-        let reason = revision.reason.unwrap_or_default();
+        let site = (!self.has_site_changed_since(&revision, status)?).then_some(&*revision.site);
+        let reason = revision.reason.as_deref().unwrap_or_default();
         if reason == WITHDRAWN {
-            return Ok(Some(Cause { since: delivery.at, ..withdrawn(number, &revision.site) }));
+            return Ok(Some(Cause { since: delivery.at, ..withdrawn(number, site) }));
         }
         // A site's revision gets the next number, so only a rollback by hand sends an earlier one.
         let (message, advice) = if Some(number) < status.revision {
             (format!("the rollback to revision {number} failed: {reason}"), None)
         } else {
-            (format!("revision {number} {what}: {reason}"), Some(mend_or_retry(&revision.site)))
+            (format!("revision {number} {what}: {reason}"), site.map(mend_or_retry))
         };
         Ok(Some(Cause { revision: Some(number), since: delivery.at, advice, ..Cause::new(situation, label, message) }))
     }
@@ -62,7 +62,8 @@ impl Api {
     fn not_taken_again(&self, rejected: Rejected, status: &Status) -> Result<Vec<Cause>> {
         let number = rejected.revision;
         let stored = self.agent.revision(number)?;
-        let site = stored.as_ref().map_or("SITE", |revision| &revision.site);
+        let has_changed = stored.as_ref().map_or(Ok(false), |stored| self.has_site_changed_since(stored, status))?;
+        let site = (!has_changed).then(|| stored.as_ref().map_or("SITE", |revision| &revision.site));
         let was_by_hand = rejected.left_by_hand.is_some() || rejected.reason.is_none();
         // Earlier versions forgot the reason at a rollback by hand, and did not note which revision it left.
         let undone = stored.as_ref().filter(|revision| revision.state == RevisionState::RolledBack);
@@ -71,11 +72,15 @@ impl Api {
         let by_hand = was_by_hand.then(|| Cause {
             revision: left,
             since: status.delivery.sent.filter(|_| status.delivery.revision == status.revision),
-            advice: failure.is_none().then(|| take_again(site)),
-            ..Cause::new(Situation::RolledBackByHand, "rolled back", rolled_back_by_hand(left, number, status))
+            advice: site.filter(|_| failure.is_none()).map(take_again),
+            ..Cause::new(
+                Situation::RolledBackByHand,
+                "rolled back",
+                rolled_back_by_hand(left, site.map(|_| number), status),
+            )
         });
-        let failed = failure.map(|reason| match &*reason {
-            WITHDRAWN => withdrawn(number, site),
+        let failed = failure.zip(site).map(|(reason, site)| match &*reason {
+            WITHDRAWN => withdrawn(number, Some(site)),
             _ => Cause {
                 revision: Some(number),
                 advice: Some(mend_or_retry(site)),
@@ -83,6 +88,19 @@ impl Api {
             },
         });
         Ok(by_hand.into_iter().chain(failed).collect())
+    }
+
+    /// Whether the site that a rejected revision came from is known to declare something else by now.
+    fn has_site_changed_since(&self, rejected: &Revision, status: &Status) -> Result<bool> {
+        // The agent neither holds nor refuses a site that is still the rejected revision. It only leaves it alone.
+        let is_turned_down = status.notices.iter().any(|notice| matches!(notice.topic, Topic::Site | Topic::Holding));
+        let is_successor = |newest: &Revision| {
+            newest.number > rejected.number
+                && newest.site == rejected.site
+                && matches!(newest.state, RevisionState::Applying | RevisionState::Failed)
+        };
+        Ok((is_turned_down && status.follows.as_ref() == Some(&rejected.site))
+            || self.agent.revisions(None, 1)?.first().is_some_and(is_successor))
     }
 }
 
@@ -100,22 +118,23 @@ fn take_again(site: &str) -> String {
     }
 }
 
-/// It is recorded as a failure, but an operator chose it.
-fn withdrawn(number: RevisionNo, site: &str) -> Cause {
+/// It is recorded as a failure, but an operator chose it. `site` is where it can still be had.
+fn withdrawn(number: RevisionNo, site: Option<&str>) -> Cause {
     let message = format!("revision {number} was rolled back by hand before it was confirmed");
     let cause = Cause::new(Situation::RolledBackByHand, "rolled back", message);
-    Cause { revision: Some(number), advice: Some(take_again(site)), ..cause }
+    Cause { revision: Some(number), advice: site.map(take_again), ..cause }
 }
 
-/// `rejected` is the revision that the site held.
-fn rolled_back_by_hand(left: Option<RevisionNo>, rejected: RevisionNo, status: &Status) -> String {
+/// `rejected` is the revision that the site held, unless the site has changed since.
+fn rolled_back_by_hand(left: Option<RevisionNo>, rejected: Option<RevisionNo>, status: &Status) -> String {
     let what = match left {
-        Some(left) if left == rejected => {
+        Some(left) if Some(left) == rejected => {
             return format!("revision {left} was rolled back by hand, and is not taken again until the site changes");
         }
         Some(left) if Some(left) > status.revision => format!("revision {left} was rolled back by hand"),
         _ => "the revision in force was put back by hand".to_owned(),
     };
+    let Some(rejected) = rejected else { return what };
     format!("{what}, and revision {rejected} is not taken again until the site changes")
 }
 

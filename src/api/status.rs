@@ -8,7 +8,7 @@ use super::{
     Status, WindowView, setbacks,
 };
 use crate::inventory::{self, Delivery, ModuleDelivery};
-use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Row, State, Topic};
+use crate::model::{Board, Counters, DEFAULT_SILENT_AFTER, Notice, Revision, RevisionNo, Row, State, Topic, WaitCause};
 use crate::resource::{KINDS, Role};
 use crate::store::Incident;
 
@@ -55,6 +55,22 @@ impl Status {
     /// The worst of the listed resources that this module declares.
     pub fn worst_trouble_in(&self, module: &str) -> Option<&ResourceView> {
         self.troubled.iter().find(|it| it.module == module || it.also_declared.iter().any(|by| by.module == module))
+    }
+
+    /// The revision that awaits confirmation.
+    pub fn unconfirmed(&self) -> Option<RevisionNo> {
+        self.waits.iter().find(|wait| wait.cause == WaitCause::Confirmation)?.revision
+    }
+
+    /// Whether this revision is of the site that the agent follows, and is not committed yet.
+    fn is_taking(&self, revision: &Revision) -> bool {
+        self.applying == Some(revision.number) && self.follows.as_ref() == Some(&revision.site)
+    }
+
+    /// The agent does not look at its source during a transaction, so what it last said of it may be older than that.
+    fn forget_last_look(&mut self) {
+        self.notices.retain(|notice| !matches!(notice.topic, Topic::Site | Topic::Holding));
+        self.waits.retain(|wait| wait.cause != WaitCause::Window);
     }
 }
 
@@ -152,6 +168,9 @@ impl Api {
             Ok((delivery, inventory::modules(reader, self.node())?))
         })?;
         status.delivery = DeliveryView::of(delivery, access);
+        if newest.first().is_some_and(|newest| status.is_taking(newest)) {
+            status.forget_last_look();
+        }
         status.modules = modules.into_iter().map(|module| ModuleView::of(module, access)).collect();
         status.site = self.agent.pinned_site()?.or(status.site.take());
         status.window = self.agent.window()?.map(|closed| WindowView { opens: closed.map(|closed| closed.opens) });

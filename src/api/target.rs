@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Error, Result};
 use crate::compile::Graph;
 use crate::model::{Event, Id};
-use crate::resource::{KINDS, schemas};
+use crate::resource::{COMPOSITES, KINDS, schemas};
 use crate::store::{View, history};
 
 pub(super) enum Target {
@@ -51,7 +51,18 @@ fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
-/// The events of a target, which for a path are filed under several ids.
+/// With no agent running the graph has to be loaded, so only a composite kind asks for it.
+fn with_parts(id: Id, graph: impl FnOnce() -> Option<Arc<Graph>>) -> Vec<Id> {
+    let graph = COMPOSITES.iter().any(|kind| kind.schema().kind == id.kind()).then(graph).flatten();
+    let parts = |graph: Arc<Graph>| {
+        Some(graph.composites.get(&id)?.parts.iter().map(|part| graph.nodes[*part].id.clone()).collect())
+    };
+    let mut ids: Vec<Id> = graph.and_then(parts).unwrap_or_default();
+    ids.push(id);
+    ids
+}
+
+/// The events of a target, which for a path or a composite are filed under several ids.
 pub(super) struct Trail {
     /// Every event of these is about it.
     own: Vec<Id>,
@@ -61,10 +72,11 @@ pub(super) struct Trail {
 }
 
 impl Trail {
-    /// `graph` supplies the lines and edits whose events are older than the history's index of edited files.
+    /// `graph` supplies a composite's parts, and the lines and edits whose events are older than the history's index
+    /// of edited files.
     pub(super) fn of(target: Target, graph: impl FnOnce() -> Option<Arc<Graph>>) -> Self {
         let path = match target {
-            Target::Id(id) => return Self { own: vec![id], others: Vec::new(), path: None },
+            Target::Id(id) => return Self { own: with_parts(id, graph), others: Vec::new(), path: None },
             Target::Path(path) => path,
         };
         let graph = graph();

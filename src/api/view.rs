@@ -230,10 +230,11 @@ pub struct Resources {
     pub total: usize,
     /// The `offset` of the next page.
     pub next: Option<usize>,
-    /// Those that match every filter but `state`.
+    /// Those that match every filter but `state`. As in the status, a composite counts as its parts.
     pub counts: Counts,
-    /// Every kind and module in the revision, with how many resources it has.
+    /// Every kind in the list, with how many resources it has.
     pub kinds: BTreeMap<String, usize>,
+    /// Every module in the revision, with how many resources it has. A composite counts as its parts.
     pub modules: BTreeMap<String, usize>,
     /// What each of `modules` is an instance of. The site's own resources are in no instance.
     #[serde(default)]

@@ -12,7 +12,7 @@ use super::report::{self, Wording};
 use super::transport::Call;
 use super::{Context, output, upgrade, values};
 use crate::api::{ApplyRequest, ConfirmRequest, RollbackRequest, Step};
-use crate::model::{Outcome, Report, RevisionNo};
+use crate::model::{Outcome, Report, RevisionNo, shell_word};
 
 /// Show what a site would change, and change nothing
 #[derive(Debug, clap::Args)]
@@ -114,7 +114,7 @@ pub fn plan(cx: &Context, args: Plan) -> Result {
         ..ApplyRequest::default()
     };
     let report = converge(Client::reading(&cx.config)?, Call::post("/v1/plan", &request)?.repeatable())?;
-    let site = args.site.as_deref().map(|site| format!(" {}", output::shell_word(site))).unwrap_or_default();
+    let site = args.site.as_deref().map(|site| format!(" {}", shell_word(site))).unwrap_or_default();
     let apply = format!("holdfast apply{site}{}", if args.replace { " --replace" } else { "" });
     cx.show(&report, |text, report| report::describe(text, report, &Wording::Plan { apply }))?;
     let unsettled = report.summary.changed + report.summary.waiting + report.summary.skipped;

@@ -8,14 +8,14 @@ use serde::de::value;
 
 use super::client::Client;
 use super::failure::{Exit, Failure, Result};
-use super::output::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, local_time, shell_word};
+use super::output::{self, BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, local_time};
 use super::transport::Call;
 use super::{Context, database, difference, pause, status, values};
 use crate::api::{
     self, ChangeQuery, ChangeView, ContentQuery, DiffQuery, EventView, History, HistoryQuery, MAX_PAGE, PartView,
     ResourceDetail, RevisionView, Revisions, RevisionsQuery, WhyQuery,
 };
-use crate::model::{Id, RevisionState, Trigger, TriggerKind, What};
+use crate::model::{Id, RevisionState, Trigger, TriggerKind, What, shell_word};
 
 /// List what changed, when and why, newest first
 #[derive(Debug, clap::Args)]
@@ -246,13 +246,16 @@ fn declaration(text: &mut Text, detail: &ResourceDetail) {
 
 fn events(text: &mut Text, events: &[EventView]) {
     let Some(newest) = events.first() else { return };
-    let without_id = |event| {
+    let is_of_one = events.iter().all(|event| event.id == newest.id);
+    let row = |event| {
         let mut cells = cells(event);
-        cells.remove(5);
+        if is_of_one {
+            cells.remove(5);
+        }
         cells
     };
     let heading = output::heading(["Change", "Time", "Rev", "What", "Cause"]);
-    text.gap().table(2, &std::iter::once(heading).chain(events.iter().map(without_id)).collect::<Vec<_>>());
+    text.gap().table(2, &std::iter::once(heading).chain(events.iter().map(row)).collect::<Vec<_>>());
     text.gap().hint("To see the last one", format_args!("holdfast show {}", newest.seq));
 }
 

@@ -11,6 +11,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 
 use super::failure::{Failure, Result};
+pub use crate::model::shell_word;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -269,11 +270,6 @@ pub fn relative(at: Timestamp) -> String {
         _ => format!("{}d", whole / 86_400),
     };
     if seconds > 0 { format!("{span} ago") } else { format!("in {span}") }
-}
-
-/// A word of a command that the user may paste into a shell.
-pub fn shell_word(word: &str) -> Cow<'_, str> {
-    shlex::try_quote(word).unwrap_or(word.into())
 }
 
 #[cfg(test)]

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::client::Client;
 use super::failure::Result;
-use super::output::{PLAIN, local_time, relative, shell_word};
+use super::output::{PLAIN, local_time, relative};
 use super::transport::Call;
 use super::{Context, values};
 use crate::api::{PauseRequest, Paused, ResumeRequest, Resumed};
-use crate::model::Pause;
+use crate::model::{Pause, shell_word};
 
 /// Stop repairs for a while, so that you can work on the host
 #[derive(Debug, clap::Args)]

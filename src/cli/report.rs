@@ -4,11 +4,9 @@ use std::collections::HashMap;
 
 use anstyle::Style;
 
-use super::output::{
-    BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, shell_word, widths,
-};
+use super::output::{BAD, BOLD, Cell, DIM, GOOD, PLAIN, Text, WARN, cell, count, first_line, local_time, widths};
 use crate::agent::NEEDS_REPLACE;
-use crate::model::{AwaitedKey, Line, LineState, Outcome, Report};
+use crate::model::{AwaitedKey, Line, LineState, Outcome, Report, shell_word};
 
 /// How many resources of one state an apply lists before it only counts them.
 const BRIEF: usize = 40;

@@ -10,7 +10,8 @@ use serde_json::json;
 use super::Context;
 use super::database::cannot_write;
 use super::failure::{Exit, Failure, Result};
-use super::output::{self, GOOD, PLAIN, shell_word};
+use super::output::{self, GOOD, PLAIN};
+use crate::model::shell_word;
 use crate::resource::schemas;
 use crate::site;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Id;
+use super::{Id, shell_word};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
@@ -75,6 +75,6 @@ impl AwaitedKey {
     pub fn command(&self) -> String {
         let mapped = if self.mapped { "--mapped " } else { "" };
         let end_of_flags = if self.key.starts_with('-') { "-- " } else { "" };
-        format!("holdfast kv set {mapped}{end_of_flags}{} VALUE", shlex::try_quote(&self.key).unwrap_or_default())
+        format!("holdfast kv set {mapped}{end_of_flags}{} VALUE", shell_word(&self.key))
     }
 }

@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::http::Http;
+use crate::remotes::Hub;
 use crate::support::{Node, Ran, wait_for, wait_until};
 
 const BREAKS: &str = "commands:\n  breaks: {run: 'false', unless: 'false'}\n";
@@ -161,6 +162,80 @@ fn apply_now_tells_of_a_newer_site_that_is_held_broken_or_rolled_back() {
 }
 
 #[test]
+fn apply_now_gives_a_newer_revision_its_own_events_and_not_the_counts_of_the_stored_one() {
+    let (hub, node) = (Hub::new(), Node::new());
+    let server = hub.ssh();
+    hub.publish(&node.expand(&motd("one")));
+    let _agent = node.agent(&server.args(&[&server.url, "--poll", "1h"]));
+    node.wait_ready();
+    let http = Http::control(&node);
+    for (site, banner, event) in [
+        ("files: 7\n".to_owned(), "The site was not taken</h1><p>Revision 1 is in force", None),
+        (motd("bad") + BREAKS, "Revision 2 was rolled back</h1><p>Revision 1 is in force", Some("breaks")),
+        (motd("good"), "Revision 3 is applied</h1><p>Revision 3 is in force", Some("changed content")),
+    ] {
+        hub.publish(&node.expand(&site));
+        let page = http.send("POST", "/actions/apply", "").is(200).text();
+        let (top, counts) = page.split_once("The stored revision 1</h2>").unwrap_or_else(|| panic!("{page}"));
+        assert!(top.contains(banner) && !top.contains("unchanged") && counts.contains("1 unchanged"), "{page}");
+        let newer = top.split_once("The newer site</h2>").map(|(_, events)| events);
+        assert_eq!(newer.is_some(), event.is_some(), "{page}");
+        assert!(newer.zip(event).is_none_or(|(events, event)| events.contains(event)), "{page}");
+    }
+}
+
+#[test]
+fn what_is_said_of_a_rejected_site_lasts_only_while_the_site_is_the_same() {
+    let node = Node::new();
+    let site = |text| motd(text) + "  @HOST/extra: {content: x}\n";
+    apply(&node, &site("one"), 0);
+    apply(&node, &site("two"), 0);
+    node.ok(&["rollback"]);
+    let _agent = node.agent(&[]);
+    let status_with = |site: &str, news: &str| {
+        node.declare(site);
+        wait_for(news, || Some(node.ok(&["status"])).filter(|printed| printed.contains(news)))
+    };
+    let changed = [(motd("held"), "would drop"), ("files: 7\n".to_owned(), "1 error")];
+    for (newer, news) in &changed {
+        assert!(status_with(&site("two"), "not taken again until the site changes").contains("to take it again"));
+        let printed = status_with(newer, news);
+        assert!(printed.contains("revision 2 was rolled back by hand\n") && !printed.contains("again"), "{printed}");
+    }
+    status_with(&(site("bad") + BREAKS), "try again with");
+    for (newer, news) in &changed {
+        let printed = status_with(newer, news);
+        assert!(printed.contains("revision 3 was rolled back") && !printed.contains("try again with"), "{printed}");
+    }
+    let printed = status_with(&format!("before: 'false'\n{}", site("four")), "Revision 4 failed");
+    assert!(!printed.contains("revision 3"), "{printed}");
+}
+
+#[test]
+fn a_failure_is_not_hidden_by_a_revision_that_is_being_applied_or_awaits_confirmation() {
+    let node = Node::new();
+    apply(&node, &motd("one"), 0);
+    let _agent = node.agent(&[]);
+    let http = Http::control(&node);
+    let is_bad = |headline: &str| {
+        wait_for_headline(&http, "bad", headline);
+        node.run(&["status", "--check"]).exits(1).says(headline);
+    };
+    node.declare("files: 7\n");
+    is_bad("The site was not taken");
+    let slow = "commands:\n  slow: {run: 'until test -e @HOST/go; do sleep 0.05; done', unless: 'test -e @HOST/go', timeout: 2m}\n";
+    node.site_file("../other.yaml", &(motd("two") + slow));
+    std::thread::scope(|scope| {
+        scope.spawn(|| node.run(&["apply", "other.yaml", "--confirm", "10m"]).exits(3));
+        is_bad("Applying revision 2, and the site was not taken");
+        node.write("go", "");
+    });
+    is_bad("Revision 2 awaits confirmation, and the site was not taken");
+    node.ok(&["confirm"]);
+    wait_for_headline(&http, "good", "All is well");
+}
+
+#[test]
 fn a_rollback_during_a_pause_is_refused_unless_the_pause_is_of_something_else() {
     let node = Node::new();
     let other = "  @HOST/other: {content: x}\n";
@@ -229,6 +304,10 @@ fn a_file_that_is_not_enforced_is_listed_as_drifted() {
     let _agent = node.agent(&[]);
     let page = Http::control(&node).send("POST", "/actions/apply", "").text();
     assert!(page.contains("1 drifted") && !page.contains("waiting"), "{page}");
+
+    apply(&node, "files:\n  @HOST/motd: {content: ours, enforce: false}\n  @HOST/new: {content: x}\n", 3);
+    let answer = Http::control(&node).send("POST", "/actions/rollback", "revision=1").is(200).text();
+    assert_eq!(headline_on(&answer), ("warn".into(), "Rolled back to revision 1".into()));
 }
 
 #[test]
@@ -291,4 +370,11 @@ fn a_site_that_waits_for_the_window_says_so() {
     node.declare(&(window + &motd("two")));
     wait_for_headline(&Http::control(&node), "info", "A newer site waits for the window");
     node.run(&["status"]).says("test-node: A newer site waits for the window").says(&format!("{in_six_hours}:00"));
+
+    node.run(&["apply", "site", "--confirm", "10m"]).exits(3);
+    let printed = node.run(&["status"]).says("Revision 2 awaits confirmation").out;
+    assert!(!printed.contains("window"), "{printed}");
+    let http = Http::control(&node);
+    assert!(http.get("/revisions").text().contains("not confirmed"));
+    assert_eq!(node.json(&["why", "@HOST/motd"], 0)["resources"][0]["revision"], 2);
 }

@@ -93,12 +93,13 @@ impl Model {
     /// Each situation with its revision, the leading one first.
     fn causes(&self) -> Vec<(&'static str, Option<u64>)> {
         let is_told = self.failures.contains(&("rolled-back", self.site_failed));
+        let has_site_changed = self.held.is_some() || self.has("site-refused");
         let others = [
             self.lacks_key.then_some(("waiting", None)),
             self.drifted.then_some(("drifted", None)),
             self.unenforced_differs.then_some(("drifted", None)),
             self.left_by_hand.map(|left| ("rolled-back-by-hand", Some(left))),
-            self.site_failed.filter(|_| !is_told).map(|failed| ("rejected", Some(failed))),
+            self.site_failed.filter(|_| !is_told && !has_site_changed).map(|failed| ("rejected", Some(failed))),
             self.held.map(|_| ("holding", None)),
         ];
         self.failures.iter().rev().copied().chain(others.into_iter().flatten()).collect()

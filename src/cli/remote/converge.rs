@@ -13,10 +13,10 @@ use super::several::{self, Doing, Ended};
 use super::ssh::{Answer, Link, NoAnswer, Ssh};
 use crate::api::Code;
 use crate::cli::failure::{Exit, Failure, Result};
-use crate::cli::output::{PLAIN, first_line, shell_word};
+use crate::cli::output::{PLAIN, first_line};
 use crate::cli::report::{self, Wording};
 use crate::cli::values;
-use crate::model::{Outcome, Report};
+use crate::model::{Outcome, Report, shell_word};
 
 const DEFAULT_WINDOW: &str = "2m";
 

@@ -1,5 +1,6 @@
 //! What a signed-in operator can do. A link leads to a confirmation, and only its form changes anything.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use askama::Template;
@@ -16,7 +17,7 @@ use crate::api::{
     Access, Aftermath, Api, Code, ConfirmRequest, Error, PauseRequest, Result, ResumeRequest, RevisionView,
     RollbackRequest,
 };
-use crate::model::{Id, LineState, Pause, Report, RevisionNo, WaitCause};
+use crate::model::{Id, Line, LineState, Pause, Report, RevisionNo, WaitCause};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,6 +41,20 @@ struct Question {
     pauses: Vec<Pause>,
     /// The revision to confirm, and when it is rolled back. The form names it, so that it never confirms another.
     unconfirmed: Option<(RevisionNo, Timestamp)>,
+}
+
+impl Question {
+    /// The steps of the plan, with those of one resource together.
+    fn planned(&self) -> Vec<Vec<&Line>> {
+        let mut places = HashMap::new();
+        let mut resources = Vec::<Vec<&Line>>::new();
+        for line in self.target.iter().flat_map(|(_, plan)| &plan.resources) {
+            let place = *places.entry(&line.id).or_insert(resources.len());
+            resources.resize_with(places.len(), Vec::new);
+            resources[place].push(line);
+        }
+        resources
+    }
 }
 
 pub async fn confirm(visit: Visit, Path(action): Path<Action>) -> Response {
@@ -80,7 +95,33 @@ fn rollback(fields: &Fields) -> Result<RollbackRequest> {
 #[template(path = "report.html")]
 struct Done {
     frame: Frame,
+    action: Action,
     done: Aftermath,
+}
+
+impl Done {
+    /// What the report is of.
+    fn subject(&self) -> String {
+        match self.action {
+            Action::Rollback => "The rollback".to_owned(),
+            Action::Confirm => format!("Revision {}", self.done.report.revision),
+            _ => format!("The stored revision {}", self.done.report.revision),
+        }
+    }
+
+    fn counts(&self) -> String {
+        let summary = self.done.report.summary;
+        let counts = [
+            (summary.changed, "changed"),
+            (summary.unchanged, "unchanged"),
+            (summary.drifted, "drifted"),
+            (summary.only_waiting(), "waiting"),
+            (summary.failed, "failed"),
+            (summary.skipped, "skipped"),
+        ];
+        let present = counts.into_iter().filter(|(count, _)| *count > 0);
+        present.map(|(count, state)| format!("{} {state}", words::number(count))).collect::<Vec<_>>().join(", ")
+    }
 }
 
 pub async fn perform(visit: Visit, Path(action): Path<Action>, form: Bytes) -> Response {
@@ -108,7 +149,7 @@ fn converge(api: &Api, frame: Frame, action: Action, form: &Fields) -> Result<Do
         }
         _ => api.apply_and_look(frame.access)?,
     };
-    Ok(Done { frame, done })
+    Ok(Done { frame, action, done })
 }
 
 fn pause(api: &Api, access: Access, action: Action, form: &Fields) -> Result<()> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::visit::{Frame, ROWS, Visit};
 use super::words;
 use crate::api::{Api, Code, KeyView, Keys, KeysQuery, Result, Revisions, RevisionsQuery};
-use crate::model::RevisionState;
+use crate::model::{RevisionNo, RevisionState};
 use crate::source::fleet::{MemberState, Survey};
 
 /// Characters of a key's value that the list shows.
@@ -18,12 +18,14 @@ const VALUE_SHOWN: usize = 300;
 struct RevisionList {
     frame: Frame,
     found: Revisions,
+    unconfirmed: Option<RevisionNo>,
 }
 
 pub async fn revisions(visit: Visit) -> Response {
     let make = |api: &Api, frame: Frame| {
         let query = RevisionsQuery { before: frame.query.number("before")?, limit: Some(ROWS) };
-        Ok(RevisionList { found: api.revisions(frame.access, &query)?, frame })
+        let unconfirmed = api.status(frame.access)?.unconfirmed();
+        Ok(RevisionList { found: api.revisions(frame.access, &query)?, unconfirmed, frame })
     };
     visit.show(make).await
 }

@@ -9,7 +9,7 @@ use super::chart::Chart;
 use super::visit::{Frame, Visit};
 use super::words;
 use crate::api::{Api, Cause, EventView, HistoryQuery, Level, Resources, ResourcesQuery, Result, Status};
-use crate::model::{RevisionNo, State, WaitCause};
+use crate::model::State;
 
 const PROBLEMS: usize = 8;
 const EVENTS: usize = 8;
@@ -53,10 +53,6 @@ impl Overview {
             status,
             frame,
         })
-    }
-
-    fn unconfirmed(&self) -> Option<RevisionNo> {
-        self.status.waits.iter().find(|wait| wait.cause == WaitCause::Confirmation)?.revision
     }
 
     fn is_paused(&self) -> bool {

@@ -56,6 +56,10 @@ impl List {
         self.failed_jobs.iter().any(|cause| cause.job.as_ref() == Some(id))
     }
 
+    fn has_parts(&self) -> bool {
+        self.found.resources.iter().any(|resource| !resource.parts.is_empty())
+    }
+
     fn previous(&self) -> Option<usize> {
         (self.offset > 0).then(|| self.offset.min(self.found.total).saturating_sub(ROWS))
     }

@@ -89,14 +89,16 @@ mod long {
          echo 'deb [signed-by=/etc/apt/keyrings/old.gpg] copy:/srv/old stable main' >/etc/apt/sources.list.d/old.list
          echo 'tmpfs /srv/scratch tmpfs size=2m,nosuid 0 0' >>/etc/fstab; mount /srv/scratch; touch /srv/scratch/file
          set_up_podman; make_image localhost/mine mine
-         podman run -d --name web -e PORT=81 -p 127.0.0.1:8080:81 -v /srv/www:/more:ro --read-only localhost/mine a"
+         podman run -d --name web -e PORT=81 -p 127.0.0.1:8080:81 -v /srv/www:/more:ro -v /data --read-only localhost/mine a
+         podman exec web sh -c 'echo rows >/data/table'"
     ));
         module("as-it-is", "timer:backup repository:old");
         host.declare("modules: [as-it-is]\n");
         host.holdfast(&["plan", SITE, "--check"]).exits(0).says("5 resources");
 
         let said = module("taken-over", "mount:/srv/scratch container:web --with-secrets");
-        for words in ["first apply of mount:/srv/scratch", "podman rm --force web", "left out --read-only"] {
+        for words in ["first apply of mount:/srv/scratch", "podman rm --force web", "left out --read-only", "anonymous"]
+        {
             assert!(said.contains(words), "{said}");
         }
         host.sh("podman rm --force web");
@@ -104,6 +106,7 @@ mod long {
         host.converge(&format!("modules: [taken-over]\n{new}"));
         host.wait_until("curl -s http://127.0.0.1:8080 | grep -x mine");
         assert_eq!(host.sh("podman exec web cat /dev/shm/arguments; echo; ls /srv/scratch"), "[a]\nfile");
+        assert_eq!(host.sh("systemctl restart holdfast-container-web; podman exec web cat /data/table"), "rows");
 
         let said = module("again", "mount:/srv/scratch container:web repository:new --with-secrets");
         assert!(!said.contains("first apply"), "{said}");

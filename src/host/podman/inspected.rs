@@ -68,7 +68,17 @@ struct Mount {
     is_writable: bool,
 }
 
+/// podman makes up such a name for a volume that is given none. It deletes that volume with any container that uses
+/// it and is removed with its volumes, even one that asks for it by this name.
+pub fn is_anonymous_volume(name: &str) -> bool {
+    name.len() == 64 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
 impl Inspected {
+    pub fn has_anonymous_volume(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.name.as_deref().is_some_and(is_anonymous_volume))
+    }
+
     /// Each as `--publish` takes it.
     pub fn ports(&self) -> Vec<String> {
         let publish = |port: &str, Binding { host_ip, host_port }: &Binding| {
@@ -83,10 +93,11 @@ impl Inspected {
         bindings.flat_map(|(port, all)| all.iter().flatten().map(move |binding| publish(port, binding))).collect()
     }
 
-    /// Each as `--volume` takes it.
+    /// Each as `--volume` takes it. An anonymous one goes by its path, so that no container takes it along.
     pub fn volumes(&self) -> Vec<String> {
         let volume = |Mount { name, source, destination, is_writable }: &Mount| {
-            format!("{}:{destination}{}", name.as_ref().unwrap_or(source), if *is_writable { "" } else { ":ro" })
+            let source = name.as_ref().filter(|name| !is_anonymous_volume(name)).unwrap_or(source);
+            format!("{source}:{destination}{}", if *is_writable { "" } else { ":ro" })
         };
         let mut volumes: Vec<_> = self.mounts.iter().map(volume).collect();
         volumes.sort();

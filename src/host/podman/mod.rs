@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-pub use self::inspected::{Config, Inspected};
+pub use self::inspected::{Config, Inspected, is_anonymous_volume};
 use super::process::Run;
 use crate::model::Cancel;
 

@@ -82,7 +82,12 @@ fn from_podman(name: &str, adoption: &mut Adoption) -> Result<Described> {
     for other in names.filter(|option| COVERED.split(' ').all(|covered| covered != *option)) {
         adoption.leave_out(format_args!("{other} of {KIND}:{name}"), "no field of a container stands for it");
     }
-    let change = format!("makes a new container, and fails until this one is removed with `podman rm --force {name}`");
+    let mut change =
+        format!("makes a new container, and fails until this one is removed with `podman rm --force {name}`");
+    if container.has_anonymous_volume() {
+        change += "; before that, copy the data out of its anonymous volumes, which are declared by their paths: \
+                   `podman volume prune` deletes those, and so may the removal of a container that was run with --rm";
+    }
     adoption.first_apply(KIND, name, change);
 
     let own_variables =

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::reference::Reference;
+use crate::host::podman::is_anonymous_volume;
 use crate::model::{FieldError, Fields, Value};
 use crate::resource::unit_text::is_variable_name;
 
@@ -91,11 +92,18 @@ impl<'a> Settings<'a> {
 /// An image may have no shell, so a line is only split into words.
 fn command(fields: &Fields) -> Result<Vec<String>, &'static str> {
     let words = match fields.get("command") {
-        Some(Value::Text(line)) => shlex::split(line).ok_or("`command` has a quote that is not closed")?,
+        Some(Value::Text(line)) => split(line)?,
         Some(Value::List(words)) => words.clone(),
         _ => Vec::new(),
     };
     if words.iter().any(|word| word.contains('\0')) { Err("a command cannot hold a NUL character") } else { Ok(words) }
+}
+
+/// shlex leaves out all from a word that starts with `#`, which a shell would take for a comment.
+fn split(line: &str) -> Result<Vec<String>, &'static str> {
+    let words = shlex::split(line).ok_or("`command` has a quote that is not closed")?;
+    let has_no_comment = words.iter().map(|word| word.matches('#').count()).sum::<usize>() == line.matches('#').count();
+    has_no_comment.then_some(words).ok_or("`command` has a word that starts with #; put it in quotes, or give a list")
 }
 
 /// A file of variables for podman cannot hold such a value.
@@ -148,6 +156,9 @@ fn volume(text: &str) -> Result<String, &'static str> {
     match text.split(':').collect::<Vec<_>>()[..] {
         _ if text.contains(char::is_control) => Err("a volume cannot hold a line break or a control character"),
         [source, _, ..] if source.split('/').any(|part| part == "..") => Err("write a volume's source without `..`"),
+        [source, _, ..] if is_anonymous_volume(source) => {
+            Err("podman would delete this anonymous volume at each restart; copy its data to a path or a named volume")
+        }
         [source, path] | [source, path, _] if path.starts_with('/') && (source.starts_with('/') || is_name(source)) => {
             Ok(text.to_owned())
         }
@@ -175,6 +186,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_word_of_a_command_is_lost_as_a_comment() {
+        assert_eq!(split(r"serve '#fff' a#b \#c").unwrap(), ["serve", "#fff", "a#b", "#c"]);
+        assert!(split("serve --colour #fff --read-only").unwrap_err().contains("starts with #"));
+    }
+
+    #[test]
     fn a_port_names_both_of_its_ends() {
         for good in ["8080:80", "127.0.0.1:53:53/UDP", "[::1]:80:80", "7000-7010:8000-8010/tcp"] {
             assert_eq!(port(good), Ok(good.to_lowercase()));
@@ -192,6 +209,7 @@ mod tests {
         for bad in ["/www", "./www:/www", "/srv:www", "/a/../b:/b", "/a:/b:ro:z", "/a\n:/b"] {
             assert!(volume(bad).is_err(), "{bad}");
         }
+        assert!(volume(&format!("{}:/data", "3f".repeat(32))).unwrap_err().contains("anonymous"));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Read, Write};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use serde_json::json;
@@ -12,7 +13,8 @@ use super::output::{self, PLAIN, count};
 use super::transport::Call;
 use super::{Context, database, run};
 use crate::api::{self, NodeKey};
-use crate::compile::{Encryption, RECIPIENTS, Readers, secret_record};
+use crate::compile::{Encryption, RECIPIENTS, Readers, secret_record, validate_with_unset_secrets};
+use crate::host::facts;
 use crate::source::DirTree;
 use crate::store::{OpenError, Store, keys};
 
@@ -149,9 +151,23 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
+/// An error can add a reader as well as hide one: a `when` that fails for a node does not rule that node out.
+fn check_readers(tree: &Arc<DirTree>, readers: &mut Readers) -> Result<()> {
+    let errors = readers.has_keys().then(|| validate_with_unset_secrets(tree.clone(), &facts::gather()).err());
+    if let Some(errors) = errors.flatten().or(readers.errors.take()) {
+        output::remark("No secret was written, because the site's errors hide which nodes may read it.");
+        return Err(errors.into());
+    }
+    readers.warnings().iter().for_each(output::warn);
+    Ok(())
+}
+
 fn set(cx: &Context, name: &str, site: Site) -> Result {
     check_name(name)?;
     let site = site.with_recipients()?;
+    let tree = open(&site)?;
+    let mut readers = Readers::of(&*tree);
+    check_readers(&tree, &mut readers)?;
     if std::io::stdin().is_terminal() {
         output::remark("Type the secret, then press Ctrl-D twice. A newline would be part of it.");
     }
@@ -160,11 +176,6 @@ fn set(cx: &Context, name: &str, site: Site) -> Result {
     if clear.is_empty() || clear.len() > MAX_SECRET_BYTES {
         let what = if clear.is_empty() { "empty" } else { "over the limit of 1 MiB" };
         return Err(Failure::usage(format!("standard input is {what}, so the secret {name} was not written")));
-    }
-    let tree = open(&site)?;
-    let readers = Readers::of(&tree);
-    if let Some(errors) = &readers.errors {
-        output::warn(format_args!("{}, so a node may have been left out; mend it, and rekey", errors.summary()));
     }
     let sealed = Sealed::new(directory_of(&site), &readers, &readers.file_of(name), &clear)?;
     sealed.write()?;
@@ -220,27 +231,28 @@ pub(super) fn rekey_site(site: &Path, identity: &Path) -> Result<Vec<PathBuf>> {
 /// The names of the secrets for which a rekey is due.
 pub(super) fn rekey_due(site: &Path) -> Result<Vec<String>> {
     let name = |file: &str| file.trim_start_matches("secrets/").trim_end_matches(".age").to_owned();
-    Ok(Readers::of(&open(site)?).due().map_err(bad_site)?.iter().map(|due| name(&due.file)).collect())
+    Ok(Readers::of(&*open(site)?).due().map_err(bad_site)?.iter().map(|due| name(&due.file)).collect())
 }
 
 fn encrypt_again(site: &Path, identity: &Path, is_wanted: fn(&Encryption) -> bool) -> Result<Vec<Sealed>> {
     let (tree, dir) = (open(site)?, directory_of(site));
-    let mut readers = Readers::of(&tree);
+    let mut readers = Readers::of(&*tree);
     let files = readers.files().map_err(bad_site)?;
-    // A node that an error hides would lose its secrets.
-    if let Some(errors) = readers.errors.take().filter(|_| !files.is_empty()) {
-        return Err(errors.into());
+    let mut wanted = Vec::new();
+    for file in &files {
+        wanted.extend(is_wanted(&readers.encryption(file).map_err(bad_site)?).then_some(file));
+    }
+    if !wanted.is_empty() || (readers.errors.is_some() && !files.is_empty()) {
+        check_readers(&tree, &mut readers)?;
     }
     // All are opened before any is written, so that one that cannot be leaves the site as it was.
     let mut all = Vec::new();
-    for file in &files {
-        if is_wanted(&readers.encryption(file).map_err(bad_site)?) {
-            let path = dir.join(file);
-            let old = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            let clear = keys::decrypt(identity, &old);
-            let clear = clear.map_err(|error| unopened(&path, identity, &error, "Nothing was changed. "))?;
-            all.push(Sealed::new(dir, &readers, file, &clear)?);
-        }
+    for file in wanted {
+        let path = dir.join(file);
+        let old = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let clear = keys::decrypt(identity, &old);
+        let clear = clear.map_err(|error| unopened(&path, identity, &error, "Nothing was changed. "))?;
+        all.push(Sealed::new(dir, &readers, file, &clear)?);
     }
     all.iter().try_for_each(Sealed::write)?;
     Ok(all)
@@ -275,8 +287,8 @@ impl Sealed {
     }
 }
 
-fn open(site: &Path) -> Result<DirTree> {
-    DirTree::open(site, None).map_err(Failure::usage)
+fn open(site: &Path) -> Result<Arc<DirTree>> {
+    DirTree::open(site, None).map(Arc::new).map_err(Failure::usage)
 }
 
 /// A site may be one file.

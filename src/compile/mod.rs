@@ -20,6 +20,7 @@ pub mod secret_record;
 mod sensitive;
 #[cfg(test)]
 mod tests;
+mod unset_secrets;
 mod validate;
 
 pub use compiler::{Compiler, Invalid, Preview};
@@ -31,6 +32,7 @@ pub use provision::External;
 pub use readers::{Encryption, RECIPIENTS, Readers};
 pub use recipe::{Rendered, Rendering};
 pub use sensitive::Managed;
+pub use unset_secrets::validate_with_unset_secrets;
 pub use validate::{Validated, validate};
 
 pub use crate::site::rollout_of;

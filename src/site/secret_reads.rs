@@ -4,6 +4,9 @@
 //! bound can read nothing, and is left for `validate` to report.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::declare::{conditions, items_of};
 use super::document::{Written, get};
@@ -11,7 +14,7 @@ use super::fields::FieldReader;
 use super::yaml::Yaml;
 use super::{keys, shape};
 use crate::model::{KindSchema, Shape};
-use crate::render::{Expr, Given, Wildcard, is_pending, value};
+use crate::render::{Expr, Given, Term, Wildcard, is_pending, value};
 use crate::source::Place;
 
 /// The names of secrets, each with a place that asks for it.
@@ -75,6 +78,9 @@ impl Finder<'_, '_, '_, '_> {
         let conditions = conditions(written, &self.reader.document.file).unwrap_or_default();
         let bound = conditions.iter().filter_map(|(term, _)| self.reader.scope.bind(term, given).ok());
         let (live, fixed): (Vec<_>, Vec<_>) = bound.partition(|expr| expr.uses().world);
+        // Rendering stops at the first fact, so what comes after one in `a and b` is tried by itself.
+        let operands = conditions.iter().flat_map(|(term, _)| operands_of_and(term));
+        let operands: Vec<_> = operands.filter_map(|term| self.reader.scope.bind(&term, given).ok()).collect();
         let is_false = |expr: &Expr| {
             let known = self.reader.scope.outline(expr);
             !is_pending(&known) && !value::truth(&known)
@@ -83,7 +89,7 @@ impl Finder<'_, '_, '_, '_> {
             return false;
         }
         // A condition that reads the world is rendered on the node, even if it is sure to be false.
-        let may_apply = !live.iter().any(is_false);
+        let may_apply = !live.iter().chain(&operands).any(is_false);
         live.into_iter().for_each(|expr| self.note(Some(expr)));
         may_apply
     }
@@ -94,4 +100,33 @@ impl Finder<'_, '_, '_, '_> {
         let names = known.map_or_else(|| expr.wildcards(), |path| vec![Wildcard::exactly(&path)]);
         names.iter().flat_map(|name| name.files(self.reader.tree, self.reader.document.file.dir())).collect()
     }
+}
+
+/// For a condition of the form `a and b and ...`, a test of each operand. For any other, none.
+fn operands_of_and(condition: &Term) -> Vec<Term> {
+    let Term::Template(text, place) = condition else { return Vec::new() };
+    let sole = text.strip_prefix("{{ ").and_then(|text| text.strip_suffix(" }}")).filter(|text| !text.contains("}}"));
+    let operands = sole.and_then(split_at_and).filter(|operands| operands.len() > 1).unwrap_or_default();
+    let test = |operand| Term::Template(format!("{{{{ true if ({operand}) else false }}}}").into(), place.clone());
+    operands.into_iter().map(test).collect()
+}
+
+/// Splits an expression outside its strings and brackets. `None` if it has an operator there that binds less tightly.
+fn split_at_and(expression: &str) -> Option<Vec<&str>> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s)"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|\.?\w+|."#).expect("a fixed pattern"));
+    let (mut operands, mut start, mut depth) = (Vec::new(), 0, 0);
+    for token in TOKEN.find_iter(expression) {
+        match token.as_str() {
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth -= 1,
+            "or" | "if" | "," if depth == 0 => return None,
+            "and" if depth == 0 => {
+                operands.push(&expression[std::mem::replace(&mut start, token.end())..token.start()])
+            }
+            _ => {}
+        }
+    }
+    operands.push(&expression[start..]);
+    Some(operands)
 }

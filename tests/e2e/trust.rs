@@ -105,6 +105,36 @@ files:
 }
 
 #[test]
+fn an_error_in_the_site_gives_no_node_a_secret() {
+    let estate = Estate::new(&["db", "web"]);
+    let laptop = &estate.laptop;
+    let declare = |more: &str| {
+        let guarded = "/db: {when: role == 'db', content: \"{{ secret('db') }}\"}";
+        laptop.declare(&format!("node_files: nodes\nfiles:\n  {guarded}\n  {more}\n"));
+    };
+    estate.describe("db", "vars: {role: db}\n");
+    estate.describe("web", "vars: {role: web}\n");
+    declare("/later: {content: \"{{ secret('not/yet') }}\"}");
+    set_secret(laptop, "db", "hunter2");
+    let is_refused = |words: &str| {
+        let mut set = laptop.command(&["secret", "set", "db", "--site", "site"]);
+        Ran::of(set.stdin(fs::File::open(laptop.site().join("holdfast.yaml")).unwrap())).exits(2).says(words);
+        assert_eq!(estate.opening("db"), "db");
+    };
+    declare("/any: {content: \"{{ secret('not/yet') }}{{ secret(typo) }}\"}");
+    is_refused("`typo` is not defined");
+    declare("");
+    // As `bootstrap` leaves a new node's file.
+    estate.describe("web", "");
+    laptop.run(&["secret", "rekey", "--site", "site"]).exits(2).says("`role` is not defined");
+    is_refused("`role` is not defined");
+
+    estate.describe("web", "vars: {role: web}\n");
+    declare("/any: {content: \"{{ secret(kv('name')) }}\"}");
+    laptop.run(&["secret", "rekey", "--site", "site"]).exits(0).says("every secrets/*.age is encrypted to db, web");
+}
+
+#[test]
 fn a_node_with_a_key_waits_for_a_rekey_and_converges_after_it() {
     let estate = Estate::new(&["edge"]);
     let (laptop, edge) = (&estate.laptop, &estate.nodes[0].0);

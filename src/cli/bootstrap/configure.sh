@@ -1,8 +1,9 @@
 # shellcheck shell=sh
 # Takes a compressed tar of files for /etc/holdfast on standard input.
-#   try URL        fetches the site with those files in place of the box's, and changes nothing
+#   try WORD...    runs holdfast with those files in place of the box's, which stay as they are
 #   keep NAME...   puts those that differ in place, each whole or not at all
 verb=$1
+shift
 umask 077
 # Beside /etc/holdfast, so that the config file's relative paths mean the same, and a move is a rename.
 scratch=$(mktemp -d /etc/.holdfast.XXXXXXXXXX)
@@ -13,12 +14,11 @@ if [ "$verb" = try ]; then
   cp -a /etc/holdfast/. "$scratch"
   chmod 700 "$scratch"
   tar -xzmp -f - -C "$scratch"
-  HOLDFAST_CONFIG=$scratch/config.yaml holdfast validate --json -- "$2" </dev/null
+  HOLDFAST_CONFIG=$scratch/config.yaml holdfast --json "$@" </dev/null
   exit
 fi
 
 tar -xzmp -f - -C "$scratch"
-shift
 for name; do
   cmp -s "$scratch/$name" "/etc/holdfast/$name" && continue
   [ "$name" != config.yaml ] || [ ! -e /etc/holdfast/config.yaml ] ||

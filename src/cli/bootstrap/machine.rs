@@ -47,11 +47,18 @@ pub struct EtcFile {
     pub bytes: Vec<u8>,
 }
 
-/// How the box fared when it tried to fetch its site.
+/// How the box fared when it tried a remote.
+#[derive(PartialEq)]
 pub enum Fetch {
     Reached,
     KeyRefused,
     Failed(String),
+}
+
+impl Fetch {
+    fn failed(message: String) -> Self {
+        if message.contains(KEY_REFUSED) { Self::KeyRefused } else { Self::Failed(message) }
+    }
 }
 
 impl Machine<'_> {
@@ -106,13 +113,21 @@ impl Machine<'_> {
 
     /// Fetches the site with `files` in place of the box's own, which stay as they are.
     pub fn try_fetch(&self, files: &[EtcFile], site: &str) -> Result<Fetch> {
-        Ok(match self.0.run(configure(files)?.args(["try", site]))?.json::<Value>() {
+        Ok(match self.0.run(configure(files)?.args(["try", "validate", "--", site]))?.json::<Value>() {
             Ok(_) => Fetch::Reached,
             // The first commit may well be the one that this run is about to ask for.
             Err(Failure(error)) if error.code == Code::InvalidSite => Fetch::Reached,
             Err(Failure(error)) if error.message.contains(NO_BRANCH_YET) => Fetch::Reached,
-            Err(Failure(error)) if error.message.contains(KEY_REFUSED) => Fetch::KeyRefused,
-            Err(Failure(error)) => Fetch::Failed(error.message),
+            Err(Failure(error)) => Fetch::failed(error.message),
+        })
+    }
+
+    /// Asks the remote to take a push, and pushes nothing: forgetting a node that is not there ends at the list of refs.
+    pub fn try_push(&self, files: &[EtcFile], url: &str) -> Result<Fetch> {
+        let (nobody, remote) = (format!("nobody-{:032x}", fastrand::u128(..)), format!("--reports={url}"));
+        Ok(match self.0.run(configure(files)?.args(["try", "fleet", "forget", &nobody, &remote]))?.json::<Value>() {
+            Err(Failure(error)) if error.code != Code::NotFound => Fetch::failed(error.message),
+            _ => Fetch::Reached,
         })
     }
 

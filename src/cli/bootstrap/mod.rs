@@ -19,7 +19,7 @@ use serde_json::Value;
 
 pub use self::args::Args;
 use self::checkout::Checkout;
-use self::machine::{Fetch, Machine};
+use self::machine::{EtcFile, Fetch, Machine};
 use self::settings::{Asked, Settings};
 use self::summary::{Source, Summary};
 use super::context::Context;
@@ -122,32 +122,48 @@ fn connect_to_source(
     is_managed: bool,
     summary: &mut Summary,
 ) -> Result<()> {
-    let Settings { files, site, push, is_new_site, deploy_key } = settings;
+    let Settings { files, site, push, is_new_site, is_new_push, deploy_key } = settings;
     summary.deploy_key = deploy_key.map(|path| machine.deploy_key(&path, &summary.node)).transpose()?;
-    if let Some(site) = &site {
-        progress(format_args!("Fetching {site} from the box"));
-        let mut fetch = machine.try_fetch(&files, site)?;
-        if let (Fetch::KeyRefused, Some(command), Some(key)) = (&fetch, &args.authorize, &summary.deploy_key) {
-            authorize(command, key, &summary.node)?;
-            fetch = machine.try_fetch(&files, site)?;
+    let (key, node) = (summary.deploy_key.clone(), summary.node.clone());
+    let mut command = args.authorize.as_ref().zip(key.as_ref());
+    let mut try_remote = |doing: String, is_new: bool, attempt: &dyn Fn(&[EtcFile]) -> Result<Fetch>| {
+        progress(format_args!("Trying to {doing} from the box"));
+        let mut outcome = attempt(&files)?;
+        if let Some((command, key)) = command.take_if(|_| outcome == Fetch::KeyRefused) {
+            authorize(command, key, &node)?;
+            outcome = attempt(&files)?;
         }
-        (summary.source, summary.reason) = match fetch {
-            Fetch::Reached => (Source::Reached, None),
-            Fetch::KeyRefused => (Source::KeyRefused, None),
-            Fetch::Failed(reason) => (Source::Failed, Some(reason)),
+        let why = match &outcome {
+            Fetch::Reached => return Ok((outcome, None)),
+            Fetch::KeyRefused => format!("The server refuses its key: {}", key.as_deref().unwrap_or_default()),
+            Fetch::Failed(reason) => reason.clone(),
         };
         // A blank box has nothing to lose, and its agent goes on trying.
-        if is_managed && is_new_site && summary.source != Source::Reached {
-            let refused =
-                || format!("The server refuses its key: {}", summary.deploy_key.as_deref().unwrap_or_default());
-            let why = summary.reason.clone().unwrap_or_else(refused);
-            return Err(Failure::failed(format!("{} cannot fetch {site}, so it keeps its settings\n{why}", args.host)));
+        if is_managed && (is_new || attempt(&[])? == Fetch::Reached) {
+            return Err(Failure::failed(format!("{} cannot {doing}, so it keeps its settings\n{why}", args.host)));
         }
+        Ok((outcome, Some(why)))
+    };
+    if let Some(site) = &site {
+        (summary.source, summary.reason) =
+            match try_remote(format!("fetch {site}"), is_new_site, &|files| machine.try_fetch(files, site))? {
+                (Fetch::Reached, _) => (Source::Reached, None),
+                (Fetch::KeyRefused, _) => (Source::KeyRefused, None),
+                (Fetch::Failed(_), why) => (Source::Failed, why),
+            };
+    }
+    if let Some(url) = push.as_ref().filter(|_| matches!(summary.source, Source::Reached | Source::None)) {
+        summary.push_error =
+            try_remote(format!("push to {url}"), is_new_push, &|files| machine.try_push(files, url))?.1;
     }
     progress("Starting the agent");
     machine.keep(&files)?;
     // An agent that was refused backs off for minutes, and a new one looks at once.
-    let is_backing_off = || Ok::<_, Failure>(!notices(&machine.ask(&["status"])?, &["fetch"]).is_empty());
+    let is_backing_off = || {
+        let status = machine.ask(&["status"])?;
+        let can_push_now = summary.push_error.is_none() && status["mirror"]["push"]["error"].is_string();
+        Ok::<_, Failure>(can_push_now || !notices(&status, &["fetch"]).is_empty())
+    };
     machine.start_agent(summary.source == Source::Reached && is_backing_off()?)?;
     if summary.source == Source::Reached {
         summary.warnings = first_troubles(machine)?;

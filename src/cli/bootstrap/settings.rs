@@ -39,6 +39,8 @@ pub struct Settings {
     pub push: Option<String>,
     /// The box's config file has another site now, or none.
     pub is_new_site: bool,
+    /// The same for the remote of its reports.
+    pub is_new_push: bool,
     /// Its path from `/etc/holdfast`, if a remote is reached over SSH.
     pub deploy_key: Option<String>,
 }
@@ -91,8 +93,9 @@ impl Asked {
             None if is_new_site && old_push == old_repository => {
                 self.repository.filter(|url| has_token || Address::parse(url).is_ssh())
             }
-            None => old_push,
+            None => old_push.clone(),
         };
+        let is_new_push = push != old_push;
         let site = self.site.or(old_site);
         let uses_ssh = site.as_deref().map(repository_of).iter().chain(&push).any(|url| Address::parse(url).is_ssh());
         let deploy_key = uses_ssh.then(|| had("git_ssh_key").unwrap_or(DEPLOY_KEY.to_owned()));
@@ -121,7 +124,7 @@ impl Asked {
             config.set(key, value.as_deref()).map_err(unfit)?;
         }
         files.push(EtcFile { name: CONFIG, mode: 0o644, bytes: config.into_bytes() });
-        Ok(Settings { files, site, push, is_new_site, deploy_key })
+        Ok(Settings { files, site, push, is_new_site, is_new_push, deploy_key })
     }
 }
 

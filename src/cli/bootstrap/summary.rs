@@ -31,6 +31,8 @@ pub struct Summary {
     pub source: Source,
     /// Why the source has `failed`.
     pub reason: Option<String>,
+    /// Why the box cannot push its reports.
+    pub push_error: Option<String>,
     /// The public half.
     pub deploy_key: Option<String>,
     /// The value of the node's `key` setting.
@@ -50,7 +52,7 @@ impl Summary {
         match self.source {
             Source::Failed => Exit::Failed,
             Source::KeyRefused => Exit::NotConverged,
-            _ if !self.rekey_due.is_empty() => Exit::NotConverged,
+            _ if self.push_error.is_some() || !self.rekey_due.is_empty() => Exit::NotConverged,
             _ => Exit::Done,
         }
     }
@@ -58,13 +60,14 @@ impl Summary {
     pub fn describe(&self, text: &mut Text) {
         let Self { host, node, .. } = self;
         let (style, verdict) = match self.source {
+            _ if self.push_error.is_some() => (WARN, "runs, but cannot push its reports"),
             Source::None => (GOOD, "runs, and waits for a site"),
             Source::Reached => (GOOD, "runs, and follows its site"),
             Source::KeyRefused => (WARN, "runs, but the git server refuses its deploy key"),
             Source::Failed => (BAD, "runs, but cannot fetch its site"),
         };
         text.line(style.bold(), format_args!("The agent of {node} {verdict}.")).gap();
-        text.block(2, PLAIN, self.reason.as_deref().unwrap_or_default()).gap();
+        text.block(2, PLAIN, self.reason.as_deref().or(self.push_error.as_deref()).unwrap_or_default()).gap();
         let package = if self.installed { "installed now" } else { "installed already" };
         text.facts([
             ("Host", Some(host.clone())),
@@ -87,6 +90,10 @@ impl Summary {
             let access = if self.push.is_some() { "to read the site and to push state/*" } else { "to read the site" };
             text.line(PLAIN, format_args!("On the git server, allow this key {access}:")).block(2, NOTE, key);
             text.line(PLAIN, "The agent goes on trying. Run this command again to make it try at once.").gap();
+        }
+        if self.push_error.is_some() {
+            text.line(PLAIN, "Until the git server lets it push state/*, `fleet` and rollouts do not see this box.");
+            text.line(PLAIN, "If it is not to report, give --push none.").gap();
         }
         let Some(checkout) = &self.checkout else {
             let node = &self.node;

@@ -144,6 +144,11 @@ fn bootstrap_says_what_is_missing_and_goes_on_when_it_is_repeated() {
     assert_eq!((&waiting["source"], &waiting["rekey_due"][0]), (&"key-refused".into(), &"password".into()));
     assert_eq!(waiting["deploy_key"], one.sh("cat /etc/holdfast/deploy_key.pub"));
     network.run(&format!("echo {} | {AUTHORIZE}", waiting["deploy_key"])).exits(0);
+    // With this setting the server can be read, and takes no push.
+    network.run("git config --system --add receive.fsckObjects unusable").exits(0);
+    let unheard = network.bootstrap(1, "--identity ../identity --json").exits(3).json();
+    assert!(unheard["source"] == "reached" && unheard["push_error"].is_string(), "{unheard:#}");
+    network.run("sed -i /unusable/d /etc/gitconfig").exits(0);
     network.bootstrap(1, "--identity ../identity").exits(0).says("nodes/box-1.yaml").says("secrets/password.age");
     network.push();
     one.wait_until("grep -qx hunter2 /etc/password");
@@ -152,6 +157,11 @@ fn bootstrap_says_what_is_missing_and_goes_on_when_it_is_repeated() {
 
     let settings = one.sh("cat /etc/holdfast/config.yaml");
     network.run("holdfast bootstrap box-1 --site git@git.test:typo.git").exits(1).says("keeps its settings");
+    network.run("holdfast bootstrap box-1 --push git@git.test:typo.git").exits(1).says("keeps its settings");
+    let stale = "echo git.test $(cut -d' ' -f1,2 ~/.ssh/id_ed25519.pub) >../stale";
+    network.run(stale).exits(0);
+    network.bootstrap(1, "--git-known-hosts ../stale").exits(1).says("keeps its settings");
+    one.sh(&format!("holdfast validate {URL}"));
     network.run("holdfast bootstrap box-1 --node other").exits(2).says("as the node box-1 already");
     assert_eq!(one.sh("cat /etc/holdfast/config.yaml"), settings);
 

@@ -169,7 +169,11 @@ impl Node {
             engine::offer(engine, commit.map(offer));
             return Ok(if rejected.retry_with_free_space.is_some() { Next::Again(None) } else { Next::Settled });
         }
-        if let Some(Hold { reason, remedy, next, opens }) = self.hold(candidate, git, following.replace)? {
+        let hold = match self.hold(candidate, git, following.replace)? {
+            None => self.held_after_stops(following, candidate)?,
+            hold => hold,
+        };
+        if let Some(Hold { reason, remedy, next, opens }) = hold {
             engine.status.clear(Topic::Site);
             match opens.map(|until| Wait { cause: WaitCause::Window, revision: None, commit: commit.clone(), until }) {
                 Some(wait) => engine.status.show_wait(wait, reason.clone(), remedy),
@@ -186,7 +190,15 @@ impl Node {
         let mut next = Next::Settled;
         if !engine::refresh(engine, candidate)? {
             self.warnings(candidate).iter().for_each(|warning| tracing::warn!("{warning}"));
-            let report = self.take_revision(following, candidate, &PassOptions::default(), None)?;
+            // A first revision may take long, and a fleet waits only for the nodes that have a report.
+            if self.config.push.is_some() && engine.revisions.head()?.revision.is_none() {
+                engine::publish(engine);
+            }
+            let taken = self.take_revision(following, candidate, &PassOptions::default(), None);
+            if taken.is_err() && engine.cancel.is_cancelled() {
+                self.count_stop(candidate)?;
+            }
+            let report = taken?;
             let head = engine.revisions.head()?;
             next = match head.rejected.filter(|rejected| rejected.revision == report.revision) {
                 Some(rejected) if rejected.retry_with_free_space.is_some() => Next::Again(None),
@@ -198,6 +210,7 @@ impl Node {
                 _ => Next::Settled,
             };
         }
+        self.forget_stops().unwrap_or_else(|error| engine.status.store_failed(&error));
         engine::offer(engine, None);
         following.replace = false;
         Ok(next)

@@ -18,6 +18,7 @@ mod reboot;
 mod requests;
 mod resident;
 mod rollback;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -259,6 +260,7 @@ impl Agent {
         drop(thread.map(JoinHandle::join));
         // A revision that is still unconfirmed is left for the next start to undo.
         drop(self.node.following.lock().unconfirmed.take());
+        self.node.hand_over().unwrap_or_else(|error| tracing::warn!("{error:#}"));
         self.node.engine.crashes.stop_cleanly();
         self.mirror().stop();
     }

@@ -40,6 +40,8 @@ pub struct Following {
     pub failures: u32,
     /// Since when the source has not answered, after a revision was rolled back for losing it.
     pub away_since: Option<Instant>,
+    /// When this process could first have taken a site.
+    pub first_try: Option<Instant>,
     pub unconfirmed: Option<Unconfirmed>,
 }
 

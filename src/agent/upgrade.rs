@@ -8,8 +8,9 @@ use anyhow::Result;
 use super::node::Node;
 use crate::engine::{self, PassOptions, upgrade};
 use crate::git::GitAccess;
+use crate::host::boot::boot_id;
 use crate::host::own_unit;
-use crate::host::upgrade::{Proof, TrialDir, program};
+use crate::host::upgrade::{Proof, Trial, TrialDir, program};
 use crate::source::Location;
 
 const LOOK_FOR_VERDICT: Duration = Duration::from_millis(100);
@@ -50,6 +51,16 @@ impl Node {
         });
     }
 
+    /// For an old agent that is stopping. After `apply OTHER-URL`, the next agent goes back to the site in its settings.
+    pub(super) fn hand_over(&self) -> Result<()> {
+        let Some(resident) = &self.config.resident else { return Ok(()) };
+        let dir = TrialDir::of(&self.config.state_dir);
+        let is_own = |trial: &Trial| trial.pid == std::process::id() && boot_id().is_ok_and(|boot| boot == trial.boot);
+        let Some(source) = dir.trial()?.filter(is_own).and_then(|trial| trial.source) else { return Ok(()) };
+        let next = self.first_source(resident.site.as_deref())?.filter(|next| matches!(next, Location::Git(_)));
+        dir.excuse_site(next.map(|next| next.to_string()).filter(|next| *next != source.site).as_deref())
+    }
+
     /// If this agent is on trial, gives the judge its proof, and returns when it has passed or is stopped.
     pub(super) fn stand_trial(&self) {
         let engine = &self.engine;
@@ -72,7 +83,7 @@ impl Node {
                 saved = Some(proof.clone());
             }
             if !proof.has_reached_source && Instant::now() >= next_fetch {
-                proof.fetch_error = self.fetch_source().err().map(|error| format!("{error:#}"));
+                proof.fetch_error = self.fetch_source(&dir).err().map(|error| format!("{error:#}"));
                 proof.has_reached_source = proof.fetch_error.is_none();
                 next_fetch = Instant::now() + FETCH_AGAIN;
             }
@@ -91,8 +102,12 @@ impl Node {
         engine::plan(engine, &engine.revisions.load(number, None)?, &PassOptions::default()).map(drop)
     }
 
-    fn fetch_source(&self) -> Result<()> {
-        let Some(Location::Git(location)) = self.site.lock().clone() else { return Ok(()) };
+    fn fetch_source(&self, dir: &TrialDir) -> Result<()> {
+        let mut site = self.site.lock().clone();
+        if site.as_ref().is_some_and(|site| dir.excused_site() == Some(site.to_string())) {
+            site = dir.trial()?.and_then(|trial| trial.source).map(|source| Location::parse(&source.site));
+        }
+        let Some(Location::Git(location)) = site else { return Ok(()) };
         self.git_source(&location, &self.git_cache())?.fetch(&self.engine.cancel).map(drop)
     }
 }

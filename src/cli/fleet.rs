@@ -13,7 +13,7 @@ use super::transport::{Call, segment};
 use super::{Context, status, values};
 use crate::compile::rollout_of;
 use crate::site::NodeKeys;
-use crate::source::fleet::{self, Member, Survey, Walk};
+use crate::source::fleet::{self, Member, MemberState, Survey, Walk};
 use crate::source::{GitLocation, Location};
 use crate::store::Store;
 
@@ -164,7 +164,11 @@ fn describe(text: &mut Text, survey: &Survey) {
     }
     let commit = survey.commit.as_deref().map(|commit| format!("Commit {}", short_commit(commit)));
     let (style, verdict) = match survey.outcome {
-        Walk::Applied => (GOOD, format!("is applied on {}", count(survey.nodes.len(), "node"))),
+        Walk::Applied => {
+            let applied = survey.nodes.iter().filter(|member| member.state == MemberState::Applied).count();
+            let some_of = if applied < survey.nodes.len() { format!("{applied} of ") } else { String::new() };
+            (GOOD, format!("is applied on {some_of}{}", count(survey.nodes.len(), "node")))
+        }
         Walk::Underway => (WARN, "is under way".to_owned()),
         Walk::Stopped => (BAD, "has stopped".to_owned()),
     };

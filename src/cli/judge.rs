@@ -154,7 +154,7 @@ impl Judge {
             ));
         }
         let (unit, trial) = (self.unit(), &self.trial);
-        let source = trial.source.as_ref().filter(|source| source.was_reached || self.reach(source).is_ok());
+        let source = self.source_to_reach()?;
         tracing::info!("trying the Holdfast of revision {}", trial.revision);
         unit.unblock()?;
         if let Err(error) = unit.start() {
@@ -166,7 +166,7 @@ impl Judge {
             Verdict::CutOff(why) => {
                 // The new agent may hold the lock on the cache of the source.
                 unit.stop()?;
-                if source.is_some_and(|source| self.reach(source).is_ok()) {
+                if source.is_some_and(|source| self.reach(&source).is_ok()) {
                     return failed(&format!("cannot reach the source, and the old one can: {why}"));
                 }
                 let reason =
@@ -174,6 +174,17 @@ impl Judge {
                 Ok(Some(Fault { reason, may_retry: true }))
             }
         }
+    }
+
+    /// A source that the old program can reach: the one that the agent follows after a restart, or else the trial's.
+    fn source_to_reach(&self) -> Result<Option<Source>> {
+        let Some(source) = self.trial.source.clone() else { return Ok(None) };
+        let followed = self.dir.excused_site().map(|site| Source { site, ..source.clone() });
+        if let Some(followed) = followed.filter(|followed| self.reach(followed).is_ok()) {
+            self.dir.excuse_site(None)?;
+            return Ok(Some(followed));
+        }
+        Ok(Some(source).filter(|source| source.was_reached || self.reach(source).is_ok()))
     }
 
     fn watch_new_agent(&self, mut watch: Watch) -> Result<Verdict> {

@@ -215,3 +215,25 @@ fn each_revision_that_kills_the_agent_is_given_up_while_none_is_in_force() {
     }
     assert_eq!(agent.deaths, 4);
 }
+
+#[test]
+fn a_revision_that_keeps_stopping_the_agent_is_put_off_and_not_failed() {
+    let node = Node::new();
+    node.declare("files:\n  @HOST/a: {content: old}\n");
+    node.apply(0);
+    let command = "printf x >>@HOST/tries; until test -e @HOST/go; do sleep 0.05; done";
+    node.declare(&format!(
+        "files:\n  @HOST/a: {{content: new}}\ncommands:\n  stop: {{run: '{command}; touch @HOST/done', creates: @HOST/done}}\n"
+    ));
+    for tries in ["x", "xx", "xxx", "xxxx"] {
+        let agent = node.agent(&["site"]);
+        node.wait_for_file("tries", tries);
+        agent.stop();
+    }
+    let _agent = node.agent(&["site"]);
+    wait_until("the wait", || node.status()["notices"].to_string().contains("was stopped 4 times"));
+    assert_eq!([node.read("a"), node.read("tries")], [Some("old".into()), Some("xxxx".into())]);
+    node.write("go", "");
+    assert_eq!(node.apply(0)["outcome"], "applied");
+    assert_eq!((node.read("a").as_deref(), &node.status()["notices"]), (Some("new"), &serde_json::json!([])));
+}

@@ -258,3 +258,17 @@ fn a_gate_fetches_only_the_tips_of_the_earlier_waves() {
     let has = |node: &str| cached.contains(&fleet.hub.bare(&format!("rev-parse state/{node}")));
     assert_eq!(["canary-1", "edge-1", "edge-2", "rest-1"].map(has), [true, false, false, false]);
 }
+
+#[test]
+fn a_fleet_waits_for_a_new_node_that_is_still_in_its_first_revision() {
+    let (hub, old, new) = (Hub::new(), Node::named("old"), Node::named("new"));
+    let url = hub.text("site.git");
+    let slow = "{when: node == 'new', run: 'until test -e @HOST/go; do sleep 0.05; done', creates: '@HOST/go'}";
+    hub.publish(&new.expand(&format!("commands:\n  slow: {slow}\n")));
+    old.ok(&["apply", &url, "--push", &url]);
+    let _agent = new.agent(&[&url, "--push", &url]);
+    wait_until("a first report", || !hub.report("new").is_empty());
+    old.run(&["fleet", &url, "--wait", "--timeout", "100ms"]).exits(3).says("new is pending");
+    new.write("go", "");
+    old.run(&["fleet", &url, "--wait", "--timeout", "1m"]).exits(0).says("applied on 2 nodes");
+}

@@ -107,6 +107,25 @@ impl TrialDir {
         self.0.join("proof.json")
     }
 
+    fn excused_site_file(&self) -> PathBuf {
+        self.0.join("excused-site.json")
+    }
+
+    /// A site that a new agent may follow without reaching it. It then has to reach the trial's source in its place.
+    ///
+    /// The old agent names the site that it would follow after a restart, if that is not the trial's source. The judge
+    /// takes that back if the old program can reach the site.
+    pub fn excused_site(&self) -> Option<String> {
+        read(&self.excused_site_file()).ok()?
+    }
+
+    pub fn excuse_site(&self, site: Option<&str>) -> Result<()> {
+        match site {
+            Some(site) => program::write(&self.excused_site_file(), &mut &*serde_json::to_vec(site)?, 0o600),
+            None => program::remove(&self.excused_site_file()),
+        }
+    }
+
     pub fn has_trial(&self) -> bool {
         self.record().exists()
     }

@@ -208,6 +208,32 @@ fn an_upgrade_during_an_outage_of_the_source_is_taken_back_and_tried_again() {
 }
 
 #[test]
+fn an_upgrade_from_another_source_must_reach_what_the_old_program_could_and_no_more() {
+    let cut_off = format!("#!/bin/sh\nexec unshare -n sh -c 'ip link set lo up; exec {REAL} \"$@\"' - \"$@\"\n");
+    let repository = Repository::new();
+    repository
+        .add(&[&repository.release("1.1", "all", &[(PROGRAM, &cut_off)]), &repository.release("1.2", "all", &[])]);
+    let host = node(&repository, "30s");
+    host.sh("git clone -q /srv/git/site.git /srv/other");
+    let apply = |yaml: &str, url: &str| {
+        host.write("/srv/other/holdfast.yaml", yaml);
+        host.sh("git -C /srv/other -c user.name=test -c user.email=test@example.com commit -qam next");
+        host.holdfast(&["apply", url])
+    };
+    // The other source needs no network, but the site that the agent follows after a restart does.
+    apply(&site("1.1", "bad"), "file:///srv/other").exits(1).says("cannot reach the source, and the old one can");
+    assert_runs(&host, "1", "first");
+
+    host.sh("mv /srv/git/site.git /srv/git/away; ln -s /srv/other/.git /srv/git/other.git");
+    let other = SOURCE.replace("site", "other");
+    apply(&site("1.1", "worse"), &other).exits(1).says("cannot reach the source, and the old one can");
+    assert_runs(&host, "1", "first");
+    apply(&site("1.2", "good"), &other).exits(0);
+    assert_settled(&host, "good");
+    assert_eq!(host.sh("dpkg-query -Wf '${Version}' holdfast"), "1.2");
+}
+
+#[test]
 fn a_program_that_a_file_or_a_command_replaces_is_judged_too() {
     let host = Host::new();
     host.write("/etc/holdfast/config.yaml", "upgrade_within: 30s\n");

@@ -1,6 +1,7 @@
 //! `lifeline`, against a real sshd. A revision cuts the node off by emptying the server's authorized keys.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -141,7 +142,8 @@ fn there_is_no_third_try() {
     wait_for_rollbacks(node, 2);
     // What is tested is that nothing comes of a second outage that is longer than the lifeline.
     it.wait_for_notice("cannot be fetched");
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    let period_ends = Instant::now() + Duration::from_secs(3);
+    wait_until("a look after the period", || it.server.hang_ups_since(period_ends) > 0);
     it.server.set_down(false);
     let_the_agent_look(node);
     assert_eq!((node.read("motd").unwrap(), it.tries()), ("first".into(), 3));
@@ -166,7 +168,7 @@ fn a_revision_that_stops_the_agent_once_it_has_landed_is_not_tried_for_ever() {
         assert!(tries < 10, "it is tried again after every stop");
         node.wait_for_file("motd", "stops");
         // As a reboot that a command has queued does, the stop comes soon after the last change.
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(Duration::from_millis(500));
         agent.stop();
         agent = it.agent();
     }

@@ -6,8 +6,9 @@ use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::body::Bytes;
 use axum::http::request::Parts;
@@ -203,6 +204,7 @@ pub struct Server {
     /// The options with which a node can reach it.
     pub options: [String; 4],
     down: Arc<AtomicBool>,
+    hang_ups: Arc<Mutex<Vec<Instant>>>,
     runtime: Option<Runtime>,
 }
 
@@ -212,21 +214,28 @@ impl Server {
         listener.set_nonblocking(true).unwrap();
         let (port, down) = (listener.local_addr().unwrap().port(), Arc::new(AtomicBool::new(false)));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let is_down = down.clone();
+        let hang_ups = Arc::new(Mutex::new(Vec::new()));
+        let (is_down, noted) = (down.clone(), hang_ups.clone());
         runtime.spawn(async move {
             let listener = tokio::net::TcpListener::from_std(listener).unwrap();
             while let Ok((stream, _)) = listener.accept().await {
-                if !is_down.load(SeqCst) {
+                if is_down.load(SeqCst) {
+                    noted.lock().unwrap().push(Instant::now());
+                } else {
                     serve(stream);
                 }
             }
         });
-        Self { url: String::new(), port, options: Default::default(), down, runtime: Some(runtime) }
+        Self { url: String::new(), port, options: Default::default(), down, hang_ups, runtime: Some(runtime) }
     }
 
     /// While it is down, it hangs up on every connection.
     pub fn set_down(&self, down: bool) {
         self.down.store(down, SeqCst);
+    }
+
+    pub fn hang_ups_since(&self, time: Instant) -> usize {
+        self.hang_ups.lock().unwrap().iter().filter(|at| **at > time).count()
     }
 
     /// These arguments, and the options to reach the server.

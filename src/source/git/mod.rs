@@ -85,7 +85,11 @@ impl GitSource {
         let (remote, stop) = (self.remote.clone(), cancel.clone());
         let list = move || {
             let list = |repo| remote.connect(&repo, Direction::Fetch, &stop, |session| session.heads().map(drop));
-            Cache::lock(remote.dir())?.with(list)
+            // Listing writes nothing to the repository, and a try that hangs must not keep the lock from the next.
+            match Cache::peek(remote.dir()) {
+                Ok(repo) => list(repo),
+                Err(_) => Cache::lock(remote.dir())?.with(list),
+            }
         };
         within(limit, cancel, list).map_err(|error| anyhow!(cause(&error)))
     }

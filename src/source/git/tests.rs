@@ -230,3 +230,14 @@ fn a_repository_in_a_format_that_cannot_be_read_is_named_with_the_way_out() {
         assert!(error.contains(way_out), "{error}");
     }
 }
+
+#[test]
+fn a_try_that_hangs_leaves_the_cache_free() {
+    let (dir, silent) = (tempfile::tempdir().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let location = GitLocation::parse(&format!("git://{}/site.git", silent.local_addr().unwrap())).unwrap();
+    let source = GitSource::new(dir.path(), location, GitAccess::default(), None);
+    Cache::lock(source.remote.dir()).unwrap().with(|_| Ok(())).unwrap();
+    source.reach(&Cancel::default(), Duration::ZERO).unwrap_err();
+    let _connection = silent.accept().unwrap();
+    std::fs::File::open(source.remote.dir()).unwrap().try_lock().unwrap();
+}

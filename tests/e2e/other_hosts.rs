@@ -244,9 +244,33 @@ fn a_good_revision_that_breaks_the_connection_is_confirmed_over_a_new_one() {
     let cut =
         format!("commands:\n  cut: {{run: 'touch {home}/cut; kill $(cat {home}/sshd.pid)', creates: {home}/cut}}\n");
     laptop.declare("hello", &cut);
-    let report = laptop.run(&["apply", "site", "--host", "a", "--json"]).exits(0).json();
+    let report = laptop.run(&["apply", "site", "--host", "a", "--confirm", "20s", "--json"]).exits(0).json();
     assert_eq!((&report["outcome"], &report["summary"]["changed"]), (&json!("applied"), &json!(2)), "{report}");
     assert_eq!(a.status()["delivery"]["state"], "applied");
+}
+
+#[test]
+fn facts_and_the_difference_of_two_revisions_are_the_host_s() {
+    let laptop = Laptop::with_hosts(&["a"]);
+    let a = &laptop.hosts[0];
+    let facts = laptop.run(&["facts", "--host", "a"]).exits(0);
+    fs::write(laptop.file("a.json"), &facts.out).unwrap();
+    laptop.own.declare("files:\n  /f: {content: '{{ facts.os }}'}\n");
+    let rendered = laptop.run(&["render", "site", "/f", "--node", "a", "--facts", "a.json"]).exits(0);
+    assert_eq!((json!(rendered.out), rendered.err.as_str()), (facts.json()["os"].clone(), ""));
+    let list = laptop.run(&["facts", "--json", "--host", "a,down"]).exits(1).json();
+    assert_eq!(list["hosts"][0]["result"]["hostname"], facts.json()["hostname"]);
+    assert_eq!(list["hosts"][1]["state"], "unreachable");
+
+    for word in ["old", "new"] {
+        a.declare(&format!("files:\n  @HOST/motd: {{content: \"{word}\\n\"}}\n"));
+        a.apply(0);
+    }
+    let there = laptop.run(&["diff", "--revisions", "1", "2", "--markdown", "--host", "a"]).exits(0).says("+new");
+    assert_eq!(there.out, a.ok(&["diff", "--revisions", "1", "2", "--markdown"]));
+    let missing = ["diff", "--revisions", "1", "9", "--json", "--host", "a"];
+    assert_eq!(laptop.run(&missing).exits(1).json()["error"]["code"], "not-found");
+    laptop.run(&["diff", "site", "site", "--host", "a"]).exits(2).says("only `diff --revisions`");
 }
 
 #[test]

@@ -82,6 +82,8 @@ impl<'a> Confirmer<'a> {
             if let Some(revision) =
                 waits.find(|wait| wait["for"] == "confirmation").and_then(|it| it["revision"].as_u64())
             {
+                // The report is lost, so any change may be one that acts later.
+                std::thread::sleep(SETTLE.min(self.window / 10));
                 return Ok(revision);
             }
             if status["applying"].is_null() {

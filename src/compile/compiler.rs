@@ -1,6 +1,6 @@
 //! Compiling one site for many nodes, to show what they would get. Its files and templates are parsed once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::build::build_and_describe;
@@ -18,6 +18,8 @@ pub struct Preview {
     pub resources: Vec<Described>,
     /// What each instance waits for as a whole.
     pub module_edges: BTreeMap<ModuleName, Vec<Id>>,
+    /// The instances whose templates another program places.
+    pub external_modules: BTreeSet<ModuleName>,
     /// The facts that templates name.
     pub facts: Facts,
     /// Some template names the node.
@@ -105,9 +107,11 @@ impl<'a> Compiler<'a> {
             let edges =
                 declared.modules.iter().map(|it| (it.name.clone(), it.after.iter().map(|it| it.id.clone()).collect()));
             let (module_edges, names_node) = (edges.collect(), declared.names_node);
+            let external_modules = declared.modules.iter().filter(|it| it.external).map(|it| it.name.clone()).collect();
             let (graph, resources) = build_and_describe(declared, &**tree, downloads, faults, true);
             let (settings, facts) = (graph.settings, graph.facts);
-            (Preview { settings, resources, module_edges, facts: facts.clone(), names_node, tree: tree.clone() }, facts)
+            let (named, tree) = (facts.clone(), tree.clone());
+            (Preview { settings, resources, module_edges, external_modules, facts, names_node, tree }, named)
         });
         previewed.map(|(preview, _)| preview)
     }

@@ -186,6 +186,15 @@ fn settings(old: Option<&Preview>, new: &Preview) -> Vec<FieldChange> {
             let [from, to] = [before, after].map(|ids| (!ids.is_empty()).then(|| serde_json::json!(ids)));
             changes.push(FieldChange::of_values(&format!("after of module:{module}"), from.as_ref(), to.as_ref()));
         }
+        let provisioner = |site: &Preview| site.external_modules.contains(module).then(|| Json::from("external"));
+        let [from, to] = [old.and_then(provisioner), provisioner(new)];
+        if from != to {
+            changes.push(FieldChange::of_values(
+                &format!("provisioner of module:{module}"),
+                from.as_ref(),
+                to.as_ref(),
+            ));
+        }
     }
     changes
 }

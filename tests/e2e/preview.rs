@@ -252,6 +252,18 @@ fn diff_groups_nodes_of_equal_outcome_and_puts_drops_first() {
 }
 
 #[test]
+fn diff_shows_that_a_module_gets_another_provisioner() {
+    let laptop = Node::new();
+    let files = "files: {/f: {content: '{{ 1 }}'}}\n";
+    laptop.declare("modules: [app]\n");
+    laptop.site_file("modules/app/module.yaml", files);
+    keep_as_old(&laptop);
+    laptop.site_file("modules/app/module.yaml", &format!("provisioner: external\n{files}"));
+    laptop.run(&["diff", "old", "site"]).exits(0).says("provisioner of module:app: external");
+    laptop.run(&["diff", "site", "old"]).exits(0).says("provisioner of module:app: external -> (none)");
+}
+
+#[test]
 fn work_that_is_shared_gives_each_node_what_it_gets_alone() {
     let laptop = Node::new();
     let site = |word: &str| {

@@ -7,7 +7,7 @@ use super::{
     Access, Account, Api, ApplyRequest, Cause, ConfirmRequest, EventView, HistoryQuery, Level, Result, RollbackRequest,
     Situation,
 };
-use crate::model::{Outcome, Report};
+use crate::model::{Id, LineState, Outcome, Report};
 
 /// How long the answer waits for the agent's look at its source.
 const LONGEST_LOOK: Duration = Duration::from_secs(30);
@@ -17,7 +17,7 @@ pub struct Aftermath {
     pub headline: String,
     /// How the node stands now, as in [`Account`].
     pub detail: String,
-    /// Those of the node's causes that are not about one resource. The report has the resources.
+    /// The node's causes, less those about a resource whose trouble is in the report.
     pub causes: Vec<Cause>,
     /// After an apply it is of the stored revision, whatever became of a newer site.
     pub report: Report,
@@ -30,13 +30,16 @@ impl Aftermath {
     fn of(report: Report, was_taken: bool, success: Option<(Level, String)>, mut account: Account) -> Self {
         let revision = report.revision;
         let (level, headline) = match report.outcome {
+            Outcome::RolledBack if account.situation == Situation::RolledBack => (account.level, account.headline),
             Outcome::RolledBack => (Level::Bad, format!("Revision {revision} was rolled back")),
             _ if account.situation == Situation::AwaitsConfirmation => (account.level, account.headline),
             Outcome::Waiting if !was_taken => (Level::Warning, format!("Revision {revision} was not applied")),
             _ if !was_taken => (Level::Bad, format!("Revision {revision} was not applied")),
             _ => success.unwrap_or((account.level, account.headline)),
         };
-        account.causes.retain(|cause| cause.id.is_none());
+        let is_in_report =
+            |id: &Id| report.resources.iter().any(|line| line.id == *id && line.state != LineState::Changed);
+        account.causes.retain(|cause| !cause.id.as_ref().is_some_and(is_in_report));
         Self { level, headline, detail: account.detail, causes: account.causes, report, newer: Vec::new() }
     }
 }

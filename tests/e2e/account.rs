@@ -113,6 +113,9 @@ fn a_rollback_by_hand_that_fails_is_named_as_one() {
     node.write("gone", "");
     node.run(&["rollback"]).exits(1);
     node.run(&["status", "--check"]).exits(1).says("test-node: The rollback to revision 1 failed").says("check:old");
+    let _agent = node.agent(&["--poll", "1h"]);
+    let answer = Http::control(&node).send("POST", "/actions/rollback", "revision=1").is(200).text();
+    assert_eq!(headline_on(&answer), ("bad".into(), "The rollback to revision 1 failed".into()));
 }
 
 #[test]
@@ -182,6 +185,9 @@ fn apply_now_gives_a_newer_revision_its_own_events_and_not_the_counts_of_the_sto
         assert_eq!(newer.is_some(), event.is_some(), "{page}");
         assert!(newer.zip(event).is_none_or(|(events, event)| events.contains(event)), "{page}");
     }
+    hub.publish(&node.expand(&motd("{{ kv('greeting') }}")));
+    let page = http.send("POST", "/actions/apply", "").is(200).text();
+    assert!(page.contains("Waiting for a value") && page.contains("holdfast kv set greeting VALUE"), "{page}");
 }
 
 #[test]

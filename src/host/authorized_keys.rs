@@ -95,6 +95,11 @@ pub fn keys_at(path: &Path) -> Result<BTreeSet<String>> {
     Ok(keys_in(&String::from_utf8_lossy(&fs::read(path, LIMIT)?.unwrap_or_default())))
 }
 
+/// Some key is not tied to a command, as cloud images tie root's to one that only names the user to log in as.
+pub fn open_a_shell(keys: &BTreeSet<String>) -> bool {
+    keys.iter().any(|key| !key.to_ascii_lowercase().contains("command=\""))
+}
+
 pub fn text_of(keys: &BTreeSet<String>) -> Vec<u8> {
     keys.iter().flat_map(|key| [key.as_bytes(), b"\n"]).flatten().copied().collect()
 }

@@ -77,4 +77,29 @@ firewall:
         assert_eq!(endangered(&host, &(without(&site, &["ann", "bob"]) + &by_line)), [""; 0], "root has a key");
         assert!(dropping(&["ann", "bob"]).contains(&"line:key way-in".to_owned()));
     }
+
+    #[test]
+    fn only_an_admin_whom_sshd_would_give_a_shell_is_another_way_in() {
+        let host = Host::new();
+        let rest = "packages:\n  openssh-server:\n  sudo:\n";
+        let site = format!("{rest}users:\n  ann: {{groups: [sudo], ssh_keys: [{KEY}]}}\n");
+        host.converge(&site);
+        let (ann, none) = (["user:ann way-in"], [""; 0]);
+        host.write("/root/.ssh/authorized_keys", &format!("no-pty,command=\"echo Log in as ann\" {KEY}\n"));
+        assert_eq!(endangered(&host, rest), ann, "root's key only prints a message");
+        host.write("/root/.ssh/authorized_keys", KEY);
+        assert_eq!(endangered(&host, rest), none);
+        for config in ["AllowUsers ann", "AllowGroups sudo", "Match User root\nAuthorizedKeysFile none"] {
+            host.write("/etc/ssh/sshd_config.d/own.conf", config);
+            assert_eq!(endangered(&host, rest), ann, "{config}");
+        }
+        host.sh("useradd -G sudo -s /bin/bash -e 2001-01-01 old; echo old:secret | chpasswd");
+        assert_eq!(endangered(&host, rest), ann, "the other admin has expired");
+
+        host.sh("rm /etc/ssh/sshd_config.d/own.conf /root/.ssh/authorized_keys; echo root:secret | chpasswd");
+        let by_password = "files:\n  /etc/ssh/sshd_config.d/root.conf: {content: PermitRootLogin yes}\n";
+        assert_eq!(endangered(&host, &format!("{rest}{by_password}")), none, "the same revision lets root in");
+        host.converge(&format!("{rest}{by_password}"));
+        assert_eq!(endangered(&host, rest), ["file:/etc/ssh/sshd_config.d/root.conf way-in"]);
+    }
 }

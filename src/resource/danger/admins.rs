@@ -20,7 +20,9 @@ pub fn lockouts<'d>(cx: &Cx, drops: &'d [(Id, Vec<Consequence>)]) -> Vec<(&'d Id
     let Some(mut host) = (!drops.is_empty()).then(Host::read).flatten() else { return Vec::new() };
     // Where nobody is known to be an admin, any login may be the one from which somebody runs `su`.
     let only_admins = !host.ways_in(true).is_empty();
-    for consequence in user::declared_logins(cx).iter().chain(&file::declared_contents(cx)) {
+    // sshd's files and the accounts decide which other files hold keys, so they come first.
+    let (sshd_files, other_files): (Vec<_>, Vec<_>) = file::declared_contents(cx).into_iter().partition(is_about_sshd);
+    for consequence in sshd_files.iter().chain(&user::declared_logins(cx)).chain(&other_files) {
         host.undergo(consequence, cx.blobs);
     }
     let mut left = host.ways_in(only_admins);
@@ -35,17 +37,25 @@ pub fn lockouts<'d>(cx: &Cx, drops: &'d [(Id, Vec<Consequence>)]) -> Vec<(&'d Id
     if left.is_empty() { lockouts } else { Vec::new() }
 }
 
+fn is_about_sshd(consequence: &Consequence) -> bool {
+    matches!(consequence, Consequence::Content { path, .. } if sshd::Config::has_place_for(path))
+}
+
+#[derive(Default)]
 struct Account {
     user: User,
     own_group: String,
     groups: BTreeSet<String>,
     has_password: bool,
+    has_expired: bool,
+    /// As they are for this account.
+    sshd: sshd::Settings,
 }
 
 struct Host {
-    sshd: sshd::Settings,
+    sshd: sshd::Config,
     accounts: BTreeMap<String, Account>,
-    /// For each file in which sshd looks for keys, whether it has any.
+    /// For each file in which sshd looks for keys, whether it has any that open a shell.
     key_files: BTreeMap<PathBuf, bool>,
     /// For each of sudo's files, the users and the `%groups` whom it lets run anything.
     sudoers: BTreeMap<PathBuf, BTreeSet<String>>,
@@ -60,23 +70,33 @@ impl Host {
         let sudoers = parts.chain([SUDOERS.into()]).filter(|path| is_sudoers(path));
         let sudoers = sudoers.filter_map(|path| Some((path.clone(), grantees(&std::fs::read_to_string(path).ok()?))));
         let mut host = Self {
-            sshd: sshd::Settings::read(),
+            sshd: sshd::Config::read(),
             accounts: BTreeMap::new(),
             key_files: BTreeMap::new(),
             sudoers: sudoers.collect(),
             loses_sudo: false,
         };
+        let today = jiff::Timestamp::now().as_second() / (24 * 60 * 60);
         for (name, user) in database.users() {
-            let has_password = passwords.get(name).is_some_and(|entry| entry.hash.starts_with('$'));
-            let (own_group, groups) = (database.group_name(user.gid), database.groups_of(name));
-            host.add(name, Account { user: user.clone(), own_group, groups, has_password });
+            let entry = passwords.get(name);
+            let account = Account {
+                user: user.clone(),
+                own_group: database.group_name(user.gid),
+                groups: database.groups_of(name),
+                has_password: entry.is_some_and(|entry| entry.hash.starts_with('$')),
+                has_expired: entry.and_then(|entry| entry.ageing.expires).is_some_and(|day| day <= today),
+                ..Account::default()
+            };
+            host.add(name, account);
         }
         Some(host)
     }
 
-    fn add(&mut self, name: &str, account: Account) {
-        for path in self.sshd.key_files(name, &account.user) {
-            let has_keys = authorized_keys::keys_at(&path).is_ok_and(|keys| !keys.is_empty());
+    fn add(&mut self, name: &str, mut account: Account) {
+        let groups: Vec<_> = account.groups.iter().chain([&account.own_group]).map(String::as_str).collect();
+        account.sshd = self.sshd.settings(Some(sshd::Client { user: name, groups: &groups }));
+        for path in account.sshd.key_files(name, &account.user) {
+            let has_keys = authorized_keys::keys_at(&path).is_ok_and(|keys| authorized_keys::open_a_shell(&keys));
             self.key_files.entry(path).or_insert(has_keys);
         }
         self.accounts.insert(name.to_owned(), account);
@@ -90,8 +110,13 @@ impl Host {
             Consequence::Content { path, left } if is_sudoers(path) => {
                 self.sudoers.insert(path.clone(), grantees(&text(left.as_ref(), blobs)));
             }
+            Consequence::Content { path, left } if is_about_sshd(consequence) => {
+                self.sshd.suppose(path, text(left.as_ref(), blobs));
+                std::mem::take(&mut self.accounts).into_iter().for_each(|(name, account)| self.add(&name, account));
+            }
             Consequence::Content { path, left } if self.key_files.contains_key(path) => {
-                self.key_files.insert(path.clone(), !authorized_keys::keys_in(&text(left.as_ref(), blobs)).is_empty());
+                let keys = authorized_keys::keys_in(&text(left.as_ref(), blobs));
+                self.key_files.insert(path.clone(), authorized_keys::open_a_shell(&keys));
             }
             _ => return false,
         }
@@ -99,19 +124,20 @@ impl Host {
     }
 
     fn change(&mut self, Login { user: name, is_removed, has_keys, shell, groups, memberships }: &Login) {
+        let found = self.accounts.remove(name);
         if *is_removed {
-            self.accounts.remove(name);
             return;
-        } else if !self.accounts.contains_key(name) {
-            let user = User { uid: u32::MAX, home: Path::new("/home").join(name), ..User::default() };
-            self.add(name, Account { user, own_group: name.clone(), groups: BTreeSet::new(), has_password: false });
         }
-        let Some(account) = self.accounts.get_mut(name) else { return };
+        let mut account = found.unwrap_or_else(|| {
+            let user = User { uid: u32::MAX, home: Path::new("/home").join(name), ..User::default() };
+            Account { user, own_group: name.clone(), ..Account::default() }
+        });
         account.user.shell = shell.as_ref().unwrap_or(&account.user.shell).clone();
         account.groups = groups.as_ref().unwrap_or(&account.groups).clone();
         account.groups.extend(memberships.keys().cloned());
         account.groups.retain(|group| memberships.get(group) != Some(&false));
         self.key_files.extend(has_keys.map(|has_keys| (authorized_keys::path(&account.user.home), has_keys)));
+        self.add(name, account);
     }
 
     fn ways_in(&self, only_admins: bool) -> BTreeSet<String> {
@@ -121,10 +147,11 @@ impl Host {
         self.accounts.iter().filter(is_way_in).map(|(name, _)| name.clone()).collect()
     }
 
-    fn can_log_in(&self, name: &str, Account { user, has_password, .. }: &Account) -> bool {
+    fn can_log_in(&self, name: &str, Account { user, has_password, has_expired, sshd, .. }: &Account) -> bool {
         let has_shell = !user.shell.ends_with("/nologin") && !user.shell.ends_with("/false");
-        let has_keys = self.sshd.key_files(name, user).iter().any(|path| self.key_files.get(path) == Some(&true));
-        has_shell && (has_keys && self.sshd.takes_keys_of(user) || *has_password && self.sshd.takes_password_of(user))
+        let has_keys = sshd.key_files(name, user).iter().any(|path| self.key_files.get(path) == Some(&true));
+        let has_proof = has_keys && sshd.takes_keys_of(user) || *has_password && sshd.takes_password_of(user);
+        has_shell && has_proof && !has_expired && !sshd.shuts_out
     }
 
     fn is_admin(&self, name: &str, account: &Account) -> bool {

@@ -81,7 +81,7 @@ impl Wanted {
         Login {
             user: name.to_owned(),
             is_removed: false,
-            has_keys: self.keys.as_ref().map(|keys| !keys.set().is_empty()),
+            has_keys: self.keys.as_ref().map(|keys| authorized_keys::open_a_shell(&keys.set())),
             shell: self.shell.clone(),
             groups: self.groups.clone(),
             memberships: self.memberships.clone(),

@@ -4,6 +4,8 @@
 # Before you apply it, put your own values in `vars` and the vendor's key in vendor.asc, and set the password:
 #   holdfast secret key > secrets/recipients
 #   holdfast secret set database < password.txt
+#
+# The release is fetched before anything is installed, so for https the host must have ca-certificates already.
 vars:
   release:
     version: 1.0.0

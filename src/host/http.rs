@@ -2,6 +2,9 @@
 
 use reqwest::blocking::{Client, ClientBuilder};
 
+const NO_CERTIFICATES: &str = "this host has no CA certificates, so it cannot verify an https server; \
+    install the package ca-certificates first, by hand or with a revision that fetches nothing over https";
+
 /// A client for `url`. For a plain `http://` address it loads no certificates, so it starts quickly and works on a
 /// host that has none; it then cannot follow a redirect to `https://`.
 pub fn builder(url: &str) -> ClientBuilder {
@@ -31,5 +34,7 @@ pub fn cause(error: reqwest::Error) -> anyhow::Error {
     if error.is_timeout() {
         return anyhow::anyhow!("no answer came in time");
     }
-    anyhow::anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause())
+    let cause = anyhow::Error::new(error.without_url()).root_cause().to_string();
+    // The verifier gives this error no type of its own.
+    if cause.contains("No CA certificates") { anyhow::anyhow!(NO_CERTIFICATES) } else { anyhow::anyhow!(cause) }
 }

@@ -65,6 +65,20 @@ fn an_archive_is_planned_held_and_dropped_like_any_tree() {
 }
 
 #[test]
+fn a_host_with_no_ca_certificates_is_told_to_install_them_first() {
+    let node = Node::new();
+    node.write("none.pem", "");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let download = format!("'https://{}/a', sha256: '{}'", listener.local_addr().unwrap(), "0".repeat(64));
+    for site in ["directories:\n  @HOST/opt: {archive", "files:\n  @HOST/opt: {url", "packages:\n  app: {deb"] {
+        node.declare(&format!("{site}: {download}}}\n"));
+        let mut plan = node.command(&["plan", "site"]);
+        plan.env("SSL_CERT_FILE", node.host("none.pem")).env("SSL_CERT_DIR", node.host(""));
+        Ran::of(&mut plan).exits(1).says("install the package ca-certificates first");
+    }
+}
+
+#[test]
 fn an_old_release_goes_only_after_the_new_one_has_passed_and_a_bad_one_rolls_back_with_no_server() {
     let node = Node::new();
     let declare = |version: u32, archive: &str| {

@@ -26,7 +26,8 @@ params:
   roles:
     type: map
     default: {}
-    match: *name
+    # pg_hba.conf reads a name that starts with a slash as a regular expression, even in quotes.
+    match: '[^/[:cntrl:]][^[:cntrl:]]{0,62}'
     doc: by name; each can log in
     each:
       type: map
@@ -73,7 +74,8 @@ files:
       {%- for name, value in settings.items() %}
       {{ name }} = '{{ value | replace('\\', '\\\\') | replace("'", "''") }}'
       {%- endfor %}
-    mode: 0644
+    # It has no `mode`, so only its owner can read it if a setting holds a secret.
+    owner: postgres
     validate: ["/usr/lib/postgresql/{{ version }}/bin/postgres", -C, port, -D, /, -c, "config_file=%s"]
     after: ["package:postgresql-{{ version }}"]
     notify: ["service:{{ postgresql_server }}"]
@@ -130,12 +132,18 @@ commands:
     after: [service:postgresql, "{{ postgresql_role_commands }}"]
 
 checks:
-  # A new major version starts with no data, and apps would find their databases empty.
+  # A new major version starts with no data, and apps would find their databases empty. Its package may have made such a
+  # cluster already, on a spare port; pg_upgradecluster leaves the old cluster to be started by hand.
   postgresql-has-no-other-version:
     run: |
-      test -e /etc/postgresql/{{ version }}/main/postgresql.conf && exit
+      own={{ postgresql_etc }}
+      test -e $own/conf.d/holdfast.conf || grep -Eqs '^port *= *{{ port }}\b' $own/postgresql.conf && exit
       for other in /etc/postgresql/*/main; do
         test -e "$other/postgresql.conf" || continue
+        if test -e $own/postgresql.conf; then
+          test "$(echo "$other" | grep -Eo '[0-9]+' | head -n 1)" -lt {{ version }} || continue
+          grep -qs '^auto' "$other/start.conf" || continue
+        fi
         echo "$other is the cluster of another version: give that as \`version\`, or run pg_upgradecluster first"
         exit 1
       done

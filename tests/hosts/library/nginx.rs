@@ -1,5 +1,5 @@
 use super::{refused, site, start};
-use crate::harness::Host;
+use crate::harness::{Host, SITE};
 
 fn sites(sites: &str) -> String {
     site("nginx", &format!("sites: {{{sites}}}"))
@@ -18,6 +18,15 @@ fn a_site_is_served_and_its_text_stays_text() {
     assert!(page.contains(&format!("X-Note: {note}\r")) && page.contains("Server: nginx\r"), "{page}");
     assert!(page.ends_with("hello") && !host.holds("curl -sf http://127.0.0.1/.env"), "{page}");
     refused(&host, &sites("a: {names: ['x; return 403']}"), "`sites.a.names[0]` takes text that matches");
+    refused(&host, &sites("a: {certificate: /a.pem}, b: {names: [b], port: 443}"), "another has TLS on port 443");
+
+    assert_eq!(host.sh("stat -c %a /etc/nginx/nginx.conf"), "644");
+    host.sh(&format!(
+        "cd {SITE}; mkdir secrets; holdfast secret key >secrets/recipients; printf s3cr3t | holdfast secret set token"
+    ));
+    host.converge(&sites("a: {headers: {X-Token: \"{{ secret('token') }}\"}}"));
+    host.wait_until("curl -si http://127.0.0.1/ | grep 'X-Token: s3cr3t'");
+    assert_eq!(host.sh("stat -c %a /etc/nginx/nginx.conf"), "600");
 }
 
 mod long {

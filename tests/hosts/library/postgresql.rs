@@ -94,4 +94,27 @@ mod long {
         host.power_cycle();
         crate::support::wait_until("the data", || local("second", "TABLE kept") == "42");
     }
+
+    #[test]
+    fn an_empty_cluster_does_not_take_the_place_of_an_older_one_and_a_secret_setting_is_private() {
+        let host = start(Host::with_extras(OFFERED), "postgresql");
+        host.drop_all();
+        // As after an upgrade of Debian. A test host has one version, so the older cluster is only its files in /etc.
+        host.sh("cd /etc/postgresql; sed -i 's/^port = 5432/port = 5433/' */main/postgresql.conf; mkdir -p 13/main
+                 echo 'port = 5432' >13/main/postgresql.conf; echo auto >13/main/start.conf");
+        host.fails(&site("postgresql", "")).says("13/main is the cluster of another version");
+        host.sh("echo manual >/etc/postgresql/13/main/start.conf");
+        host.converge(&site("postgresql", ""));
+        host.sh("rm -r /etc/postgresql/13");
+        let mode = || host.sh("stat -c '%a %U' /etc/postgresql/*/main/conf.d/holdfast.conf");
+        assert_eq!(mode(), "644 postgres");
+
+        host.sh(&format!(
+            "cd {SITE}; mkdir secrets; holdfast secret key >secrets/recipients; printf s3cr3t | holdfast secret set pw"
+        ));
+        host.converge(&site("postgresql", "settings: {primary_conninfo: \"password={{ secret('pw') }}\"}"));
+        assert_eq!(mode(), "600 postgres");
+        assert_eq!(host.sh("runuser -u postgres -- psql -XAtc 'SHOW primary_conninfo'"), "password=s3cr3t");
+        host.sh("runuser -u nobody -- pg_isready -h localhost -p 5432");
+    }
 }

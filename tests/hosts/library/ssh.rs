@@ -78,6 +78,18 @@ mod long {
         host.fails(&site("ssh", "passwords: false, root_login: false")).says("root is refused by PermitRootLogin");
         assert!(logs_in(&host, "root"));
 
+        // Nobody knows who holds root's key, so it does not stand in for an admin whom the site names.
+        let alice = admin(&host, "alice");
+        host.write("/etc/ssh/sshd_config.d/old.conf", "AllowUsers root\n");
+        host.fails(&site("ssh", &alice)).says("none of `admins` could log in").says("alice has no key");
+        host.fails(&site("ssh", &format!("{alice}, allow_users: []"))).says("would also let these in");
+        host.converge(&site("ssh", &alice.replace("['", "['from=\"192.0.2.1\" ")));
+        host.converge(&site("ssh", &format!("{alice}, allow_users: [root]")));
+        assert!(logs_in(&host, "alice"));
+        host.sh("rm /etc/ssh/sshd_config.d/old.conf; chage -d 2001-01-01 -M 90 alice");
+        assert!(!logs_in(&host, "alice"));
+        host.fails(&site("ssh", &alice)).says("alice must change a password, and cannot");
+
         host.sh("sed -i '1i DisableForwarding no' /etc/ssh/sshd_config");
         host.fails(&site("ssh", "forwarding: false")).says("these would have no effect");
     }

@@ -51,8 +51,8 @@ packages:
 
 files:
   /etc/nginx/nginx.conf:
+    # It has no `mode`, so only root can read it if a param holds a secret.
     template: nginx.conf.j2
-    mode: 0644
     # nginx only warns when two sites claim one name, and then ignores the second.
     validate: said=$(nginx -t -c %s 2>&1) && ! echo "$said" | grep -q 'conflicting server name' || { echo "$said"; exit 1; }
     after: [link:/etc/nginx/sites-enabled/default]

@@ -11,7 +11,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 
 use super::failure::{Failure, Result};
-pub use crate::model::shell_word;
+use crate::model::shell_word;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

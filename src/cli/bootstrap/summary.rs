@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use crate::cli::failure::Exit;
-use crate::cli::output::{BAD, GOOD, NOTE, PLAIN, Text, WARN, shell_word};
+use crate::cli::output::{BAD, GOOD, NOTE, PLAIN, Text, WARN};
+use crate::model::shell_word;
 
 /// Whether the box can fetch its site.
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]

@@ -97,6 +97,8 @@ pub struct Vertex {
     pub notifies: Box<[Ix]>,
     pub watches: Box<[Subject]>,
     pub locks: Box<[String]>,
+    /// It is a batch of its own.
+    pub alone: bool,
     /// The file of which it manages a part.
     pub(super) edits: Option<Box<Path>>,
 }

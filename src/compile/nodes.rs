@@ -103,6 +103,7 @@ impl<'a> NodeMaker<'a> {
             notifies: Box::default(),
             watches: relations.watches.into(),
             locks: relations.locks.into(),
+            alone: relations.alone || kind.alone(),
             edits,
         })
     }

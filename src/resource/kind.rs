@@ -55,6 +55,11 @@ pub trait Kind: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Pure. For a kind that is slow to observe: observing other resources at the same time may have caused this result.
+    fn needs_second_look(&self, _live: &Self::Live) -> bool {
+        false
+    }
+
     /// A last test before anything is journalled. Its failure leaves the object untouched and its notification owed.
     fn vet(&self, _cx: &Cx, _item: &Item<Self::Spec>, _live: &Self::Live) -> Result<()> {
         Ok(())
@@ -199,6 +204,8 @@ pub struct Relations {
     pub needs: Vec<Need>,
     /// No two jobs that share one of these names run at once.
     pub locks: Vec<String>,
+    /// It is a batch of its own, as those of a kind that is [`Kind::ALONE`] are.
+    pub alone: bool,
     /// No other resource may claim the same thing, unless both claims are shared in the same way.
     pub claims: Vec<Ownership>,
     /// Its contents are hidden even when it reads no secret.
@@ -344,6 +351,11 @@ pub trait Keeper: Send + Sync {
     /// Whether a sensitive resource has left a file at this path.
     fn was_sensitive(&self, _path: &Path) -> Result<bool> {
         Ok(false)
+    }
+
+    /// In a plan: what the file at this real path holds once the drops, which come first, have edited it.
+    fn after_drops(&self, _path: &Path) -> Option<&[u8]> {
+        None
     }
 
     /// What Holdfast made at this path for a resource that has since been dropped, and had to leave in place.

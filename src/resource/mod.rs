@@ -1,6 +1,7 @@
 //! The kinds of resource, each in a file of its own behind [`Kind`]. Only the registry names them.
 
 mod adoption;
+mod by_file;
 mod capability;
 mod check;
 mod command;

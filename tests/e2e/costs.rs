@@ -75,3 +75,17 @@ fn a_key_or_a_drift_costs_the_same_however_many_resources_there_are() {
     assert!((1..=4).contains(&(count("renders") - renders)), "{renders} renders, then {}", count("renders"));
     assert!((2..=10).contains(&(count("observations") - observations)));
 }
+
+#[test]
+fn the_edits_of_one_file_share_their_reads_and_syncs_when_applied_and_dropped() {
+    let [few, many] = [10, 100].map(|count| {
+        let node = Node::new();
+        let edit = |index| format!("  e{index}: {{path: '@HOST/f.json', set: {{k{index}: 1}}}}\n");
+        [(0..count).map(edit).collect(), String::new()].map(|edits: String| {
+            node.declare(&format!("files:\n  @HOST/other:\nedits:\n{edits}"));
+            let (calls, trace) = traced(&node);
+            syncs(&calls) + trace.lines().filter(|line| line.contains("open") && line.contains("\"f.json\"")).count()
+        })
+    });
+    assert!(few.iter().zip(many).all(|(few, many)| *few > 0 && many <= few + 2), "{few:?}, then {many:?}");
+}

@@ -38,6 +38,7 @@ mod leftovers;
 mod library;
 mod lifeline;
 mod lines;
+mod many_edits;
 mod mirror;
 mod mishaps;
 mod modules;

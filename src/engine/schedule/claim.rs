@@ -27,6 +27,9 @@ impl Schedule {
         let mut batch = Vec::new();
         let mut passed_over = 0;
         for ix in todo.iter().copied().take_while(|ix| same_kind(&loaded, *ix, first)) {
+            if ix != first && loaded.nodes[ix].alone {
+                break;
+            }
             let fits = ix == first || !self.is_suspect(&loaded, ix);
             if fits && self.is_free(&loaded, ix) && !loaded.nodes[ix].after.iter().any(|before| todo.contains(before)) {
                 batch.push(ix);
@@ -59,7 +62,7 @@ impl Schedule {
             let lane = self.slots[ix].lane;
             let fits = match batch.first() {
                 Some(first) => {
-                    same_kind(&loaded, ix, *first) && lane == self.slots[*first].lane && !self.is_suspect(&loaded, ix)
+                    same_kind(&loaded, ix, *first) && lane == self.slots[*first].lane && !self.runs_alone(&loaded, ix)
                 }
                 None => self.jobs[lane as usize] < MOST_JOBS[lane as usize] && (lane != Lane::Quick || !in_burst),
             };
@@ -87,7 +90,7 @@ impl Schedule {
     }
 
     fn runs_alone(&self, loaded: &Loaded, ix: Ix) -> bool {
-        loaded.nodes[ix].kind.alone() || self.is_suspect(loaded, ix)
+        loaded.nodes[ix].alone || self.is_suspect(loaded, ix)
     }
 
     fn is_free(&self, loaded: &Loaded, ix: Ix) -> bool {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::record::Records;
 use super::tree::Entry;
 use super::value::dotted;
 use crate::model::{Body, Content};
@@ -23,6 +24,26 @@ impl Difference {
         let mut difference = Self::default();
         difference.inside(&mut Vec::new(), Some(before), Some(after));
         difference
+    }
+
+    /// Only in the keys that `records` are about.
+    pub fn at(records: &Records, before: &Entry, after: &Entry) -> Self {
+        let mut difference = Self::default();
+        for (key, record) in records.0.iter().filter(|(key, _)| !key.is_empty()) {
+            let [before, after] = [before, after].map(|top| key.iter().try_fold(top, |entry, name| entry.get(name)));
+            let mut path: Vec<&str> = key.iter().map(String::as_str).collect();
+            // The keys in a map have records of their own, or are another edit's.
+            if record.is_map() {
+                difference.note(&path, before, after);
+            } else {
+                difference.compare(&mut path, before, after);
+            }
+        }
+        difference
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys == 0
     }
 
     pub fn append(&mut self, other: &Self) {
@@ -58,6 +79,11 @@ impl Difference {
     }
 
     fn compare<'a>(&mut self, path: &mut Vec<&'a str>, before: Option<&'a Entry>, after: Option<&'a Entry>) {
+        self.note(path, before, after);
+        self.inside(path, before, after);
+    }
+
+    fn note(&mut self, path: &[&str], before: Option<&Entry>, after: Option<&Entry>) {
         let both_are_maps = before.and_then(Entry::map).is_some() && after.and_then(Entry::map).is_some();
         let leaf = |entry: Option<&Entry>| entry.filter(|it| it.entries().next().is_none()).map(Entry::value);
         let old = leaf(before);
@@ -68,6 +94,5 @@ impl Difference {
             self.going.extend(old.map(|value| format!("{} = {}\n", dotted(path), value.shown())));
             self.coming.extend(new.map(|value| format!("{} = {}\n", dotted(path), value.shown())));
         }
-        self.inside(path, before, after);
     }
 }

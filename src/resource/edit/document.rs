@@ -60,6 +60,41 @@ impl Action {
         }
     }
 
+    /// Every key that it [sets](Self::sets), the top of the file included.
+    pub fn keys_set(&self) -> Vec<Vec<String>> {
+        let mut keys = Vec::from_iter(self.sets(&[]).then(Vec::new));
+        if let Self::Within(actions) = self {
+            for (name, action) in actions {
+                keys.extend(action.keys_set().into_iter().map(|key| [vec![name.clone()], key].concat()));
+            }
+        }
+        keys
+    }
+
+    /// Of several actions for one key that is not a map, the first counts.
+    pub fn all_of<'a>(actions: impl Iterator<Item = &'a Self>) -> Self {
+        let mut all = Self::Within(Actions::new());
+        actions.for_each(|action| all.add(action));
+        all
+    }
+
+    fn add(&mut self, other: &Self) {
+        let (Self::Within(own), Self::Within(others)) = (self, other) else { return };
+        for (name, action) in others {
+            own.entry(name.clone()).and_modify(|known| known.add(action)).or_insert_with(|| action.clone());
+        }
+    }
+
+    fn holds_at(&self, entry: Option<&Entry>) -> bool {
+        match (self, entry) {
+            (Self::Within(actions), Some(entry)) if entry.map().is_some() => {
+                actions.iter().all(|(name, action)| action.holds_at(entry.get(name)))
+            }
+            (Self::Within(_), _) => self.value().is_none(),
+            _ => self.value() == entry.map(Entry::value),
+        }
+    }
+
     /// The value that it gives a key that is missing.
     pub fn value(&self) -> Option<Value> {
         match self {
@@ -99,6 +134,11 @@ impl Document {
     pub fn save(&self, entry: &Entry) -> Saved {
         let slots = entry.slots.iter().map(|slot| self.text.bytes[slot.clone()].to_vec().into());
         Saved { value: entry.value(), slots: slots.collect() }
+    }
+
+    /// Whether the keys of a declared action have their values. It looks at no other key.
+    pub fn holds(&self, action: &Action) -> bool {
+        action.holds_at(Some(&self.root))
     }
 
     /// `None` if there is nothing to do.

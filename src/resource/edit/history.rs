@@ -1,65 +1,104 @@
-//! What the site's edits have done to a file before now.
+//! What the site's edits have done to their files before now.
 //!
 //! A key that leaves an edit's `set` goes back to what it was, as if it had been dropped. A key that moves to another
 //! edit takes its original along, and a section that several edits share goes with the last of them.
 
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use super::record::{Record, Records};
+use super::formats::Format;
+use super::record::{Key, Record, Records};
 use super::spec::{KIND, Spec};
 use super::undo::Undo;
 use crate::model::Id;
 use crate::resource::Cx;
 
-/// The keys that one edit has been in charge of.
-struct Held {
-    records: Records,
+/// All the edits that share a map have much the same record of it, so a few of those are enough.
+const MOST_INHERITED: usize = 4;
+
+/// An edit that has been in charge of a key.
+#[derive(Debug)]
+struct Holder {
+    label: String,
+    format: Format,
+    record: Record,
     sensitive: bool,
 }
 
-fn held_by(cx: &Cx, label: &str, spec: &Spec) -> Result<Held> {
-    let Some(stored) = cx.keeper.original(&Id::new(KIND, label))? else {
-        return Ok(Held { records: Records::default(), sensitive: false });
-    };
-    let undo: Undo = rmp_serde::from_slice(&stored.bytes)?;
-    let edited = undo.files.into_iter().find(|edited| edited.is_of(&spec.path, spec.format));
-    Ok(Held { records: edited.map(|edited| edited.held).unwrap_or_default(), sensitive: stored.sensitive })
+/// For the files of one batch. It is read from the store once, when it is first needed.
+#[derive(Debug)]
+pub struct History {
+    paths: HashSet<PathBuf>,
+    holders: OnceLock<HashMap<PathBuf, HashMap<Key, Vec<Holder>>>>,
 }
 
-/// An edit whose record cannot be read, as while the node's key is missing, must not hold up the others.
-fn held_by_others(cx: &Cx, label: &str, spec: &Spec) -> Vec<Held> {
-    let others = cx.site.of_kind(KIND).into_iter().filter(|(other, resource)| {
-        let path: Option<&Path> = resource.and_then(|it| it.spec::<Spec>()).map(|other| &*other.path);
-        *other != label && path.is_none_or(|path| path == spec.path)
-    });
-    others.filter_map(|(other, _)| held_by(cx, other, spec).ok()).collect()
+/// With whether it is sensitive.
+fn original(cx: &Cx, label: &str) -> Result<Option<(Undo, bool)>> {
+    let stored = cx.keeper.original(&Id::new(KIND, label))?;
+    stored.map(|stored| Ok((rmp_serde::from_slice(&stored.bytes)?, stored.sensitive))).transpose()
 }
 
-/// The keys that this edit has set and no longer does, unless another has taken them over.
-pub fn abandoned(cx: &Cx, label: &str, spec: &Spec) -> Result<Records> {
-    let mut records = held_by(cx, label, spec)?.records;
-    records.0.retain(|key, _| !spec.action.sets(key));
-    if !records.0.is_empty() {
-        let others = held_by_others(cx, label, spec);
-        records.0.retain(|key, record| record.is_map() || others.iter().all(|it| !it.records.0.contains_key(key)));
+impl History {
+    pub fn of(paths: impl Iterator<Item = PathBuf>) -> Self {
+        Self { paths: paths.collect(), holders: OnceLock::new() }
     }
-    Ok(records)
-}
 
-/// Puts what other edits know of this edit's keys before `own`, which is how it finds them now.
-pub fn inherit(cx: &Cx, label: &str, spec: &Spec, sensitive: bool, own: &mut Records) {
-    for other in held_by_others(cx, label, spec) {
-        for (key, mut earlier) in other.records.0.into_iter().filter(|(key, _)| spec.action.sets(key)) {
-            if other.sensitive && !sensitive {
-                if earlier.was.is_some() {
-                    continue;
-                }
-                earlier = Record::of_made_map();
+    /// An edit whose record cannot be read, as while the node's key is missing, must not hold up the others.
+    fn read(&self, cx: &Cx) -> HashMap<PathBuf, HashMap<Key, Vec<Holder>>> {
+        let mut holders = HashMap::<_, HashMap<_, Vec<_>>>::new();
+        for (label, resource) in cx.site.of_kind(KIND) {
+            let path = resource.and_then(|it| it.spec::<Spec>()).map(|spec| &spec.path);
+            if path.is_some_and(|path| !self.paths.contains(path)) {
+                continue;
             }
-            own.0.remove(&key).into_iter().for_each(|later| earlier.extend(later));
-            own.0.insert(key, earlier);
+            let Ok(Some((undo, sensitive))) = original(cx, label) else { continue };
+            for edited in undo.files.into_iter().filter(|edited| path.is_none_or(|path| *path == edited.path)) {
+                let format = edited.format;
+                let keys = holders.entry(edited.path).or_default();
+                for (key, record) in edited.held.0 {
+                    keys.entry(key).or_default().push(Holder { label: label.to_owned(), format, record, sensitive });
+                }
+            }
+        }
+        holders
+    }
+
+    fn other_holders<'a>(
+        &'a self,
+        cx: &Cx,
+        label: &'a str,
+        spec: &'a Spec,
+        key: &Key,
+    ) -> impl Iterator<Item = &'a Holder> + use<'a> {
+        let holders = self.holders.get_or_init(|| self.read(cx)).get(&spec.path).and_then(|keys| keys.get(key));
+        holders.into_iter().flatten().filter(move |holder| holder.label != label && holder.format == spec.format)
+    }
+
+    /// The keys that this edit has set and no longer does, unless another has taken them over.
+    pub fn abandoned(&self, cx: &Cx, label: &str, spec: &Spec) -> Result<Records> {
+        let mut files = original(cx, label)?.into_iter().flat_map(|(undo, _)| undo.files);
+        let mut records = files.find(|it| it.is_of(&spec.path, spec.format)).map(|it| it.held).unwrap_or_default();
+        records.0.retain(|key, record| {
+            !spec.action.sets(key) && (record.is_map() || self.other_holders(cx, label, spec, key).next().is_none())
+        });
+        Ok(records)
+    }
+
+    /// Puts what other edits know of this edit's keys before `own`, which is how it finds them now.
+    pub fn inherit(&self, cx: &Cx, label: &str, spec: &Spec, sensitive: bool, own: &mut Records) {
+        for key in spec.action.keys_set() {
+            let readable = |other: &Holder| match &other.record.was {
+                _ if sensitive || !other.sensitive => Some(other.record.clone()),
+                None => Some(Record::of_made_map()),
+                Some(_) => None,
+            };
+            for mut earlier in self.other_holders(cx, label, spec, &key).filter_map(readable).take(MOST_INHERITED) {
+                own.0.remove(&key).into_iter().for_each(|later| earlier.extend(later));
+                own.0.insert(key.clone(), earlier);
+            }
         }
     }
 }

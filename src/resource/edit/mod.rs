@@ -5,10 +5,12 @@
 mod adopt;
 mod difference;
 mod document;
+mod draft;
 mod file;
 mod formats;
 mod history;
 mod record;
+mod revert;
 mod rivals;
 mod spec;
 #[cfg(test)]
@@ -16,32 +18,31 @@ mod tests;
 mod text;
 mod tree;
 mod undo;
+mod undo_groups;
 mod value;
 mod yaml_keys;
 
-use anyhow::{Context, Result};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use self::difference::Difference;
-use self::file::Found;
-use self::record::Records;
+use anyhow::{Result, ensure};
+
+use self::draft::Live;
+use self::history::History;
+use self::rivals::Rivals;
 use self::spec::Spec;
-use self::undo::{Edited, Undo};
+use self::undo::Undo;
 pub use self::yaml_keys::YamlKeys;
+use super::by_file::{by_file, in_order};
 use super::program::Validator;
-use super::{Adopter, Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Relations, Step, Thing, Undoing, path};
+use super::{
+    Adopter, Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path,
+};
 use crate::host::fs::{self, Put, Walk};
-use crate::model::{Body, Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
+use crate::model::{Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
 
 pub struct Edit;
-
-#[derive(Debug)]
-pub struct Live {
-    file: Found,
-    /// What the file is to hold, unless it holds that already.
-    new: Option<Body>,
-    difference: Difference,
-    edited: Edited,
-}
 
 impl Kind for Edit {
     type Spec = Spec;
@@ -60,8 +61,6 @@ impl Kind for Edit {
         fields: spec::FIELDS,
     };
 
-    const ALONE: bool = true;
-
     fn parse(&self, _name: &str, fields: &Fields) -> Result<Spec, Vec<FieldError>> {
         spec::parse(fields)
     }
@@ -78,23 +77,29 @@ impl Kind for Edit {
             needs: vec![Need::Parent(file.as_str().into()), Need::Thing(path::holder(&file))],
             claims,
             locks: vec![file],
+            // Its command is to judge this edit's change, and not those of others with it.
+            alone: fields.has("validate"),
             sensitive: fields.bool("sensitive") == Some(true),
         })
     }
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
-        items.iter().map(|item| observe(cx, item)).collect()
+        let files = by_file(items.iter().map(|item| &*item.spec.path));
+        let history = Arc::new(History::of(files.keys().map(PathBuf::from)));
+        let rivals = Rivals::new(cx);
+        in_order(files.into_values().map(|members| {
+            let observed = draft::observe(cx, &history, &rivals, &Vec::from_iter(members.iter().map(|at| &items[*at])));
+            (members, observed)
+        }))
     }
 
-    fn diff(&self, item: &Item<Spec>, Live { file, new, difference, .. }: &Live) -> Result<Option<Change>> {
+    fn diff(&self, item: &Item<Spec>, Live { new, difference, edited, .. }: &Live) -> Result<Option<Change>> {
         if new.is_none() {
             return Ok(None);
         }
-        path::refuse_kernel_file(&file.path, file.stat)?;
-        let summary = match file.stat {
-            Some(_) => difference.summary("changed", &item.spec.path),
-            None => format!("created {}", item.spec.path.display()),
-        };
+        let path = &item.spec.path;
+        let summary =
+            if edited.created { format!("created {}", path.display()) } else { difference.summary("changed", path) };
         let warnings = Vec::from_iter(item.spec.validator.as_ref().and_then(Validator::warning));
         let excerpt = Excerpt::of(&item.spec.path, Vec::new());
         Ok(Some(Change { after: difference.after(), excerpt, warnings, ..Change::new(summary) }))
@@ -113,32 +118,27 @@ impl Kind for Edit {
     }
 
     fn vet(&self, cx: &Cx, item: &Item<Spec>, Live { file, new, .. }: &Live) -> Result<()> {
-        let Some(body) = new else { return Ok(()) };
-        rivals::refuse(cx, item.spec, file, body.bytes.as_deref().unwrap_or_default())?;
-        let Some(validator) = &item.spec.validator else { return Ok(()) };
-        validator.vet(cx, item, &file.path, body, file.attributes(item.sensitive))
+        let (Some(new), Some(validator)) = (new, &item.spec.validator) else { return Ok(()) };
+        validator.vet(cx, item, &file.path, &new.body, file.attributes(item.sensitive))
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {
         change.before = live.difference.keep_before(cx, item.sensitive)?;
         let mut edited = live.edited.clone();
-        history::inherit(cx, item.name, item.spec, item.sensitive, &mut edited.held);
+        live.history.inherit(cx, item.name, item.spec, item.sensitive, &mut edited.held);
         Ok(Undo { files: vec![edited] })
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
-        let plans = steps.iter().map(|Step { item, live: Live { file, new, .. } }| {
-            let put = |body: &Body| Put::File {
-                body: body.clone(),
-                attributes: file.attributes(item.sensitive),
-                xattrs: None,
-            };
-            Ok(new.iter().map(|body| fs::Edit { path: &file.path, seen: file.stat, put: put(body) }).collect())
-        });
-        path::commit_each(path::writing(cx), plans.collect())
-            .into_iter()
-            .map(|landed| landed.map(path::applied))
-            .collect()
+        let files = by_file(steps.iter().map(|step| &*step.item.spec.path));
+        let mut written = HashSet::new();
+        let plan =
+            |members: &Vec<usize>| new_version(&Vec::from_iter(members.iter().map(|at| &steps[*at])), &mut written);
+        let landed = path::commit_each(path::writing(cx), files.values().map(plan).collect());
+        in_order(files.into_values().zip(landed).map(|(members, landed)| {
+            let each = landed.map(|landed| members.iter().map(|_| Ok(path::applied(landed))).collect());
+            (members, each)
+        }))
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
@@ -154,15 +154,20 @@ impl Kind for Edit {
     }
 
     fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> {
-        undo::plan(cx, undoings)
+        revert::plan(cx, undoings)
     }
 
-    fn capture_drops(&self, cx: &Cx, undoings: &[Undoing<Undo>], _: &[Option<&Change>]) -> Vec<Result<Option<Undo>>> {
-        undo::capture_drops(cx, undoings)
+    fn capture_drops(
+        &self,
+        cx: &Cx,
+        undoings: &[Undoing<Undo>],
+        changes: &[Option<&Change>],
+    ) -> Vec<Result<Option<Undo>>> {
+        revert::capture_drops(cx, undoings, changes)
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
-        undo::revert(cx, undoings)
+        revert::revert(cx, undoings)
     }
 
     fn sweep(&self, _cx: &Cx, _name: &str, undo: &Undo) -> Result<()> {
@@ -179,30 +184,12 @@ impl Kind for Edit {
     }
 }
 
-/// First takes back the keys that the edit has given up, and then makes the declared ones hold.
-fn observe(cx: &Cx, Item { name, spec, .. }: &Item<Spec>) -> Result<Live> {
-    let file = Found::read(&spec.path)?;
-    let before = file.parse(spec.format)?;
-    let untouched = || file.untouched();
-    before.refuse_inherited(&spec.action).with_context(untouched)?;
-    let mut edited = Edited::new(&spec.path, spec.format, &file);
-
-    let release = history::abandoned(cx, name, spec)?.release(&before);
-    let released = release.as_ref().map(|action| before.edited(action)).transpose().with_context(untouched)?.flatten();
-    edited.changes.extend(release.map(|action| Records::of(&before, &action)));
-
-    let start = released.as_ref().unwrap_or(&before);
-    let converged = start.edited(&spec.action).with_context(untouched)?;
-    edited.held = Records::of(start, &spec.action);
-    edited.changes.push(edited.held.clone());
-    edited.held.0.retain(|_, record| !record.is_removal());
-
-    let Some(after) = converged.or(released) else {
-        edited.created = false;
-        return Ok(Live { file, new: None, difference: Difference::default(), edited });
-    };
-    let difference = Difference::between(&before.root, &after.root);
-    let (bytes, steps) = after.text.finish();
-    edited.steps = steps;
-    Ok(Live { new: Some(file.body(bytes)?), file, difference, edited })
+/// The one write that serves all the edits of a file. `written` has the files that the batch writes before it.
+fn new_version<'a>(steps: &[&Step<'a, Spec, Live>], written: &mut HashSet<&'a Path>) -> Result<Vec<fs::Edit<'a>>> {
+    let Live { file, new: Some(new), .. } = steps[0].live else { return Ok(Vec::new()) };
+    // They are observed again if one of them is held back, or if another path has led to the same file.
+    ensure!(steps.len() == new.edits && written.insert(&file.path), Raced);
+    let attributes = file.attributes(steps.iter().any(|step| step.item.sensitive));
+    let put = Put::File { body: new.body.clone(), attributes, xattrs: None };
+    Ok(vec![fs::Edit { path: &file.path, seen: file.stat, put }])
 }

@@ -69,9 +69,9 @@ impl Records {
     pub fn of(document: &Document, action: &Action) -> Self {
         let mut records = Self::default();
         // The top of a file cannot be put back as one value, so emptying it counts as removing each of its keys.
-        let each_key = Action::Within(document.root.entries().map(|(key, _)| (key.clone(), Action::Remove)).collect());
-        let action = if matches!(action, Action::Within(_)) { action } else { &each_key };
-        records.note(document, &mut Vec::new(), action, document.top());
+        let each_key = (!matches!(action, Action::Within(_)))
+            .then(|| Action::Within(document.root.entries().map(|(key, _)| (key.clone(), Action::Remove)).collect()));
+        records.note(document, &mut Vec::new(), each_key.as_ref().unwrap_or(action), document.top());
         records
     }
 

@@ -3,6 +3,10 @@
 //! Edits that name one path cannot share a key, which the site is checked for. Only the file itself shows whether a line
 //! is about a key, and whether two paths lead to it.
 
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, bail};
 
 use super::document::Document;
@@ -11,21 +15,54 @@ use super::spec::{KIND, Spec};
 use crate::host::fs::Walk;
 use crate::resource::{Cx, line};
 
-/// `after` is what the edit `own` is about to make of the file.
-pub fn refuse(cx: &Cx, own: &Spec, file: &Found, after: &[u8]) -> Result<()> {
-    let leads_here = |other: &Spec| Walk::default().resolve(&other.path).is_ok_and(|(real, _)| real == file.path);
-    let holds = |other: &Spec, bytes: &[u8]| {
-        matches!(Document::parse(other.format, bytes.to_vec()).and_then(|it| it.edited(&other.action)), Ok(None))
-    };
-    let mut edits = cx.site.of_kind(KIND).into_iter().filter_map(|(label, it)| Some((label, it?.spec::<Spec>()?)));
-    let edit =
-        edits.find(|(_, it)| it.path != own.path && leads_here(it) && holds(it, &file.bytes) && !holds(it, after));
-    let rival = match edit {
-        Some((label, _)) => Some(format!("{KIND}:{label}")),
-        None => line::undone_by(cx, &file.path, &file.bytes, after)?.map(|label| format!("line:{label}")),
-    };
-    match rival {
-        Some(rival) => bail!("{}: this edit and {rival} would undo each other; keep one", file.untouched()),
-        None => Ok(()),
+/// The edits that declare one path, with their labels.
+type Edits<'a> = Vec<(&'a str, &'a Spec)>;
+
+/// Follows the site's paths once for a whole batch, and only if something is to change.
+pub struct Rivals<'a> {
+    cx: &'a Cx<'a>,
+    /// By the file that their path leads to.
+    edits: OnceCell<HashMap<PathBuf, Vec<(&'a Path, Edits<'a>)>>>,
+    files_with_lines: OnceCell<HashSet<PathBuf>>,
+}
+
+impl<'a> Rivals<'a> {
+    pub fn new(cx: &'a Cx<'a>) -> Self {
+        Self { cx, edits: OnceCell::new(), files_with_lines: OnceCell::new() }
     }
+
+    /// The edit `own` is about to turn the file's bytes from `before` into `after`.
+    pub fn refuse(&self, own: &Spec, file: &Found, before: &[u8], after: &[u8]) -> Result<()> {
+        let holds = |other: &Spec, bytes: &[u8]| {
+            matches!(Document::parse(other.format, bytes.to_vec()).and_then(|it| it.edited(&other.action)), Ok(None))
+        };
+        let paths = self.edits.get_or_init(|| edits_by_file(self.cx)).get(&file.path).into_iter().flatten();
+        let mut others = paths.filter(|(path, _)| *path != own.path).flat_map(|(_, edits)| edits);
+        let has_lines = self.files_with_lines.get_or_init(|| line::files_of_the_site(self.cx)).contains(&file.path);
+        let rival = match others.find(|(_, other)| holds(other, before) && !holds(other, after)) {
+            Some((label, _)) => Some(format!("{KIND}:{label}")),
+            None if has_lines => line::undone_by(self.cx, &file.path, before, after)?.map(|it| format!("line:{it}")),
+            None => None,
+        };
+        match rival {
+            Some(rival) => bail!("{}: this edit and {rival} would undo each other; keep one", file.untouched()),
+            None => Ok(()),
+        }
+    }
+}
+
+fn edits_by_file<'a>(cx: &Cx<'a>) -> HashMap<PathBuf, Vec<(&'a Path, Edits<'a>)>> {
+    let mut by_path = BTreeMap::<&Path, Edits>::new();
+    for (label, spec) in cx.site.of_kind(KIND).into_iter().filter_map(|(label, it)| Some((label, it?.spec::<Spec>()?)))
+    {
+        by_path.entry(&spec.path).or_default().push((label, spec));
+    }
+    let mut walk = Walk::default();
+    let mut by_file = HashMap::<_, Vec<_>>::new();
+    for (path, edits) in by_path {
+        if let Ok((real, _)) = walk.resolve(path) {
+            by_file.entry(real).or_default().push((path, edits));
+        }
+    }
+    by_file
 }

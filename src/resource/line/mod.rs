@@ -17,7 +17,7 @@ mod tests;
 mod text;
 mod undo;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,17 +25,20 @@ use anyhow::Result;
 
 use self::document::Document;
 use self::patch::Patch;
-pub use self::rivals::undone_by;
+pub use self::rivals::{files_of_the_site, undone_by};
 use self::rule::{NoAnchor, Rule};
 use self::sections::Sections;
 use self::spec::{Spec, declared_lines};
-use self::splice::{Merged, Splice};
-use self::text::{joined, lines_of};
+use self::splice::{Merged, Numbering, Splice};
+use self::text::{Text, joined, lines_of};
 use self::undo::Undo;
+use super::by_file::{by_file, in_order};
 use super::program::Validator;
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{Edit, Put, Walk};
-use crate::model::{Body, Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
+use crate::model::{
+    Body, Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, Hunk, KindSchema, Subject,
+};
 
 pub struct Line;
 
@@ -45,6 +48,8 @@ pub struct Live {
     sections: Arc<Sections>,
     patch: Patch,
     splice: Splice,
+    /// Where the splice is, once those before it in the batch are made.
+    hunks: Vec<Hunk>,
     /// In a plan, the edit cannot be worked out until other resources have been applied.
     unknown: bool,
 }
@@ -115,7 +120,7 @@ impl Kind for Line {
         } else if !rule.absent {
             warnings.extend(live.sections.warnings(&live.patch));
         }
-        let hunks = live.splice.hunks();
+        let hunks = live.hunks.clone();
         let change = Change::new(splice::placed(summary, &hunks, &item.spec.path));
         Ok(Some(Change {
             after,
@@ -238,30 +243,16 @@ impl Kind for Line {
     }
 }
 
-/// The positions in a batch that belong to each file.
-fn by_file<'a>(paths: impl Iterator<Item = &'a Path>) -> BTreeMap<&'a Path, Vec<usize>> {
-    let mut files = BTreeMap::<_, Vec<_>>::new();
-    paths.enumerate().for_each(|(at, path)| files.entry(path).or_default().push(at));
-    files
-}
-
-/// Turns the results of each file's members back into the order of the batch. All of them share a failure of the file.
-fn in_order<T>(files: impl Iterator<Item = (Vec<usize>, Result<Vec<Result<T>>>)>) -> Vec<Result<T>> {
-    let mut results = BTreeMap::new();
-    for (members, outcome) in files {
-        match outcome {
-            Ok(outcomes) => results.extend(members.into_iter().zip(outcomes)),
-            Err(error) => results.extend(members.into_iter().map(|at| (at, Err(path::shared(&error))))),
-        }
-    }
-    results.into_values().collect()
-}
-
 fn observe_file(cx: &Cx, walk: &mut Walk, path: &Path, rules: &[&Rule]) -> Result<Vec<Result<Live>>> {
-    let file = Arc::new(Document::read(walk, path)?);
+    let mut file = Document::read(walk, path)?;
+    if let Some(left) = cx.keeper.after_drops(&file.path) {
+        file.text = Text::new(left.to_vec());
+    }
+    let file = Arc::new(file);
     let sections = Arc::new(Sections::of(&file.text));
     let search = rule::search(&file.text, rules, cx.cancel)?;
     let mut anchors_to_come = HashMap::new();
+    let mut numbering = Numbering::default();
     let mut observe = |rule: &Rule| {
         let edit = match file.stat {
             None if rule.replacement.is_some() => {
@@ -276,7 +267,8 @@ fn observe_file(cx: &Cx, walk: &mut Walk, path: &Path, rules: &[&Rule]) -> Resul
                     .entry(rule.scope.below.clone())
                     .or_insert_with(|| site_adds_anchor(cx, path, rule)));
         let (patch, splice) = if unknown { Default::default() } else { edit? };
-        Ok(Live { file: file.clone(), sections: sections.clone(), patch, splice, unknown })
+        let hunks = numbering.hunks(&splice);
+        Ok(Live { file: file.clone(), sections: sections.clone(), patch, splice, hunks, unknown })
     };
     Ok(rules.iter().map(|rule| observe(rule)).collect())
 }

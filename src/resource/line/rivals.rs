@@ -1,7 +1,7 @@
 //! Whether another kind's change to a file would take back one of the site's lines.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -10,6 +10,14 @@ use super::spec::{KIND, Spec};
 use super::text::Text;
 use crate::host::fs::Walk;
 use crate::resource::Cx;
+
+/// The files that the paths of the site's lines lead to.
+pub fn files_of_the_site(cx: &Cx) -> HashSet<PathBuf> {
+    let specs = cx.site.of_kind(KIND).into_iter().filter_map(|(_, resource)| resource?.spec::<Spec>());
+    let paths: HashSet<&Path> = specs.map(|spec| &*spec.path).collect();
+    let mut walk = Walk::default();
+    paths.into_iter().filter_map(|path| Some(walk.resolve(path).ok()?.0)).collect()
+}
 
 /// The label of a line that holds in `before` and not in `after`. `path` has no link in it.
 pub fn undone_by<'a>(cx: &Cx<'a>, path: &Path, before: &[u8], after: &[u8]) -> Result<Option<&'a str>> {

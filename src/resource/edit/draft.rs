@@ -1,0 +1,193 @@
+//! What a batch of edits makes of one file, which is then written once.
+//!
+//! Each edit works on the text that the one before it has left. That parses the file for every edit, so many edits are
+//! made as one wherever taking their keys back by name gives the same bytes, and a rollback needs no positions.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::difference::Difference;
+use super::document::{Action, Document};
+use super::file::Found;
+use super::history::History;
+use super::record::Records;
+use super::rivals::Rivals;
+use super::spec::Spec;
+use super::undo::Edited;
+use super::undo_groups::MANY;
+use crate::model::Body;
+use crate::resource::{Cx, Item, path};
+
+#[derive(Debug)]
+pub struct Live {
+    pub file: Arc<Found>,
+    /// `None` if the file is as this edit declares it.
+    pub new: Option<Arc<NewVersion>>,
+    pub difference: Difference,
+    pub edited: Edited,
+    pub history: Arc<History>,
+}
+
+/// What the file is to hold.
+#[derive(Debug)]
+pub struct NewVersion {
+    pub body: Body,
+    /// How many edits have a part in it. It is of no use without all of them.
+    pub edits: usize,
+}
+
+/// One edit's part in the new version.
+struct Part {
+    changes_file: bool,
+    difference: Difference,
+    edited: Edited,
+}
+
+struct Draft<'a> {
+    cx: &'a Cx<'a>,
+    history: &'a History,
+    rivals: &'a Rivals<'a>,
+    file: Arc<Found>,
+    as_found: Rc<Document>,
+    /// `None` until an edit has changed something.
+    body: Option<Body>,
+    /// The latest text, if it has been parsed.
+    document: Option<Rc<Document>>,
+    /// The edits that have had their turn, and have not failed.
+    earlier: Vec<&'a Spec>,
+    is_file_made: bool,
+}
+
+/// `items` have one path. It gives a result for each, in order.
+pub fn observe<'a>(
+    cx: &'a Cx<'a>,
+    history: &'a Arc<History>,
+    rivals: &'a Rivals<'a>,
+    items: &[&'a Item<Spec>],
+) -> Result<Vec<Result<Live>>> {
+    let file = Arc::new(Found::read(&items[0].spec.path)?);
+    let as_found = Rc::new(file.parse(items[0].spec.format)?);
+    let document = Some(as_found.clone());
+    let earlier = Vec::new();
+    let mut draft =
+        Draft { cx, history, rivals, file: file.clone(), as_found, body: None, document, earlier, is_file_made: false };
+    let parts = draft.add(items);
+    let edits = parts.iter().flatten().filter(|part| part.changes_file).count();
+    let version = draft.body.map(|body| Arc::new(NewVersion { body, edits }));
+    let live = |Part { changes_file, difference, edited }| {
+        let new = version.clone().filter(|_| changes_file);
+        Live { file: file.clone(), new, difference, edited, history: history.clone() }
+    };
+    Ok(parts.into_iter().map(|part| part.map(live)).collect())
+}
+
+impl<'a> Draft<'a> {
+    /// Halving finds the edits that cannot be made together with others, and those that fail.
+    fn add(&mut self, items: &[&'a Item<Spec>]) -> Vec<Result<Part>> {
+        if items.len() < MANY {
+            return items.iter().map(|item| self.add_one(item)).collect();
+        }
+        if let Ok(Some(parts)) = self.add_together(items) {
+            return parts.into_iter().map(Ok).collect();
+        }
+        let (first, second) = items.split_at(items.len() / 2);
+        [first, second].into_iter().flat_map(|half| self.add(half)).collect()
+    }
+
+    /// First takes back the keys that the edit has given up, and then makes the declared ones hold.
+    fn add_one(&mut self, Item { name, spec, .. }: &'a Item<Spec>) -> Result<Part> {
+        let before = self.document(spec)?;
+        let untouched = || self.file.untouched();
+        before.refuse_inherited(&spec.action).with_context(untouched)?;
+        let mut edited = Edited::new(&spec.path, spec.format, &self.file);
+
+        let mut abandoned = self.history.abandoned(self.cx, name, spec)?;
+        abandoned.0.retain(|key, record| record.is_map() || !self.earlier.iter().any(|it| it.action.sets(key)));
+        let release = abandoned.release(&before);
+        let released =
+            release.as_ref().map(|action| before.edited(action)).transpose().with_context(untouched)?.flatten();
+        edited.changes.extend(release.map(|action| Records::of(&before, &action)));
+
+        let start = released.as_ref().unwrap_or(&before);
+        let converged = start.edited(&spec.action).with_context(untouched)?;
+        edited.changes.push(Records::of(start, &spec.action));
+
+        let Some(after) = converged.or(released) else {
+            return Ok(self.part(spec, false, Difference::default(), edited));
+        };
+        let difference = Difference::between(&before.root, &after.root);
+        let (bytes, steps) = after.text.finish();
+        edited.steps = steps;
+        self.accept(spec, bytes)?;
+        Ok(self.part(spec, true, difference, edited))
+    }
+
+    /// Leaves the draft as it is unless it gives the parts.
+    fn add_together(&mut self, items: &[&'a Item<Spec>]) -> Result<Option<Vec<Part>>> {
+        let first = items[0].spec;
+        let before = self.document(first)?;
+        for Item { name, spec, .. } in items {
+            if self.history.abandoned(self.cx, name, spec)?.release(&before).is_some() {
+                return Ok(None);
+            }
+        }
+        let action = Action::all_of(items.iter().map(|item| &item.spec.action));
+        before.refuse_inherited(&action)?;
+        let after = before.edited(&action)?;
+        let result = after.as_ref().unwrap_or(&before);
+        if !items.iter().all(|item| result.holds(&item.spec.action)) {
+            return Ok(None);
+        }
+        if let Some(after) = &after {
+            let way_back = Records::of(&before, &action).release(after);
+            let taken_back = way_back.map(|action| after.edited(&action)).transpose()?.flatten();
+            if taken_back.is_none_or(|it| it.text.finish().0 != self.bytes()) {
+                return Ok(None);
+            }
+            self.accept(first, after.text.clone().finish().0)?;
+        }
+        let part = |Item { spec, .. }: &&'a Item<Spec>| {
+            let records = Records::of(&before, &spec.action);
+            let difference = Difference::at(&records, &before.root, &result.root);
+            let mut edited = Edited::new(&spec.path, spec.format, &self.file);
+            edited.changes.push(records);
+            self.part(spec, !before.holds(&spec.action), difference, edited)
+        };
+        Ok(Some(items.iter().map(part).collect()))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.body.as_ref().and_then(|body| body.bytes.as_deref()).unwrap_or(&self.file.bytes)
+    }
+
+    fn document(&mut self, spec: &Spec) -> Result<Rc<Document>> {
+        let parse = || Document::parse(spec.format, self.bytes().to_vec()).map(Rc::new);
+        let document = self.document.clone().map_or_else(parse, Ok)?;
+        Ok(self.document.insert(document).clone())
+    }
+
+    fn accept(&mut self, spec: &Spec, bytes: Vec<u8>) -> Result<()> {
+        path::refuse_kernel_file(&self.file.path, self.file.stat)?;
+        self.rivals.refuse(spec, &self.file, self.bytes(), &bytes)?;
+        self.body = Some(self.file.body(bytes)?);
+        self.document = None;
+        Ok(())
+    }
+
+    fn part(&mut self, spec: &'a Spec, changes_draft: bool, difference: Difference, mut edited: Edited) -> Part {
+        // An earlier edit may have done the same, and may yet be held back.
+        let changes_file = changes_draft || !self.as_found.holds(&spec.action);
+        edited.held = edited.changes.last().cloned().unwrap_or_default();
+        edited.held.0.retain(|_, record| !record.is_removal());
+        // A map that an earlier edit has made goes with the last of the edits that use it.
+        for (key, record) in Records::of(&self.as_found, &spec.action).0.into_iter().filter(|(_, it)| it.is_map()) {
+            edited.held.0.entry(key).or_insert(record);
+        }
+        edited.created &= changes_file && !self.is_file_made;
+        self.is_file_made |= edited.created;
+        self.earlier.push(spec);
+        Part { changes_file, difference, edited }
+    }
+}

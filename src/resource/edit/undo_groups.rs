@@ -1,0 +1,73 @@
+//! Which edits of a batch are taken back as one, so that their file is parsed and written once.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::record::{Key, Records};
+use super::undo::{Edited, Undo};
+use crate::resource::{Purpose, Undoing};
+
+/// Fewer edits of one file than this are made and taken back one by one, each with the positions of its own changes.
+pub const MANY: usize = 8;
+
+/// The keys that a revert takes back, if that is all that it has to do.
+pub fn plain_records<'a>(undoing: &'a Undoing<Undo>) -> Option<(&'a Edited, &'a Records)> {
+    let [edited] = &undoing.undo.files[..] else { return None };
+    let records = match (undoing.purpose, &edited.changes[..]) {
+        (Purpose::Drop, _) => &edited.held,
+        (Purpose::Rollback, [only]) => only,
+        (Purpose::Rollback, _) => return None,
+    };
+    (edited.steps.is_empty() && edited.removed.is_none()).then_some((edited, records))
+}
+
+/// What a group takes back, as if one edit had done it all.
+pub fn files_of<'a>(undoings: &'a [Undoing<Undo>], group: &[usize]) -> Cow<'a, [Edited]> {
+    let first = &undoings[group[0]].undo.files;
+    if group.len() == 1 {
+        return Cow::Borrowed(first);
+    }
+    let mut all = Edited { held: Records::default(), ..first[0].clone() };
+    for (edited, records) in group.iter().filter_map(|at| plain_records(&undoings[*at])) {
+        all.created |= edited.created;
+        all.parents = all.parents.max(edited.parents);
+        all.held.0.extend(records.0.clone());
+    }
+    all.changes = vec![all.held.clone()];
+    Cow::Owned(vec![all])
+}
+
+/// The positions in the batch, in groups, and those in the order in which they are to be taken back.
+pub fn groups(undoings: &[Undoing<Undo>]) -> Vec<Vec<usize>> {
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let mut open: HashMap<&Path, (usize, HashSet<&Key>)> = HashMap::new();
+    for (at, undoing) in undoings.iter().enumerate() {
+        let Some((edited, records)) = plain_records(undoing) else {
+            for edited in &undoing.undo.files {
+                open.remove(&*edited.path);
+            }
+            groups.push(vec![at]);
+            continue;
+        };
+        let own_keys = records.0.iter().filter(|(_, record)| !record.is_map()).map(|(key, _)| key);
+        // One edit keeps the way back for its whole group, so a sensitive one must not be among others.
+        let fits = |(group, keys): &&mut (usize, HashSet<&Key>)| {
+            let first = &undoings[groups[*group][0]];
+            first.sensitive == undoing.sensitive
+                && first.undo.files[0].format == edited.format
+                && !own_keys.clone().any(|key| keys.contains(key))
+        };
+        if let Some((group, keys)) = open.get_mut(&*edited.path).filter(fits) {
+            groups[*group].push(at);
+            keys.extend(own_keys);
+        } else {
+            open.insert(&edited.path, (groups.len(), own_keys.collect()));
+            groups.push(vec![at]);
+        }
+    }
+    let (mut groups, small): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.len() >= MANY);
+    groups.extend(small.into_iter().flatten().map(|at| vec![at]));
+    groups.sort_unstable();
+    groups
+}

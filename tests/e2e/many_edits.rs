@@ -1,0 +1,97 @@
+//! Many edits of one file are made as one. They must give what the same edits give one by one.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::support::Node;
+
+const ORIGINALS: [(&str, &str); 4] = [
+    ("a.ini", "\u{feff}# top\r\n[s0]\r\nk0 = old ; why\r\nk3=old\r\nk6=old\r\n\r\n[z]\r\nlast=1"),
+    ("a.json", "{\n\t\"s0\": {\"k0\": \"old\", \"k3\": 1, \"k6\": [1]},\n\t\"s1\": {}\n}"),
+    ("a.toml", "# top\n[s0]\nk0 = 'old' # why\nk3 = 1\nk6 = 2\n\n[z]\nlast = 1\n"),
+    ("a.yaml", "s0:\n    k0: old # why\n    k3: 1\n    k6: 2\ns1:\n# end\n"),
+];
+const MADE: &str = "made/a.json";
+
+/// Eighteen edits of each file, for keys of their own in three maps. With `unsets`, some remove their key.
+fn edits(rng: &mut Rng, unsets: bool) -> Value {
+    let mut edits = json!({});
+    for file in ORIGINALS.iter().map(|(name, _)| *name).chain([MADE]) {
+        for at in 0..18 {
+            let (map, key) = (format!("s{}", at % 3), format!("k{at}"));
+            let mut edit = match unsets && at == 3 {
+                true => json!({"unset": {map: [key]}}),
+                false => json!({"set": {map: {key: format!("v{}", rng.u8(..3))}}}),
+            };
+            edit["path"] = json!(format!("@HOST/{file}"));
+            edits[format!("{}-{at:02}", file.replace(['/', '.'], "-"))] = edit;
+        }
+    }
+    edits
+}
+
+fn picture(node: &Node) -> Vec<Option<String>> {
+    ORIGINALS.iter().map(|(name, _)| *name).chain([MADE]).map(|name| node.read(name)).collect()
+}
+
+/// The files after each revision, and how many edits it changed. Each revision is first rolled back.
+fn walk(revisions: &[Value], one_by_one: bool) -> Vec<(Vec<Option<String>>, Value)> {
+    let node = Node::new();
+    ORIGINALS.iter().for_each(|(name, text)| node.write(name, text));
+    let mut site = json!({"files": {"@HOST/other": null}});
+    node.declare(&site.to_string());
+    node.apply(0);
+    let step = |edits: &Value| {
+        site["edits"] = edits.clone();
+        if one_by_one {
+            site["edits"].as_object_mut().unwrap().values_mut().for_each(|edit| edit["validate"] = json!("test -e %s"));
+        } else {
+            let mut failing = site.clone();
+            failing["checks"] = json!({"never": {"run": "false", "within": "1ms"}});
+            let before = picture(&node);
+            node.declare(&failing.to_string());
+            assert_eq!(node.apply(1)["outcome"], "rolled-back");
+            assert_eq!(picture(&node), before);
+        }
+        node.declare(&site.to_string());
+        let changed = node.apply(0)["summary"]["changed"].clone();
+        assert_eq!(node.apply(0)["summary"]["changed"], 0);
+        (picture(&node), changed)
+    };
+    let pictures = revisions.iter().map(step).collect();
+    assert!(!node.host("made").exists());
+    pictures
+}
+
+#[test]
+fn many_edits_give_what_they_give_one_by_one_and_roll_back_byte_for_byte() {
+    let mut rng = Rng::with_seed(19);
+    let first = edits(&mut rng, false);
+    let second = edits(&mut rng, true);
+    let mut half = second.clone();
+    half.as_object_mut().unwrap().retain(|label, _| label.ends_with(['1', '2', '4', '5', '8']));
+    let revisions = [first, second, half, json!({})];
+    let (together, alone) = (walk(&revisions, false), walk(&revisions, true));
+    for (number, (together, alone)) in together.iter().zip(&alone).enumerate() {
+        assert_eq!(together, alone, "revision {number}");
+    }
+    assert_eq!(together[0].1, 90);
+}
+
+#[test]
+fn an_edit_that_fails_or_is_not_enforced_holds_up_none_of_the_others() {
+    let node = Node::new();
+    node.write("a.json", "{\"list\": [1], \"gone\": 1}\n");
+    let mut edits = json!({
+        "a-list": {"set": {"list": {"key": 1}}},
+        "b-watched": {"set": {"watched": 1}, "unset": ["gone"], "enforce": false},
+        "c-unset": {"unset": ["gone"]},
+    });
+    (0..10).for_each(|at| edits[format!("k{at}")] = json!({"set": {format!("k{at}"): at}}));
+    edits.as_object_mut().unwrap().values_mut().for_each(|edit| edit["path"] = json!("@HOST/a.json"));
+    node.declare(&json!({"edits": edits}).to_string());
+    node.run(&["apply", "site"]).exits(1).says("is a list, which has no keys");
+    let mut expected = json!({"list": [1]});
+    (0..10).for_each(|at| expected[format!("k{at}")] = json!(at));
+    assert_eq!(serde_json::from_str::<Value>(&node.read("a.json").unwrap()).unwrap(), expected);
+}

@@ -25,6 +25,7 @@ pub trait AnyKind: Send + Sync {
     fn diff(&self, item: &Item<Opaque>, live: &Opaque) -> Result<Option<Change>>;
     fn describe(&self, item: &Item<Opaque>, live: &Opaque) -> Description;
     fn warnings(&self, item: &Item<Opaque>, live: &Opaque) -> Vec<String>;
+    fn needs_second_look(&self, live: &Opaque) -> bool;
     fn vet(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque) -> Result<()>;
     fn capture(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque, change: &mut Change) -> Result<UndoData>;
     fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>>;
@@ -137,6 +138,10 @@ impl<K: Kind> AnyKind for Erased<K> {
 
     fn warnings(&self, item: &Item<Opaque>, live: &Opaque) -> Vec<String> {
         self.0.warnings(&typed_item(item), typed(live))
+    }
+
+    fn needs_second_look(&self, live: &Opaque) -> bool {
+        self.0.needs_second_look(typed(live))
     }
 
     fn vet(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque) -> Result<()> {

@@ -140,3 +140,18 @@ fn a_guard_that_calls_for_a_run_beside_others_is_asked_again_alone() {
     assert_eq!(node.apply(0)["summary"]["changed"], 0);
     assert_eq!((node.read("asked").is_some(), node.read("ran")), (true, None));
 }
+
+#[test]
+fn an_only_if_that_fails_with_an_error_beside_others_is_asked_again_alone() {
+    for failure in ["exit 100", "echo the lock is taken >&2; exit 1"] {
+        let node = Node::new();
+        node.declare(&format!(
+            "commands:
+  first: {{run: 'false', unless: 'true'}}
+  upset: {{run: touch ran, cwd: '@HOST', only_if: 'test -e asked || {{ touch asked; {failure}; }}; test ! -e ran'}}
+  last: {{run: 'false', unless: 'true'}}
+"
+        ));
+        assert_eq!(node.apply(0)["summary"]["changed"], 1, "{failure}");
+    }
+}

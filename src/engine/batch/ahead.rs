@@ -29,7 +29,8 @@ pub struct Ahead(Mutex<Answers>);
 
 #[derive(Default)]
 struct Answers {
-    converged: HashMap<Ix, Box<Opaque>>,
+    /// `None` for a resource that seems converged, and whose kind wants a second look at it alone.
+    converged: HashMap<Ix, Option<Box<Opaque>>>,
     /// The newest event of the history when they were asked for.
     as_of: u64,
     /// Some resource gave no answer. Asking again could cost that wait once for each resource that is left.
@@ -57,7 +58,10 @@ impl Ahead {
             let Some(ticket) = tickets.get(at).filter(|ticket| !ticket.cancel.is_cancelled()) else { return };
             let cx = Cx { planning, ..engine.cx(kept, loaded, &ticket.cancel) };
             match contain(|| if_converged(&cx, &loaded.nodes[next[at]])) {
-                Ok(Some(live)) => drop(answers.lock().converged.insert(next[at], live)),
+                Ok(Some(live)) => {
+                    let is_sure = !loaded.nodes[next[at]].kind.needs_second_look(&*live);
+                    answers.lock().converged.insert(next[at], is_sure.then_some(live));
+                }
                 Ok(None) if planning => {}
                 answer => {
                     answers.lock().has_given_up |= answer.is_err() && !ticket.cancel.is_cancelled();
@@ -80,7 +84,7 @@ impl Ahead {
         if answers.as_of != engine.recorder.newest_event() {
             answers.converged.clear();
         }
-        answers.converged.remove(&ix)
+        answers.converged.remove(&ix).flatten()
     }
 
     /// The host may have changed.

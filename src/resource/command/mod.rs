@@ -48,6 +48,8 @@ pub struct Live {
     due: bool,
     /// Why the guards' answer may not be the one that the site's author expects.
     warnings: Vec<String>,
+    /// `only_if` said no in a way that may be an error: with some output, or with a status other than 1.
+    may_be_an_error: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -93,6 +95,8 @@ impl Setting {
                 ));
             }
             if !calls {
+                live.may_be_an_error =
+                    calls_on_success && (finished.status.code() != Some(1) || !finished.tail.is_empty());
                 return Ok(live);
             }
         }
@@ -216,7 +220,7 @@ impl Kind for Command {
             }
             match setting.ask_guards(cx, item.timeout, item.sensitive) {
                 Err(error) if cx.planning && !error.is::<BadGuard>() => {
-                    Ok(Live { due: true, warnings: vec![setting.why_unasked(&error)] })
+                    Ok(Live { due: true, warnings: vec![setting.why_unasked(&error)], ..Live::default() })
                 }
                 answer => answer,
             }
@@ -234,6 +238,10 @@ impl Kind for Command {
         let never =
             (unless.is_some() && unless == only_if).then_some("`unless` and `only_if` are the same, so it never runs");
         live.warnings.iter().cloned().chain(never.map(str::to_owned)).collect()
+    }
+
+    fn needs_second_look(&self, live: &Live) -> bool {
+        live.may_be_an_error
     }
 
     fn describe(&self, _item: &Item<Spec>, live: &Live) -> Description {

@@ -182,6 +182,7 @@ fn drift_during_the_soak_leaves_a_canary_applied_and_a_later_failure_stops_the_w
     fleet.publish("first", "soak: 0s");
     fleet.start("canary-1");
     fleet.start("edge-1");
+    wait_until("both to have the first commit", || fleet.having("first").len() == 2);
     fleet.wait(0);
     let commit = fleet.publish("second", "soak: 1h");
     fleet.wait_holding(&commit, "soak");

@@ -45,7 +45,7 @@ pub fn runs_installed_binary() -> String {
 fn the_package_starts_an_agent_that_waits_for_a_site_and_survives_crashes() {
     let host = installed();
     assert_eq!(host.sh("systemctl is-active holdfast; systemctl is-enabled holdfast"), "active\nenabled");
-    host.holdfast(&["status"]).exits(0).says("waiting for a site");
+    host.holdfast(&["status"]).exits(0).says("Waiting for a site");
     assert!(!host.holds("systemctl -q is-active holdfast-backup.timer"));
     assert_eq!(
         host.sh("systemd-analyze verify --man=no /lib/systemd/system/holdfast* 2>&1; dpkg --verify holdfast"),

@@ -99,7 +99,7 @@ pub fn enforce(engine: &Arc<Engine>, loaded: &Arc<Loaded>, options: &PassOptions
     }
     pass.run(&|_| false)?;
     pass.remember_no_op()?;
-    Ok(drops.report.followed_by(pass.report()))
+    Ok(drops.report.followed_by(pass.report(), loaded))
 }
 
 pub fn finish_pass(engine: &Engine) {

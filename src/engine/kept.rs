@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Cursor, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -25,6 +25,8 @@ const LARGEST_HELD: u64 = 1 << 20;
 /// A plan shows no diff for what comes after this much.
 const MOST_HELD_FOR_A_PLAN: usize = 256 << 20;
 
+pub type EditedFiles = HashMap<PathBuf, Arc<[u8]>>;
+
 #[derive(Default)]
 struct Held {
     blobs: HashMap<Content, Arc<[u8]>>,
@@ -36,6 +38,8 @@ pub struct KeptBlobs<'a> {
     store: &'a Store,
     /// The site that is being planned. Its files are not stored, and nothing that is kept will be.
     planned: Option<&'a dyn Tree>,
+    /// In a plan, the files that its drops edit, as they leave them.
+    after_drops: Option<&'a EditedFiles>,
     /// Bytes are given the name that they would be kept under, and then discarded.
     only_names: bool,
     held: Mutex<Held>,
@@ -43,7 +47,12 @@ pub struct KeptBlobs<'a> {
 
 impl<'a> KeptBlobs<'a> {
     pub fn new(store: &'a Store, planned: Option<&'a dyn Tree>) -> Self {
-        Self { store, planned, only_names: false, held: Mutex::default() }
+        Self { store, planned, after_drops: None, only_names: false, held: Mutex::default() }
+    }
+
+    /// For the resources of a plan, which come after its drops.
+    pub fn for_plan(store: &'a Store, planned: &'a dyn Tree, after_drops: &'a EditedFiles) -> Self {
+        Self { after_drops: Some(after_drops), ..Self::new(store, Some(planned)) }
     }
 
     /// Finds out what a change would destroy without taking any room for it.
@@ -108,6 +117,10 @@ impl Keeper for KeptBlobs<'_> {
 
     fn was_sensitive(&self, path: &Path) -> Result<bool> {
         self.store.read(|view| Ok(view.get(&SENSITIVE_PATHS, path.as_os_str().as_encoded_bytes())?.is_some()))
+    }
+
+    fn after_drops(&self, path: &Path) -> Option<&[u8]> {
+        self.after_drops?.get(path).map(|bytes| &bytes[..])
     }
 
     fn leftover(&self, path: &Path) -> Result<Option<Identity>> {

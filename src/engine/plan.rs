@@ -40,7 +40,7 @@ pub fn plan(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions) 
     while let Some(next) = loaded.nodes.get(troubles.len()) {
         ensure!(!engine.cancel.is_cancelled(), Interrupted);
         options.show_progress(troubles.len(), loaded.nodes.len(), next.id.as_str());
-        let kept = KeptBlobs::new(&engine.store, Some(&*candidate.tree));
+        let kept = KeptBlobs::for_plan(&engine.store, &*candidate.tree, &drops.edited);
         let mut batch =
             Batch::new(engine, &loaded, &batches, &kept, next_tasks(&loaded, &pauses, &troubles, &notified));
         batch.plan()?;
@@ -66,7 +66,7 @@ pub fn plan(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions) 
             report.warn(&node.id, &work.warnings);
         }
     }
-    let mut report = drops.report.followed_by(report.finish());
+    let mut report = drops.report.followed_by(report.finish(), &loaded);
     for (id, reads) in readers {
         if let Some(read) = reads.iter().find(|subject| changing.contains(*subject)) {
             let warning = format!("{id} is planned with the present value of {read}, which this revision changes");

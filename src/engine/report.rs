@@ -1,9 +1,11 @@
 //! Building the report of a plan or a pass.
 
+use std::collections::HashSet;
+
 use super::diff;
 use super::kept::KeptBlobs;
 use super::records::Declared;
-use crate::compile::Vertex;
+use crate::compile::{Graph, Vertex};
 use crate::model::{Change, Danger, Id, Line, LineState, Outcome, Report, RevisionNo, State, Summary, Trouble};
 use crate::store::Vault;
 
@@ -83,9 +85,15 @@ impl ReportBuilder {
         Self { report: empty(revision, Outcome::Applied), all }
     }
 
-    /// Puts these drops before the resources of `rest`.
-    pub fn followed_by(mut self, mut rest: Report) -> Report {
+    /// Puts these drops before the resources of `rest`. One that `graph` declares for another object counts once.
+    pub fn followed_by(mut self, mut rest: Report, graph: &Graph) -> Report {
+        let made = self.report.resources.iter().filter(|line| line.state == LineState::Changed);
+        let mut moved: HashSet<&Id> = made.map(|line| &line.id).filter(|id| graph.find(id).is_some()).collect();
         rest.summary.changed += self.report.summary.changed;
+        for line in rest.resources.iter().filter(|line| line.state != LineState::Unchanged) {
+            rest.summary.changed -= usize::from(moved.remove(&line.id) && line.state == LineState::Changed);
+        }
+        rest.summary.unchanged = rest.summary.unchanged.saturating_sub(moved.len());
         rest.summary.failed += self.report.summary.failed;
         rest.summary.waiting += self.report.summary.waiting;
         self.report.resources.append(&mut rest.resources);

@@ -244,13 +244,13 @@ impl Transaction {
         }
         drops.left.append(&mut old_release.resources);
         if let (Some(reason), Some(_), OnFailure::Rollback) = (&failure, &self.previous, loaded.settings.on_failure) {
-            return Ok((self.roll_back(reason, previous, drops.report.followed_by(pass.report()))?, None));
+            return Ok((self.roll_back(reason, previous, drops.report.followed_by(pass.report(), loaded))?, None));
         }
         pass.run(&|_| false)?;
 
         let number = loaded.revision;
         let of_drops = std::mem::replace(&mut drops.report, ReportBuilder::new(number, false));
-        let mut report = of_drops.followed_by(pass.report());
+        let mut report = of_drops.followed_by(pass.report(), loaded);
         let in_force_warning = (failure.is_none() && report.outcome == Outcome::Failed)
             .then(|| format!("revision {number} is in force all the same, because what failed is not its doing"));
         report.warnings.extend(in_force_warning.clone());

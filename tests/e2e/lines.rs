@@ -1,6 +1,7 @@
 //! Lines in files that are otherwise somebody else's.
 
 use crate::files::sh;
+use crate::http::Http;
 use crate::support::Node;
 
 #[test]
@@ -73,4 +74,58 @@ fn a_match_may_name_a_script() {
     node.write("f", "name=abc\nname=αβγ\n");
     node.declare("lines:\n  l: {path: \"@HOST/f\", line: name=other, match: '^name=\\p{Greek}'}\n");
     assert_eq!(sh(&node, "apply; cat f"), "name=abc\nname=other\n");
+}
+
+#[test]
+fn the_plan_of_an_edited_line_counts_it_once_and_has_the_line_numbers_that_the_change_then_has() {
+    let node = Node::new();
+    node.write("f", "a\nb\n");
+    for port in [1, 2] {
+        node.declare(&format!("lines:\n  port: {{path: '@HOST/f', line: port={port}}}\n"));
+        assert_eq!(node.apply(0)["summary"]["changed"], 1);
+    }
+    let plan = node.json(&["rollback", "--plan"], 0);
+    let summaries: Vec<_> = plan["resources"].as_array().unwrap().iter().map(|line| line["summary"].clone()).collect();
+    assert_eq!(summaries, ["removed", "added"].map(|verb| node.expand(&format!("{verb} at line 3 of @HOST/f"))));
+    assert_eq!((&plan["summary"]["changed"], &plan["summary"]["unchanged"]), (&1.into(), &0.into()));
+
+    let _agent = node.agent(&[]);
+    let page = Http::control(&node).get("/actions/rollback").is(200).text();
+    assert!(page.contains("It changes 1 resource,") && page.contains("will add at line 3"), "{page}");
+    let done = node.json(&["rollback"], 0);
+    assert_eq!((&done["resources"], &done["summary"]), (&plan["resources"], &plan["summary"]));
+    assert_eq!(node.read("f").unwrap(), "a\nb\nport=1\n");
+
+    node.run(&["apply", "site", "--confirm", "10m"]).exits(3).says("1 changed");
+    node.run(&["rollback", "--plan"]).exits(0).says("1 to change");
+}
+
+#[test]
+fn a_plan_does_not_replace_a_line_that_a_drop_has_taken_away_by_then() {
+    let node = Node::new();
+    node.write("f", "a\n");
+    node.declare("lines:\n  old: {path: '@HOST/f', line: port=1}\n");
+    node.apply(0);
+    node.write("f", "port=1\na\n");
+    node.declare("lines:\n  new: {path: '@HOST/f', line: port=2, match: ^port=}\n");
+    node.run(&["plan", "site"]).exits(0).says("will remove at line 1").says("will add at line 2").says("2 to change");
+    node.run(&["apply", "site"]).exits(0).says("removed at line 1").says("added at line 2").says("2 changed");
+}
+
+#[test]
+fn lines_that_come_and_go_together_each_have_their_own_number() {
+    let node = Node::new();
+    node.write("f", "gone\na\n");
+    node.declare("files:\n  @HOST/other:\n");
+    node.apply(0);
+    node.declare(
+        "files:\n  @HOST/other:\nlines:\n  gone: {path: '@HOST/f', line: gone, state: absent}\n  \
+         b: {path: '@HOST/f', line: b}\n  c: {path: '@HOST/f', line: c}\nchecks:\n  never: {run: 'false', within: 0s}\n",
+    );
+    node.run(&["plan", "site"]).says("remove at line 1 ").says("add at line 2 ").says("add at line 3 ");
+    let printed = node.run(&["apply", "site"]).exits(1).out;
+    for (made, undone, at) in [("removed", "restored", 1), ("added", "removed", 2), ("added", "removed", 3)] {
+        let row = node.expand(&format!("{made} at line {at} of @HOST/f, then {undone} at line {at} "));
+        assert!(printed.contains(&row), "{printed}");
+    }
 }

@@ -92,7 +92,7 @@ fn causes(text: &mut Text, account: &Account) {
     }
 }
 
-fn paragraph(text: &mut Text, cause: &Cause) {
+pub fn paragraph(text: &mut Text, cause: &Cause) {
     let (style, word) = match cause.level {
         Level::Bad => (BAD, "error: "),
         Level::Warning => (WARN, "warning: "),

@@ -30,7 +30,7 @@ fn a_job_whose_last_run_failed_shows_in_status_and_does_not_hold_up_its_fix() {
     let (listed, counts) = (json("/v1/resources"), json("/v1/status")["counts"].take());
     assert_eq!((&listed["total"], &listed["counts"], &listed["modules"]["main"]), (&2.into(), &counts, &7.into()));
     assert_eq!(json("/v1/history?id=timer:backup")["events"].as_array().unwrap().len(), 3);
-    let why = host.holdfast(&["why", "timer:backup"]).out;
+    let why = host.holdfast(&["why", "timer:backup"]).says("the last run of timer:backup failed").out;
     assert!(why.lines().any(|line| line.contains("backup.timer") && line.ends_with("enabled and started")), "{why}");
 
     host.converge("timers:\n  backup: {at: '2099-01-01', run: 'true'}\n");

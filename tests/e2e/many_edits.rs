@@ -95,3 +95,101 @@ fn an_edit_that_fails_or_is_not_enforced_holds_up_none_of_the_others() {
     (0..10).for_each(|at| expected[format!("k{at}")] = json!(at));
     assert_eq!(serde_json::from_str::<Value>(&node.read("a.json").unwrap()).unwrap(), expected);
 }
+
+fn declare(node: &Node, edits: &Value) {
+    node.declare(&json!({"files": {"@HOST/other": null}, "edits": edits}).to_string());
+}
+
+fn setting(keys: Value) -> Value {
+    json!({"path": "@HOST/a.json", "set": keys})
+}
+
+#[test]
+fn a_key_that_leaves_an_edit_goes_back_beside_one_that_is_not_enforced() {
+    for watched in [json!({"other": 1}), json!({"k": "taken over"})] {
+        let node = Node::new();
+        node.write("a.json", "{\"k\": \"old\"}\n");
+        declare(&node, &json!({"b": setting(json!({"k": "new", "j": 1}))}));
+        node.apply(0);
+        let watching = json!({"path": "@HOST/a.json", "set": watched, "enforce": false});
+        declare(&node, &json!({"a": watching, "b": setting(json!({"j": 1}))}));
+        assert_eq!(node.apply(3)["summary"]["changed"], 1);
+        assert_eq!(node.read("a.json").unwrap(), "{\"k\": \"old\", \"j\": 1}\n");
+    }
+}
+
+#[test]
+fn edits_that_reach_one_file_through_links_to_its_directory_each_make_their_own_change() {
+    let node = Node::new();
+    let original = "{\"k\": \"old\"}\n";
+    std::fs::create_dir(node.host("real")).unwrap();
+    node.write("real/a.json", original);
+    std::os::unix::fs::symlink("real", node.host("link")).unwrap();
+    declare(&node, &json!({}));
+    node.apply(0);
+    let mut edits = json!({});
+    for at in 0..17 {
+        let path = if at == 8 { "@HOST/link/a.json" } else { "@HOST/real/a.json" };
+        edits[format!("e{at:02}")] = json!({"path": path, "set": {"s": {format!("k{at}"): at}}});
+    }
+    let checks = json!({"never": {"run": "false", "within": "1ms"}});
+    node.declare(&json!({"files": {"@HOST/other": null}, "edits": edits, "checks": checks}).to_string());
+    assert_eq!(node.apply(1)["summary"]["changed"], 17);
+    assert_eq!(node.read("real/a.json").unwrap(), original);
+
+    edits["e08"]["set"]["k"] = json!("new");
+    declare(&node, &edits);
+    node.apply(0);
+    edits["e08"]["set"] = json!({"s": {"k8": 8}});
+    edits["e00"]["set"]["s"]["k0"] = json!("changed");
+    declare(&node, &edits);
+    assert_eq!(node.apply(0)["summary"]["changed"], 2);
+    assert!(node.read("real/a.json").unwrap().contains("\"old\""));
+
+    edits["e08"]["set"]["s"]["k0"] = json!("rival");
+    declare(&node, &edits);
+    node.run(&["apply", "site"]).exits(1).says("this edit and edit:e00 would undo each other");
+    declare(&node, &json!({}));
+    node.apply(0);
+    assert_eq!(node.read("real/a.json").unwrap(), original);
+}
+
+#[test]
+fn a_plan_shows_an_edit_that_sets_again_what_a_drop_takes_back() {
+    let node = Node::new();
+    node.write("a.json", "{\"k\": \"old\"}\n");
+    declare(&node, &json!({"first": setting(json!({"k": "new"}))}));
+    node.apply(0);
+    declare(&node, &json!({"second": setting(json!({"k": "new"}))}));
+    assert_eq!(node.json(&["plan", "site"], 0)["summary"]["changed"], 2);
+    assert_eq!(node.apply(0)["summary"]["changed"], 2);
+}
+
+#[test]
+fn a_value_that_gives_way_to_a_shared_map_is_shown_once_and_comes_back() {
+    let node = Node::new();
+    node.write("a.json", "{\"s\": 5}\n");
+    let edits = (0..16).map(|at| (format!("e{at}"), setting(json!({"s": {format!("k{at}"): at}}))));
+    declare(&node, &edits.collect());
+    assert_eq!(node.ok(&["apply", "site", "--diff"]).matches("-s = 5").count(), 1);
+    declare(&node, &json!({}));
+    node.apply(0);
+    assert_eq!(node.read("a.json").unwrap(), "{\"s\": 5}\n");
+}
+
+#[test]
+fn a_secret_that_an_edit_gives_up_is_not_kept_by_those_that_make_a_map_in_its_place() {
+    let node = Node::new();
+    node.write("a.json", "{\"k\": \"old\"}\n");
+    declare(&node, &json!({"a": {"path": "@HOST/a.json", "set": {"k": "hunter2", "j": 1}, "sensitive": true}}));
+    node.apply(0);
+    let mut edits = json!({"a": setting(json!({"j": 1})), "b": setting(json!({"k": {"b": 1}}))});
+    edits["c"] = setting(json!({"k": {"c": 1}}));
+    declare(&node, &edits);
+    node.apply(0);
+    declare(&node, &json!({"c": edits["c"]}));
+    node.apply(0);
+    declare(&node, &json!({}));
+    node.apply(0);
+    assert_eq!(node.read("a.json").unwrap(), "{\"k\": \"old\"}\n");
+}

@@ -229,7 +229,12 @@ impl Batch<'_> {
 
     /// Observes the open resources, and gives the position of each with its result.
     pub(super) fn observe(&self) -> Vec<(usize, Result<Box<Opaque>>)> {
-        let open = self.open();
+        // A kind may work out one change on top of another, so those that are not to be made are kept apart.
+        let (held, free) = self.open().into_iter().partition(|at| self.works[*at].task.held.is_some());
+        [held, free].into_iter().flat_map(|open| self.observe_together(open)).collect()
+    }
+
+    fn observe_together(&self, open: Vec<usize>) -> Vec<(usize, Result<Box<Opaque>>)> {
         // What is wanted of the object, such as a default mode, follows what is declared now and not what it held.
         let item = |at: &usize| Item { sensitive: self.works[*at].is_declared_sensitive(), ..self.item(*at) };
         let items: Vec<_> = open.iter().map(item).collect();

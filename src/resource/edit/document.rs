@@ -50,6 +50,12 @@ enum Phase {
     Remove,
 }
 
+impl Saved {
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+}
+
 impl Action {
     /// Whether it gives this key a value, or makes it a map.
     pub fn sets(&self, key: &[String]) -> bool {

@@ -12,7 +12,7 @@ use super::difference::Difference;
 use super::document::{Action, Document};
 use super::file::Found;
 use super::history::History;
-use super::record::Records;
+use super::record::{Record, Records};
 use super::rivals::Rivals;
 use super::spec::Spec;
 use super::undo::Edited;
@@ -57,22 +57,28 @@ struct Draft<'a> {
     document: Option<Rc<Document>>,
     /// The edits that have had their turn, and have not failed.
     earlier: Vec<&'a Spec>,
+    /// The maps that those have made or have found empty.
+    made_maps: Records,
     is_file_made: bool,
 }
 
-/// `items` have one path. It gives a result for each, in order.
+/// `items` have one format, and their paths lead to one file. It gives a result for each, in order.
 pub fn observe<'a>(
     cx: &'a Cx<'a>,
     history: &'a Arc<History>,
     rivals: &'a Rivals<'a>,
     items: &[&'a Item<Spec>],
 ) -> Result<Vec<Result<Live>>> {
-    let file = Arc::new(Found::read(&items[0].spec.path)?);
+    let mut file = Found::read(&items[0].spec.path)?;
+    if let Some(left) = cx.keeper.after_drops(&file.path) {
+        file.bytes = left.to_vec();
+    }
+    let file = Arc::new(file);
     let as_found = Rc::new(file.parse(items[0].spec.format)?);
     let document = Some(as_found.clone());
-    let earlier = Vec::new();
+    let (body, earlier, made_maps, is_file_made) = Default::default();
     let mut draft =
-        Draft { cx, history, rivals, file: file.clone(), as_found, body: None, document, earlier, is_file_made: false };
+        Draft { cx, history, rivals, file: file.clone(), as_found, body, document, earlier, made_maps, is_file_made };
     let parts = draft.add(items);
     let edits = parts.iter().flatten().filter(|part| part.changes_file).count();
     let version = draft.body.map(|body| Arc::new(NewVersion { body, edits }));
@@ -104,7 +110,8 @@ impl<'a> Draft<'a> {
         let mut edited = Edited::new(&spec.path, spec.format, &self.file);
 
         let mut abandoned = self.history.abandoned(self.cx, name, spec)?;
-        abandoned.0.retain(|key, record| record.is_map() || !self.earlier.iter().any(|it| it.action.sets(key)));
+        let is_taken_over = |key: &[String]| self.earlier.iter().any(|it| it.path == spec.path && it.action.sets(key));
+        abandoned.0.retain(|key, record| record.is_map() || !is_taken_over(key));
         let release = abandoned.release(&before);
         let released =
             release.as_ref().map(|action| before.edited(action)).transpose().with_context(untouched)?.flatten();
@@ -129,7 +136,7 @@ impl<'a> Draft<'a> {
         let first = items[0].spec;
         let before = self.document(first)?;
         for Item { name, spec, .. } in items {
-            if self.history.abandoned(self.cx, name, spec)?.release(&before).is_some() {
+            if spec.path != first.path || self.history.abandoned(self.cx, name, spec)?.release(&before).is_some() {
                 return Ok(None);
             }
         }
@@ -141,7 +148,13 @@ impl<'a> Draft<'a> {
             return Ok(None);
         }
         if let Some(after) = &after {
-            let way_back = Records::of(&before, &action).release(after);
+            let records = Records::of(&before, &action);
+            // Only the first edit that needs a map is to show the value that the map replaces.
+            let replaces_a_value = |it: &Record| it.is_map() && it.was.as_ref().is_some_and(|was| !was.is_map());
+            if records.0.values().any(replaces_a_value) {
+                return Ok(None);
+            }
+            let way_back = records.release(after);
             let taken_back = way_back.map(|action| after.edited(&action)).transpose()?.flatten();
             if taken_back.is_none_or(|it| it.text.finish().0 != self.bytes()) {
                 return Ok(None);
@@ -177,13 +190,17 @@ impl<'a> Draft<'a> {
     }
 
     fn part(&mut self, spec: &'a Spec, changes_draft: bool, difference: Difference, mut edited: Edited) -> Part {
-        // An earlier edit may have done the same, and may yet be held back.
+        // An earlier edit may have done the same, and may yet fail.
         let changes_file = changes_draft || !self.as_found.holds(&spec.action);
         edited.held = edited.changes.last().cloned().unwrap_or_default();
         edited.held.0.retain(|_, record| !record.is_removal());
         // A map that an earlier edit has made goes with the last of the edits that use it.
-        for (key, record) in Records::of(&self.as_found, &spec.action).0.into_iter().filter(|(_, it)| it.is_map()) {
-            edited.held.0.entry(key).or_insert(record);
+        for key in spec.action.keys_set() {
+            match (edited.held.0.get(&key), self.made_maps.0.get(&key)) {
+                (Some(own), None) if own.is_map() => _ = self.made_maps.0.insert(key, own.clone()),
+                (None, Some(made)) => _ = edited.held.0.insert(key, made.clone()),
+                _ => {}
+            }
         }
         edited.created &= changes_file && !self.is_file_made;
         self.is_file_made |= edited.created;

@@ -22,13 +22,14 @@ mod undo_groups;
 mod value;
 mod yaml_keys;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
 use self::draft::Live;
+use self::file::real_path;
 use self::history::History;
 use self::rivals::Rivals;
 use self::spec::Spec;
@@ -84,8 +85,8 @@ impl Kind for Edit {
     }
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
-        let files = by_file(items.iter().map(|item| &*item.spec.path));
-        let history = Arc::new(History::of(files.keys().map(PathBuf::from)));
+        let files = by_real_file(&Vec::from_iter(items.iter().map(|item| item.spec)));
+        let history = Arc::new(History::of(items.iter().map(|item| item.spec.path.clone())));
         let rivals = Rivals::new(cx);
         in_order(files.into_values().map(|members| {
             let observed = draft::observe(cx, &history, &rivals, &Vec::from_iter(members.iter().map(|at| &items[*at])));
@@ -130,11 +131,14 @@ impl Kind for Edit {
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
-        let files = by_file(steps.iter().map(|step| &*step.item.spec.path));
-        let mut written = HashSet::new();
-        let plan =
-            |members: &Vec<usize>| new_version(&Vec::from_iter(members.iter().map(|at| &steps[*at])), &mut written);
-        let landed = path::commit_each(path::writing(cx), files.values().map(plan).collect());
+        let files = by_real_file(&Vec::from_iter(steps.iter().map(|step| step.item.spec)));
+        let mut written: HashSet<&Path> = HashSet::new();
+        let plans = files.iter().map(|((real, _), members)| {
+            // Edits that take the file for another format are observed again, and then work on the new version.
+            ensure!(written.insert(real), Raced);
+            new_version(&Vec::from_iter(members.iter().map(|at| &steps[*at])))
+        });
+        let landed = path::commit_each(path::writing(cx), plans.collect());
         in_order(files.into_values().zip(landed).map(|(members, landed)| {
             let each = landed.map(|landed| members.iter().map(|_| Ok(path::applied(landed))).collect());
             (members, each)
@@ -184,11 +188,22 @@ impl Kind for Edit {
     }
 }
 
-/// The one write that serves all the edits of a file. `written` has the files that the batch writes before it.
-fn new_version<'a>(steps: &[&Step<'a, Spec, Live>], written: &mut HashSet<&'a Path>) -> Result<Vec<fs::Edit<'a>>> {
+/// The positions in a batch, in order, by the file that their paths lead to and the name of its format.
+fn by_real_file(specs: &[&Spec]) -> BTreeMap<(PathBuf, &'static str), Vec<usize>> {
+    let mut walk = Walk::default();
+    let mut files = BTreeMap::<_, Vec<_>>::new();
+    for (path, members) in by_file(specs.iter().map(|spec| &*spec.path)) {
+        files.entry((real_path(&mut walk, path), specs[members[0]].format.name())).or_default().extend(members);
+    }
+    files.values_mut().for_each(|members| members.sort_unstable());
+    files
+}
+
+/// The one write that serves all the edits of a file.
+fn new_version<'a>(steps: &[&Step<'a, Spec, Live>]) -> Result<Vec<fs::Edit<'a>>> {
     let Live { file, new: Some(new), .. } = steps[0].live else { return Ok(Vec::new()) };
-    // They are observed again if one of them is held back, or if another path has led to the same file.
-    ensure!(steps.len() == new.edits && written.insert(&file.path), Raced);
+    // They are observed again if one of them has failed since.
+    ensure!(steps.len() == new.edits, Raced);
     let attributes = file.attributes(steps.iter().any(|step| step.item.sensitive));
     let put = Put::File { body: new.body.clone(), attributes, xattrs: None };
     Ok(vec![fs::Edit { path: &file.path, seen: file.stat, put }])

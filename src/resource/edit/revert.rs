@@ -16,7 +16,7 @@ use super::text::{Step, take_back};
 use super::undo::{Edited, Removed, Undo};
 use super::undo_groups::{files_of, groups, plain_records};
 use crate::host::fs::{self, Attributes, Identity, Put, Walk};
-use crate::model::{Body, Change, Excerpt};
+use crate::model::{Body, Change, Consequence, Excerpt};
 use crate::resource::by_file::in_order;
 use crate::resource::path::made::{self, MadeDirectory};
 use crate::resource::{Cx, Purpose, Undoing, path};
@@ -168,13 +168,27 @@ impl Outcome {
 
 pub fn plan(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<Option<Change>>> {
     let mut reverts = Reverts::new(cx, undoings);
-    each_group(undoings, |group| {
+    let mut last_to_change = HashMap::new();
+    let mut changes = each_group(undoings, |group| {
         let mut outcomes = reverts.outcomes(undoings, group)?;
-        if let [only] = group {
-            return Ok(vec![change_of(cx, &undoings[*only], &outcomes)]);
+        let files = Vec::from_iter(outcomes.iter().filter(|it| it.changes_file()).map(|it| it.file.path.clone()));
+        let changes = match group {
+            [only] => vec![change_of(cx, &undoings[*only], &outcomes)],
+            _ => plan_each(cx, &Vec::from_iter(group.iter().map(|at| &undoings[*at])), outcomes.remove(0))?,
+        };
+        if let Some(last) = changes.iter().rposition(|change| matches!(change, Ok(Some(_)))) {
+            last_to_change.extend(files.into_iter().map(|path| (path, group[last])));
         }
-        plan_each(cx, &Vec::from_iter(group.iter().map(|at| &undoings[*at])), outcomes.remove(0))
-    })
+        Ok(changes)
+    });
+    // The rest of a plan is worked out on what the drops leave.
+    for (path, at) in last_to_change.into_iter().filter(|(_, at)| undoings[*at].purpose == Purpose::Drop) {
+        let left = Some(Body::inline(reverts.planned.remove(&path).flatten().unwrap_or_default()));
+        if let Ok(Some(change)) = &mut changes[at] {
+            change.consequences.push(Consequence::Content { path, left });
+        }
+    }
+    changes
 }
 
 /// Gives each edit of a group its own keys, and the last of them whatever happens to the file as a whole.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::document::Document;
-use super::file::Found;
+use super::file::{Found, real_path};
 use super::spec::{KIND, Spec};
 use crate::host::fs::Walk;
 use crate::resource::{Cx, line};
@@ -33,14 +33,12 @@ impl<'a> Rivals<'a> {
 
     /// The edit `own` is about to turn the file's bytes from `before` into `after`.
     pub fn refuse(&self, own: &Spec, file: &Found, before: &[u8], after: &[u8]) -> Result<()> {
-        let holds = |other: &Spec, bytes: &[u8]| {
-            matches!(Document::parse(other.format, bytes.to_vec()).and_then(|it| it.edited(&other.action)), Ok(None))
-        };
-        let paths = self.edits.get_or_init(|| edits_by_file(self.cx)).get(&file.path).into_iter().flatten();
-        let mut others = paths.filter(|(path, _)| *path != own.path).flat_map(|(_, edits)| edits);
+        let real = real_path(&mut Walk::default(), &file.path);
+        let paths = self.edits.get_or_init(|| edits_by_file(self.cx)).get(&real).into_iter().flatten();
+        let mut others = paths.filter(|(path, _)| *path != own.path);
         let has_lines = self.files_with_lines.get_or_init(|| line::files_of_the_site(self.cx)).contains(&file.path);
-        let rival = match others.find(|(_, other)| holds(other, before) && !holds(other, after)) {
-            Some((label, _)) => Some(format!("{KIND}:{label}")),
+        let rival = match others.find_map(|(_, edits)| undone(edits, before, after)) {
+            Some(label) => Some(format!("{KIND}:{label}")),
             None if has_lines => line::undone_by(self.cx, &file.path, before, after)?.map(|it| format!("line:{it}")),
             None => None,
         };
@@ -49,6 +47,14 @@ impl<'a> Rivals<'a> {
             None => Ok(()),
         }
     }
+}
+
+/// The label of an edit that holds in `before` and not in `after`.
+fn undone<'a>(edits: &Edits<'a>, before: &[u8], after: &[u8]) -> Option<&'a str> {
+    let format = edits.first()?.1.format;
+    let [before, after] = [before, after].map(|bytes| Document::parse(format, bytes.to_vec()).ok());
+    let holds = |document: &Option<Document>, spec: &Spec| document.as_ref().is_some_and(|it| it.holds(&spec.action));
+    edits.iter().find(|(_, spec)| holds(&before, spec) && !holds(&after, spec)).map(|(label, _)| *label)
 }
 
 fn edits_by_file<'a>(cx: &Cx<'a>) -> HashMap<PathBuf, Vec<(&'a Path, Edits<'a>)>> {
@@ -60,9 +66,7 @@ fn edits_by_file<'a>(cx: &Cx<'a>) -> HashMap<PathBuf, Vec<(&'a Path, Edits<'a>)>
     let mut walk = Walk::default();
     let mut by_file = HashMap::<_, Vec<_>>::new();
     for (path, edits) in by_path {
-        if let Ok((real, _)) = walk.resolve(path) {
-            by_file.entry(real).or_default().push((path, edits));
-        }
+        by_file.entry(real_path(&mut walk, path)).or_default().push((path, edits));
     }
     by_file
 }

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::file::real_path;
 use super::record::{Key, Records};
 use super::undo::{Edited, Undo};
+use crate::host::fs::Walk;
 use crate::resource::{Purpose, Undoing};
 
 /// Fewer edits of one file than this are made and taken back one by one, each with the positions of its own changes.
@@ -41,11 +43,15 @@ pub fn files_of<'a>(undoings: &'a [Undoing<Undo>], group: &[usize]) -> Cow<'a, [
 /// The positions in the batch, in groups, and those in the order in which they are to be taken back.
 pub fn groups(undoings: &[Undoing<Undo>]) -> Vec<Vec<usize>> {
     let mut groups: Vec<Vec<usize>> = Vec::new();
-    let mut open: HashMap<&Path, (usize, HashSet<&Key>)> = HashMap::new();
+    let paths: HashSet<&Path> = undoings.iter().flat_map(|it| &it.undo.files).map(|edited| &*edited.path).collect();
+    let mut walk = Walk::default();
+    let real: HashMap<&Path, PathBuf> = paths.into_iter().map(|path| (path, real_path(&mut walk, path))).collect();
+    // By real path, so that no edit is taken back ahead of a later one that reached its file by another path.
+    let mut open: HashMap<&PathBuf, (usize, HashSet<&Key>)> = HashMap::new();
     for (at, undoing) in undoings.iter().enumerate() {
         let Some((edited, records)) = plain_records(undoing) else {
             for edited in &undoing.undo.files {
-                open.remove(&*edited.path);
+                open.remove(&real[&*edited.path]);
             }
             groups.push(vec![at]);
             continue;
@@ -55,14 +61,14 @@ pub fn groups(undoings: &[Undoing<Undo>]) -> Vec<Vec<usize>> {
         let fits = |(group, keys): &&mut (usize, HashSet<&Key>)| {
             let first = &undoings[groups[*group][0]];
             first.sensitive == undoing.sensitive
-                && first.undo.files[0].format == edited.format
+                && first.undo.files[0].is_of(&edited.path, edited.format)
                 && !own_keys.clone().any(|key| keys.contains(key))
         };
-        if let Some((group, keys)) = open.get_mut(&*edited.path).filter(fits) {
+        if let Some((group, keys)) = open.get_mut(&real[&*edited.path]).filter(fits) {
             groups[*group].push(at);
             keys.extend(own_keys);
         } else {
-            open.insert(&edited.path, (groups.len(), own_keys.collect()));
+            open.insert(&real[&*edited.path], (groups.len(), own_keys.collect()));
             groups.push(vec![at]);
         }
     }

@@ -129,3 +129,18 @@ fn lines_that_come_and_go_together_each_have_their_own_number() {
         assert!(printed.contains(&row), "{printed}");
     }
 }
+
+#[test]
+fn lines_that_reach_one_file_through_a_linked_directory_come_and_go_together() {
+    let node = Node::new();
+    sh(&node, "mkdir real; ln -s real link; echo x >real/a");
+    let other = "files:\n  @HOST/other:\n";
+    node.declare(&format!(
+        "{other}lines:\n  a: {{path: @HOST/link/a, line: a}}\n  b: {{path: @HOST/real/a, line: b}}\n"
+    ));
+    assert_eq!(node.apply(0)["summary"]["changed"], 3);
+    assert_eq!(node.read("real/a").unwrap(), "x\na\nb\n");
+    node.declare(other);
+    assert_eq!(node.apply(0)["summary"]["changed"], 2);
+    assert_eq!(node.read("real/a").unwrap(), "x\n");
+}

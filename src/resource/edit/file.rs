@@ -21,13 +21,6 @@ pub struct Found {
     pub bytes: Vec<u8>,
 }
 
-/// The same for all the paths that lead to one file, which may be missing. It is only for telling files apart.
-pub fn real_path(walk: &mut Walk, declared: &Path) -> PathBuf {
-    let Ok((path, _)) = walk.resolve(declared) else { return declared.to_owned() };
-    let below = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().skip(1).find_map(below).unwrap_or(path)
-}
-
 impl Found {
     pub fn read(declared: &Path) -> Result<Self> {
         let mut walk = Walk::default();

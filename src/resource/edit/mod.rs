@@ -29,13 +29,12 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use self::draft::Live;
-use self::file::real_path;
 use self::history::History;
 use self::rivals::Rivals;
 use self::spec::Spec;
 use self::undo::Undo;
 pub use self::yaml_keys::YamlKeys;
-use super::by_file::{by_file, in_order};
+use super::by_file::{by_file, in_order, real_path};
 use super::program::Validator;
 use super::{
     Adopter, Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path,
@@ -85,7 +84,7 @@ impl Kind for Edit {
     }
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
-        let files = by_real_file(&Vec::from_iter(items.iter().map(|item| item.spec)));
+        let files = by_file_and_format(&Vec::from_iter(items.iter().map(|item| item.spec)));
         let history = Arc::new(History::of(items.iter().map(|item| item.spec.path.clone())));
         let rivals = Rivals::new(cx);
         in_order(files.into_values().map(|members| {
@@ -131,7 +130,7 @@ impl Kind for Edit {
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
-        let files = by_real_file(&Vec::from_iter(steps.iter().map(|step| step.item.spec)));
+        let files = by_file_and_format(&Vec::from_iter(steps.iter().map(|step| step.item.spec)));
         let mut written: HashSet<&Path> = HashSet::new();
         let plans = files.iter().map(|((real, _), members)| {
             // Edits that take the file for another format are observed again, and then work on the new version.
@@ -189,7 +188,7 @@ impl Kind for Edit {
 }
 
 /// The positions in a batch, in order, by the file that their paths lead to and the name of its format.
-fn by_real_file(specs: &[&Spec]) -> BTreeMap<(PathBuf, &'static str), Vec<usize>> {
+fn by_file_and_format(specs: &[&Spec]) -> BTreeMap<(PathBuf, &'static str), Vec<usize>> {
     let mut walk = Walk::default();
     let mut files = BTreeMap::<_, Vec<_>>::new();
     for (path, members) in by_file(specs.iter().map(|spec| &*spec.path)) {

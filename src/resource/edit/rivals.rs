@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::document::Document;
-use super::file::{Found, real_path};
+use super::file::Found;
 use super::spec::{KIND, Spec};
 use crate::host::fs::Walk;
+use crate::resource::by_file::real_path;
 use crate::resource::{Cx, line};
 
 /// The edits that declare one path, with their labels.
@@ -36,10 +37,10 @@ impl<'a> Rivals<'a> {
         let real = real_path(&mut Walk::default(), &file.path);
         let paths = self.edits.get_or_init(|| edits_by_file(self.cx)).get(&real).into_iter().flatten();
         let mut others = paths.filter(|(path, _)| *path != own.path);
-        let has_lines = self.files_with_lines.get_or_init(|| line::files_of_the_site(self.cx)).contains(&file.path);
+        let has_lines = self.files_with_lines.get_or_init(|| line::files_of_the_site(self.cx)).contains(&real);
         let rival = match others.find_map(|(_, edits)| undone(edits, before, after)) {
             Some(label) => Some(format!("{KIND}:{label}")),
-            None if has_lines => line::undone_by(self.cx, &file.path, before, after)?.map(|it| format!("line:{it}")),
+            None if has_lines => line::undone_by(self.cx, &real, before, after)?.map(|it| format!("line:{it}")),
             None => None,
         };
         match rival {

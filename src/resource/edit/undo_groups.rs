@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::file::real_path;
 use super::record::{Key, Records};
 use super::undo::{Edited, Undo};
 use crate::host::fs::Walk;
+use crate::resource::by_file::real_path;
 use crate::resource::{Purpose, Undoing};
 
 /// Fewer edits of one file than this are made and taken back one by one, each with the positions of its own changes.

@@ -32,7 +32,7 @@ use self::spec::{Spec, declared_lines};
 use self::splice::{Merged, Numbering, Splice};
 use self::text::{Text, joined, lines_of};
 use self::undo::Undo;
-use super::by_file::{by_file, in_order};
+use super::by_file::{by_file, by_real_file, in_order};
 use super::program::Validator;
 use super::{Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path};
 use crate::host::fs::{Edit, Put, Walk};
@@ -91,7 +91,7 @@ impl Kind for Line {
 
     fn observe(&self, cx: &Cx, items: &[Item<Spec>]) -> Vec<Result<Live>> {
         let mut walk = Walk::default();
-        let files = by_file(items.iter().map(|item| &*item.spec.path));
+        let files = by_real_file(items.iter().map(|item| &*item.spec.path));
         let observe = |(path, members): (&Path, Vec<usize>)| {
             let rules: Vec<&Rule> = members.iter().map(|at| &items[*at].spec.rule).collect();
             (members, observe_file(cx, &mut walk, path, &rules))

@@ -10,21 +10,22 @@ use super::spec::{KIND, Spec};
 use super::text::Text;
 use crate::host::fs::Walk;
 use crate::resource::Cx;
+use crate::resource::by_file::real_path;
 
 /// The files that the paths of the site's lines lead to.
 pub fn files_of_the_site(cx: &Cx) -> HashSet<PathBuf> {
     let specs = cx.site.of_kind(KIND).into_iter().filter_map(|(_, resource)| resource?.spec::<Spec>());
     let paths: HashSet<&Path> = specs.map(|spec| &*spec.path).collect();
     let mut walk = Walk::default();
-    paths.into_iter().filter_map(|path| Some(walk.resolve(path).ok()?.0)).collect()
+    paths.into_iter().map(|path| real_path(&mut walk, path)).collect()
 }
 
-/// The label of a line that holds in `before` and not in `after`. `path` has no link in it.
+/// The label of a line that holds in `before` and not in `after`. `path` is a [`real_path`].
 pub fn undone_by<'a>(cx: &Cx<'a>, path: &Path, before: &[u8], after: &[u8]) -> Result<Option<&'a str>> {
     let mut leads_here = HashMap::new();
     let declared = cx.site.of_kind(KIND).into_iter().filter_map(|(label, it)| Some((label, it?.spec::<Spec>()?)));
     let is_here = |(_, spec): &(&str, &Spec)| {
-        let resolve = || Walk::default().resolve(&spec.path).is_ok_and(|(real, _)| real == path);
+        let resolve = || real_path(&mut Walk::default(), &spec.path) == path;
         *leads_here.entry(spec.path.clone()).or_insert_with(resolve)
     };
     let (labels, rules): (Vec<_>, Vec<&Rule>) = declared.filter(is_here).map(|(label, it)| (label, &it.rule)).unzip();

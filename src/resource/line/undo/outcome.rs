@@ -9,6 +9,7 @@ use anyhow::Result;
 use super::record::{Edited, Undo};
 use crate::host::fs::{Attributes, Identity, Type, Walk, Xattr};
 use crate::model::{Digest, Hunk};
+use crate::resource::by_file::real_path;
 use crate::resource::line::document::Document;
 use crate::resource::line::patch::{Patch, Scope};
 use crate::resource::line::reversal::{Reversed, reverse};
@@ -72,9 +73,8 @@ pub fn outcomes(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<(Vec<usize>, Result<
     for (owner, undoing) in undoings.iter().enumerate() {
         for edited in &undoing.undo.files {
             // A path that cannot be followed gives its error when the file is read.
-            let resolve = || walk.resolve(&edited.path).map_or_else(|_| edited.path.clone(), |(real, _)| real);
-            let (owners, edits) =
-                files.entry(resolved.entry(&edited.path).or_insert_with(resolve).clone()).or_default();
+            let real = resolved.entry(&edited.path).or_insert_with(|| real_path(&mut walk, &edited.path));
+            let (owners, edits) = files.entry(real.clone()).or_default();
             owners.push(owner);
             edits.push(edited);
         }
@@ -86,10 +86,10 @@ pub fn outcomes(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<(Vec<usize>, Result<
             remaining.lines.insert((&spec.path, &spec.rule.scope, &spec.rule.block), spec.rule.pattern.is_some());
         }
     }
-    let outcome = |(path, (owners, edits)): (PathBuf, (Vec<usize>, Vec<&Edited>))| {
+    let outcome = |(owners, edits): (Vec<usize>, Vec<&Edited>)| {
         let purpose = undoings[owners[0]].purpose;
         let sensitive: Vec<bool> = owners.iter().map(|owner| undoings[*owner].sensitive).collect();
-        let outcome = Document::read(&mut walk, &path).and_then(|file| {
+        let outcome = Document::read(&mut walk, &edits[0].path).and_then(|file| {
             let mut outcome = Outcome::unchanged(file);
             match purpose {
                 Purpose::Rollback => outcome.roll_back(cx, &edits)?,
@@ -100,7 +100,7 @@ pub fn outcomes(cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<(Vec<usize>, Result<
         });
         (owners, outcome)
     };
-    files.into_iter().map(outcome).collect()
+    files.into_values().map(outcome).collect()
 }
 
 impl Outcome {

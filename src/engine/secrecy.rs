@@ -56,7 +56,15 @@ pub fn shares_a_secret(view: &impl View, graph: &Graph, node: &Vertex) -> Result
 
 /// Whether a resource that is new finds a file that an earlier, sensitive resource left at its path.
 pub fn inherits_a_secret(view: &impl View, node: &Vertex) -> Result<bool> {
-    let Some(Managed::Whole(path)) = node.managed() else { return Ok(false) };
+    let path = match node.managed() {
+        Some(Managed::Whole(path)) => path,
+        // The resource that held a secret in this file may have its turn after this one.
+        Some(Managed::Part(path)) if view.count(&SENSITIVE_PATHS)? > 0 => {
+            return spellings(path)
+                .try_fold(false, |found, it| Ok(found || view.get(&SENSITIVE_PATHS, bytes(&it))?.is_some()));
+        }
+        _ => return Ok(false),
+    };
     let was_sensitive = view.get(&SENSITIVE_PATHS, bytes(path))?.is_some_and(|stored| stored.whole);
     Ok(was_sensitive && path.symlink_metadata().is_ok_and(|found| found.is_file()))
 }

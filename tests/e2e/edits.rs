@@ -181,3 +181,16 @@ fn an_edit_that_would_undo_a_line_or_an_edit_through_a_link_fails_and_names_it()
     node.run(&["apply", "site"]).exits(1).says("would undo each other");
     assert_eq!(node.read("real.ini").unwrap(), "b = 2\na = 1\n");
 }
+
+#[test]
+fn a_key_that_leaves_a_sensitive_edit_for_a_new_one_takes_its_original_and_shows_no_secret() {
+    let node = Node::new();
+    node.write("a.env", "KEY=first\n");
+    declare(&node, "  z: {path: '@HOST/a.env', set: {KEY: hunter2, OTHER: x}, sensitive: true}");
+    node.apply(0);
+    declare(&node, "  a: {path: '@HOST/a.env', set: {KEY: plain}}\n  z: {path: '@HOST/a.env', set: {OTHER: x}}");
+    let shown = node.run(&["plan", "site"]).out + &node.ok(&["apply", "site"]);
+    assert!(!shown.contains("hunter2"), "{shown}");
+    node.declare(NOTHING);
+    assert_eq!(sh(&node, "apply; cat a.env"), "KEY=first\n");
+}

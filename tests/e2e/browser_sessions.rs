@@ -128,8 +128,10 @@ fn from_another_machine_nothing_shows_before_signing_in_and_then_all_works_with_
             browser.wait_for_text("Live");
             node.write("motd", "by hand\n");
             browser.wait_for_text(repairs);
+            // The first agent's cookie is still there beside the second's, in no set order.
             let cookies = browser.cookies();
-            assert_eq!((&cookies[0]["secure"], &cookies[0]["httpOnly"]), (&(!tls.is_empty()).into(), &true.into()));
+            let count = |flag: &str| cookies.as_array().unwrap().iter().filter(|cookie| cookie[flag] == true).count();
+            assert_eq!((count("secure"), count("httpOnly")), if tls.is_empty() { (0, 1) } else { (1, 2) });
 
             node.ok(&["token", "revoke", "night"]);
             node.ok(&["pause", "--for", "1ms"]);

@@ -27,6 +27,7 @@
       ansible.builtin.template:
         src: templates/etc/postgresql/15/main/conf.d/holdfast.conf
         dest: /etc/postgresql/15/main/conf.d/holdfast.conf
+        owner: postgres
         mode: "0644"
         validate: /usr/lib/postgresql/15/bin/postgres -C port -D / -c config_file=%s
       notify: Restart PostgreSQL

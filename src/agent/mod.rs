@@ -193,6 +193,11 @@ impl Agent {
         Ok(loaded.map(|loaded| loaded.graph.clone()))
     }
 
+    /// Whether [`Self::graph`] has one at hand, and so need not load it.
+    pub fn has_graph(&self) -> bool {
+        self.node.engine.scheduler.installed().is_some()
+    }
+
     pub fn edges(&self, id: &Id) -> Result<Option<Edges>> {
         let Some(graph) = self.graph()? else { return Ok(None) };
         let Some(ix) = graph.find(id) else { return Ok(None) };

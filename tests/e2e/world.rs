@@ -354,6 +354,8 @@ fn a_kill_among_writers_loses_no_acknowledged_write_and_lowers_no_counter() {
     let node = Node::new();
     // The resource chases the writers' counter from behind, so a write of its own that raced would lower the key.
     node.declare("kv:\n  counter: {value: \"{{ kv('floor', default=0) }}\", skip_less_than: true}\n");
+    // Otherwise a slow agent may be killed each time before it has made the counter.
+    node.apply(0);
     let (mut acknowledged, highest) = (BTreeMap::new(), AtomicU64::new(0));
     for round in 0..4 {
         let (agent, writes, stop) = (node.agent(&["site"]), AtomicU64::new(0), AtomicBool::new(false));

@@ -83,7 +83,7 @@ impl Following {
             let summary = line.summary.as_ref().map(|summary| format!("will take back: {summary}"));
             plan.resources.push(Line { summary, diff: None, dropped: false, ..line.clone() });
         }
-        plan.summary.changed = plan.resources.len();
+        plan.summary.changed = unconfirmed.open.report().summary.changed;
         Ok(Some(plan))
     }
 

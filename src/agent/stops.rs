@@ -11,7 +11,7 @@ use humantime::format_duration;
 use super::admission::{Hold, Next};
 use super::node::{Following, Node};
 use crate::engine::Candidate;
-use crate::model::Digest;
+use crate::model::{Digest, shell_word};
 use crate::store::{Table, View};
 
 /// The revision that the agent was taking when it was last stopped, and how many times in a row.
@@ -52,7 +52,7 @@ impl Node {
         if left.is_zero() || self.engine.revisions.in_force()?.is_some_and(|it| it.digest == candidate.graph.digest) {
             return Ok(None);
         }
-        let site = shlex::try_quote(&candidate.site).unwrap_or_default();
+        let site = shell_word(&candidate.site);
         Ok(Some(Hold {
             reason: format!(
                 "the agent was stopped {stops} times while it applied this site, perhaps by one of the site's commands, \

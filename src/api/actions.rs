@@ -1,6 +1,5 @@
 //! Operations that drive the node loop.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use super::{
@@ -8,7 +7,7 @@ use super::{
     RollbackRequest,
 };
 use crate::agent::{OnProgress, Request};
-use crate::model::{LineState, Outcome, Report};
+use crate::model::{Outcome, Report};
 
 const LONGEST_CONFIRMATION: Duration = Duration::from_secs(24 * 3600);
 const NEEDS_AGENT: &str = "--confirm needs a running agent, which rolls the revision back if nobody confirms it; start \
@@ -60,11 +59,7 @@ impl Api {
     /// What a rollback would change. It is refused whenever the rollback itself would be.
     pub fn plan_rollback(&self, access: Access, request: RollbackRequest, progress: OnProgress) -> Result<Report> {
         access.require(Access::Full)?;
-        let mut plan = self.agent.plan_rollback(request.revision, progress)?;
-        // An edited `line` is dropped and then added, and is one resource.
-        let changed = plan.resources.iter().filter(|line| line.state == LineState::Changed);
-        plan.summary.changed = changed.map(|line| &line.id).collect::<HashSet<_>>().len();
-        Ok(plan)
+        Ok(self.agent.plan_rollback(request.revision, progress)?)
     }
 
     pub fn confirm(&self, access: Access, request: ConfirmRequest) -> Result<Report> {

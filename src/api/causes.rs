@@ -42,15 +42,25 @@ impl Cause {
             Topic::Drops => (Situation::Undropped, "drops"),
             Topic::Upgrade => (Situation::Note, "upgrade"),
             Topic::Watch => (Situation::Note, "watch"),
-            Topic::Job => (Situation::JobFailed, "job failed"),
+            Topic::Job => return Self::of_job(notice),
             Topic::Reboot | Topic::RebootWindow => (Situation::Note, "reboot"),
         };
-        let is_command = |remedy: &String| remedy.starts_with("holdfast ") && !remedy.contains('\n');
         Self {
             revision: wait.and_then(|wait| wait.revision),
+            until: wait.map(|wait| wait.until),
+            ..Self::from_notice(situation, label, notice)
+        }
+    }
+
+    pub(super) fn of_job(notice: &Notice) -> Self {
+        Self::from_notice(Situation::JobFailed, "job failed", notice)
+    }
+
+    fn from_notice(situation: Situation, label: &str, notice: &Notice) -> Self {
+        let is_command = |remedy: &String| remedy.starts_with("holdfast ") && !remedy.contains('\n');
+        Self {
             job: notice.job.clone(),
             since: Some(notice.since),
-            until: wait.map(|wait| wait.until),
             advice: notice.remedy.clone().filter(|remedy| !is_command(remedy)),
             command: notice.remedy.clone().filter(is_command),
             ..Self::new(situation, label, notice.message.clone())

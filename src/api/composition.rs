@@ -104,7 +104,7 @@ fn annotate(view: &mut ResourceView, graph: Option<&Graph>) {
 impl Api {
     /// Adds each resource's whole and other modules. With no agent running that loads the revision, so it is only
     /// done when there is a resource to tell of, and a revision that cannot be loaded leaves them as they are.
-    /// So does an agent that is still loading it, or every request would compile the site once more.
+    /// So does an agent that is still loading it, since a status does not wait.
     pub(super) fn annotate(&self, views: &mut [ResourceView]) {
         if !views.is_empty() && (!self.is_resident() || self.agent.has_graph()) {
             let graph = self.agent.graph().ok().flatten();

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Access, Api};
+use super::{Access, Api, Cause, ResourceView};
 use crate::engine;
 use crate::host::systemd;
 use crate::model::{Cancel, Id, Notice, Topic};
@@ -13,7 +13,23 @@ const WITH_JOURNAL: usize = 5;
 
 impl Api {
     /// The host is asked each time, so this is true with no agent too. A site with no jobs costs nothing.
-    pub(super) fn failed_jobs(&self, access: Access) -> Result<Vec<Notice>> {
+    pub(super) fn failed_jobs(&self, access: Access) -> Vec<Notice> {
+        self.ask_about_jobs(access).unwrap_or_else(|error| {
+            tracing::warn!("cannot tell whether a scheduled job has failed: {error:#}");
+            Vec::new()
+        })
+    }
+
+    /// The failed jobs of these resources. Only a composite can have one, so the host is not asked about others.
+    pub fn failed_jobs_of(&self, access: Access, resources: &[ResourceView]) -> Vec<Cause> {
+        if resources.iter().all(|resource| resource.parts.is_empty()) {
+            return Vec::new();
+        }
+        let is_theirs = |notice: &&Notice| resources.iter().any(|it| notice.job.as_ref() == Some(&it.id));
+        self.failed_jobs(access).iter().filter(is_theirs).map(Cause::of_job).collect()
+    }
+
+    fn ask_about_jobs(&self, access: Access) -> Result<Vec<Notice>> {
         let mut notices = Vec::new();
         for kind in COMPOSITES {
             let parts: Vec<Id> = self.agent.board(|board| {

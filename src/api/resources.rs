@@ -210,6 +210,7 @@ impl Api {
             notifies: outside(|edges| &edges.notifies),
             notified_by: outside(|edges| &edges.notified_by),
             reads: edges.iter().flat_map(|edges| &edges.reads).filter(|read| seen.insert(*read)).cloned().collect(),
+            failed_job: self.failed_jobs_of(access, std::slice::from_ref(&resource)).pop(),
             resource,
             revision,
             instance,

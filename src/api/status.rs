@@ -140,10 +140,7 @@ impl Api {
             let Incident { message, remedy, since, .. } = incident;
             status.notices.insert(0, Notice { topic: Topic::Store, job: None, message, remedy: Some(remedy), since });
         }
-        match self.failed_jobs(access) {
-            Ok(notices) => status.notices.extend(notices),
-            Err(error) => tracing::warn!("cannot tell whether a scheduled job has failed: {error:#}"),
-        }
+        status.notices.extend(self.failed_jobs(access));
         status.mirror = self.mirror(access);
         status.etcd = self.agent.world().link();
         self.annotate(&mut status.troubled);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Account, Error};
+use super::{Account, Cause, Error};
 use crate::compile::External;
 use crate::model::{
     AwaitedKey, Delta, Id, Notice, Origin, Pause, Progress, Report, RevisionNo, RevisionState, State, Trigger, Wait,
@@ -251,6 +251,9 @@ pub struct ResourceDetail {
     pub instance: Option<InstanceView>,
     /// The pause that covers it.
     pub pause: Option<Pause>,
+    /// Only for a timer whose job failed when it last ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_job: Option<Cause>,
     pub after: Vec<Id>,
     pub before: Vec<Id>,
     pub notifies: Vec<Id>,

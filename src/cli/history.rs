@@ -190,18 +190,13 @@ pub fn why(cx: &Context, args: Why) -> Result {
     let query = WhyQuery { of: values::id_or_path(&args.of)? };
     let mut client = Client::reading(&cx.config)?;
     let why: api::Why = client.ask(&Call::get("/v1/why").query(&query)?)?;
-    // Only a composite can have a job.
-    let may_have_job = why.resources.iter().any(|it| !it.resource.parts.is_empty());
-    let status: Option<api::Status> = may_have_job.then(|| client.ask(&Call::get("/v1/status"))).transpose()?;
-    let causes = status.map(|status| status.account.causes).unwrap_or_default();
     cx.show(&why, |text, why| {
         if why.resources.is_empty() {
             text.line(BOLD, format_args!("Nothing declares {}.", why.of));
             events(text, &why.history);
         }
         for detail in &why.resources {
-            let of_its_job = causes.iter().filter(|cause| cause.job.as_ref() == Some(&detail.resource.id));
-            of_its_job.for_each(|cause| status::paragraph(text.gap(), cause));
+            detail.failed_job.iter().for_each(|cause| status::paragraph(text.gap(), cause));
             declaration(text.gap(), detail);
         }
         if let Some(above) = &why.covered_by {

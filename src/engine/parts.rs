@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::crashes::Crashes;
 use super::journal::Journal;
@@ -38,6 +39,9 @@ pub struct Engine {
     pub crashes: Crashes,
     pub upgrade: UpgradeState,
     pub(super) journal: Journal,
+    /// The revision that was loaded from the store and is not installed yet. It is locked during the load, so that
+    /// callers who come meanwhile share one.
+    awaiting_install: Mutex<Option<Arc<Loaded>>>,
 }
 
 impl Engine {
@@ -61,6 +65,7 @@ impl Engine {
             scheduler: Scheduler::new(schedule),
             running: Running::new(cancel.clone()),
             upgrade: UpgradeState::new(store.state_dir()),
+            awaiting_install: Mutex::default(),
             cancel,
             crashes,
             status,
@@ -88,12 +93,18 @@ impl Engine {
     /// The revision in force. It is loaded from the store unless it is the one that is installed.
     pub fn load_in_force(&self) -> Result<Option<Arc<Loaded>>> {
         let Some(number) = self.revisions.head()?.revision else { return Ok(None) };
-        if let Some(loaded) = self.scheduler.installed().filter(|loaded| loaded.revision == number) {
+        let is_in_force = |loaded: &Arc<Loaded>| loaded.revision == number;
+        if let Some(loaded) = self.scheduler.installed().filter(is_in_force) {
+            return Ok(Some(loaded));
+        }
+        let mut awaiting = self.awaiting_install.lock();
+        if let Some(loaded) = awaiting.clone().filter(is_in_force) {
             return Ok(Some(loaded));
         }
         let noted = self.crashes.attempt("the stored revision", || Digest::of(&number.0.to_be_bytes()));
         let _noted = noted.map_err(|set_aside| Unloadable(number, set_aside.to_string()))?;
-        Ok(Some(Loaded::new(number, self.revisions.load(number, None)?.graph)))
+        *awaiting = Some(Loaded::new(number, self.revisions.load(number, None)?.graph));
+        Ok(awaiting.clone())
     }
 
     pub(super) fn show_head(&self) -> Result<()> {
@@ -102,7 +113,10 @@ impl Engine {
 
     /// Makes `loaded` the graph that is enforced. A transaction gives its `members`, which repairs then leave alone.
     pub(super) fn install(&self, loaded: &Arc<Loaded>, members: Option<&[bool]>) -> Result<()> {
-        self.scheduler.install(loaded, members, || by_id(&self.store, &OWED))
+        self.scheduler.install(loaded, members, || by_id(&self.store, &OWED))?;
+        // A newer revision must not wait for a load of the stored one, which may never end.
+        drop(self.awaiting_install.try_lock().and_then(|mut awaiting| awaiting.take()));
+        Ok(())
     }
 
     /// Tells the schedule of notifications that something other than a batch has stored.

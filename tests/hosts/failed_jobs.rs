@@ -27,6 +27,7 @@ fn a_job_whose_last_run_failed_shows_in_status_and_does_not_hold_up_its_fix() {
     let own = page("/resource?id=timer:backup");
     assert!(own.contains("the last run of timer:backup failed") && !own.contains("timer:upload"), "{own}");
     let json = |path: &str| serde_json::from_str::<serde_json::Value>(&page(path)).unwrap();
+    assert_eq!(json("/v1/resources/timer:backup")["failed_job"]["job"], "timer:backup");
     let (listed, counts) = (json("/v1/resources"), json("/v1/status")["counts"].take());
     assert_eq!((&listed["total"], &listed["counts"], &listed["modules"]["main"]), (&2.into(), &counts, &7.into()));
     assert_eq!(json("/v1/history?id=timer:backup")["events"].as_array().unwrap().len(), 3);

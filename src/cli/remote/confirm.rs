@@ -17,6 +17,10 @@ const LONGEST_NAP: Duration = Duration::from_secs(10);
 /// A network service may return from its restart before it has changed the link, so a login at once would prove nothing.
 const SETTLE: Duration = Duration::from_secs(3);
 
+fn settling_within(window: Duration) -> Duration {
+    SETTLE.min(window / 10)
+}
+
 /// How long to leave a host alone before its report is confirmed.
 pub fn time_to_settle(report: &Value, window: Duration) -> Duration {
     let may_act_later = |line: &Value| {
@@ -24,7 +28,7 @@ pub fn time_to_settle(report: &Value, window: Duration) -> Duration {
         line["state"] == "changed" && matches!(kind, Some("service" | "command" | "package"))
     };
     let mut lines = report["resources"].as_array().into_iter().flatten();
-    if lines.any(may_act_later) { SETTLE.min(window / 10) } else { Duration::ZERO }
+    if lines.any(may_act_later) { settling_within(window) } else { Duration::ZERO }
 }
 
 pub struct Confirmer<'a> {
@@ -83,7 +87,7 @@ impl<'a> Confirmer<'a> {
                 waits.find(|wait| wait["for"] == "confirmation").and_then(|it| it["revision"].as_u64())
             {
                 // The report is lost, so any change may be one that acts later.
-                std::thread::sleep(SETTLE.min(self.window / 10));
+                std::thread::sleep(settling_within(self.window));
                 return Ok(revision);
             }
             if status["applying"].is_null() {

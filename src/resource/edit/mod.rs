@@ -22,8 +22,6 @@ mod undo_groups;
 mod value;
 mod yaml_keys;
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -34,7 +32,7 @@ use self::rivals::Rivals;
 use self::spec::Spec;
 use self::undo::Undo;
 pub use self::yaml_keys::YamlKeys;
-use super::by_file::{by_file, in_order, real_path};
+use super::by_file::{by_real_file, in_order};
 use super::program::Validator;
 use super::{
     Adopter, Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path,
@@ -87,7 +85,7 @@ impl Kind for Edit {
         let files = by_file_and_format(&Vec::from_iter(items.iter().map(|item| item.spec)));
         let history = Arc::new(History::of(items.iter().map(|item| item.spec.path.clone())));
         let rivals = Rivals::new(cx);
-        in_order(files.into_values().map(|members| {
+        in_order(files.into_iter().flatten().map(|members| {
             let observed = draft::observe(cx, &history, &rivals, &Vec::from_iter(members.iter().map(|at| &items[*at])));
             (members, observed)
         }))
@@ -131,14 +129,13 @@ impl Kind for Edit {
 
     fn apply(&self, cx: &Cx, steps: &[Step<Spec, Live>]) -> Vec<Result<Applied>> {
         let files = by_file_and_format(&Vec::from_iter(steps.iter().map(|step| step.item.spec)));
-        let mut written: HashSet<&Path> = HashSet::new();
-        let plans = files.iter().map(|((real, _), members)| {
+        let plans = files.iter().flat_map(|formats| formats.iter().enumerate()).map(|(turn, members)| {
             // Edits that take the file for another format are observed again, and then work on the new version.
-            ensure!(written.insert(real), Raced);
+            ensure!(turn == 0, Raced);
             new_version(&Vec::from_iter(members.iter().map(|at| &steps[*at])))
         });
         let landed = path::commit_each(path::writing(cx), plans.collect());
-        in_order(files.into_values().zip(landed).map(|(members, landed)| {
+        in_order(files.into_iter().flatten().zip(landed).map(|(members, landed)| {
             let each = landed.map(|landed| members.iter().map(|_| Ok(path::applied(landed))).collect());
             (members, each)
         }))
@@ -187,15 +184,14 @@ impl Kind for Edit {
     }
 }
 
-/// The positions in a batch, in order, by the file that their paths lead to and the name of its format.
-fn by_file_and_format(specs: &[&Spec]) -> BTreeMap<(PathBuf, &'static str), Vec<usize>> {
-    let mut walk = Walk::default();
-    let mut files = BTreeMap::<_, Vec<_>>::new();
-    for (path, members) in by_file(specs.iter().map(|spec| &*spec.path)) {
-        files.entry((real_path(&mut walk, path), specs[members[0]].format.name())).or_default().extend(members);
-    }
-    files.values_mut().for_each(|members| members.sort_unstable());
-    files
+/// For each file that the paths lead to, and each format that it is taken for, the positions in the batch, in order.
+fn by_file_and_format(specs: &[&Spec]) -> Vec<Vec<Vec<usize>>> {
+    let format = |at: &usize| specs[*at].format.name();
+    let by_format = |(_, mut members): (_, Vec<usize>)| {
+        members.sort_by_key(format);
+        members.chunk_by(|one, other| format(one) == format(other)).map(<[usize]>::to_vec).collect()
+    };
+    by_real_file(specs.iter().map(|spec| &*spec.path)).into_iter().map(by_format).collect()
 }
 
 /// The one write that serves all the edits of a file.

@@ -6,7 +6,7 @@ use axum::response::Response;
 use super::visit::{Frame, ROWS, Visit};
 use super::words;
 use crate::api::{
-    Api, Cause, EventView, HistoryQuery, InstanceView, ResourceDetail, ResourceView, Resources, ResourcesQuery, Result,
+    Api, Cause, EventView, HistoryQuery, InstanceView, ResourceDetail, Resources, ResourcesQuery, Result,
 };
 use crate::model::{Id, State};
 
@@ -14,14 +14,6 @@ use crate::model::{Id, State};
 const EDGES: usize = 30;
 /// How many parts a row of the list has beneath it.
 const PARTS: usize = 8;
-
-/// Only a composite can have a job, so the host is not asked for a page without one.
-fn failed_jobs<'a>(api: &Api, frame: &Frame, shown: impl IntoIterator<Item = &'a ResourceView>) -> Result<Vec<Cause>> {
-    if shown.into_iter().all(|resource| resource.parts.is_empty()) {
-        return Ok(Vec::new());
-    }
-    Ok(api.status(frame.access)?.account.causes.into_iter().filter(|cause| cause.job.is_some()).collect())
-}
 
 #[derive(Template)]
 #[template(path = "resources.html")]
@@ -43,7 +35,7 @@ impl List {
             api.resources(frame.access, &ResourcesQuery { q, state, kind, module, offset, limit: Some(ROWS) })?;
         let shown = State::ALL.into_iter().filter(|it| found.counts.of(*it) > 0 || Some(*it) == state);
         let states = shown.map(|it| (it.as_str(), found.counts.of(it))).collect();
-        let failed_jobs = failed_jobs(api, &frame, &found.resources)?;
+        let failed_jobs = api.failed_jobs_of(frame.access, &found.resources);
         Ok(Self { frame, found, offset: offset.unwrap_or(0), states, failed_jobs })
     }
 
@@ -86,9 +78,7 @@ impl One {
         match api.resource(frame.access, &id) {
             Ok(mut detail) => {
                 let resource = &detail.resource;
-                let is_own = |cause: &Cause| cause.job.as_ref() == Some(&resource.id);
-                let failed_job = failed_jobs(api, &frame, [resource])?.into_iter().find(is_own);
-                let problem = Cause::of_resource(resource).or(failed_job);
+                let problem = Cause::of_resource(resource).or(detail.failed_job.take());
                 let (id, events) = (resource.id.to_string(), std::mem::take(&mut detail.history));
                 Ok(Self { frame, id, detail: Some(detail), problem, events })
             }

@@ -117,3 +117,18 @@ fn a_mount_comes_before_the_users_and_packages_that_fill_it() {
     );
     host.sh("test -f /disks/a/schema; test -d /disks/b/ada");
 }
+
+#[test]
+fn many_mounts_share_one_reload_after_which_systemd_knows_them_all() {
+    let host = untidy_host();
+    let reloads = || host.sh("journalctl --sync; journalctl -b _PID=1 -o cat | grep -cE '^Reloading\\.+$'");
+    for size in ["1m", "2m"] {
+        let before: u32 = reloads().trim().parse().unwrap();
+        let mount = |number| format!("  /srv/m{number}: {{type: tmpfs, options: size={size}}}\n");
+        host.converge(&format!("mounts:\n{}", (1..=5).map(mount).collect::<String>()));
+        assert_eq!(reloads().trim(), (before + 1).to_string());
+        assert_eq!(host.sh(&format!("systemctl cat srv-m{{1..5}}.mount | grep -c size={size}")).trim(), "5");
+    }
+    host.drop_all();
+    assert!(!host.holds("systemctl cat srv-m5.mount"));
+}

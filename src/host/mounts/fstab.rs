@@ -73,22 +73,35 @@ impl Fstab {
     }
 }
 
-/// Replaces the lines for `path`, and has systemd read the file again.
-pub fn set(path: &str, lines: &Lines) -> Result<()> {
-    let old = Fstab::read()?;
-    let new = old.with(path, lines);
-    if new.0 == old.0 {
-        return Ok(());
+/// Changes the file. A reload takes longer with every mount, so several changes share one.
+#[derive(Default)]
+pub struct Editor {
+    needs_reload: bool,
+}
+
+impl Editor {
+    /// Replaces the lines for `path`.
+    pub fn set(&mut self, path: &str, lines: &Lines) -> Result<()> {
+        let old = Fstab::read()?;
+        let new = old.with(path, lines);
+        if new.0 == old.0 {
+            return Ok(());
+        }
+        let (file, found) = fs::Walk::default().resolve(Path::new(PATH))?;
+        let mode = found.is_none().then(|| Mode::new(0o644));
+        self.needs_reload = true;
+        fs::write(&file, &new.0, Attributes { mode, ..Attributes::default() }).map(drop)
     }
-    let (file, found) = fs::Walk::default().resolve(Path::new(PATH))?;
-    let mode = found.is_none().then(|| Mode::new(0o644));
-    fs::write(&file, &new.0, Attributes { mode, ..Attributes::default() })?;
-    if systemd::is_running() {
-        // systemd unmounts whatever it still believes to be on a device that has gone.
-        let reload = Run::new(["systemctl", "daemon-reload"], RELOAD_TIMEOUT);
-        reload.succeed(&Cancel::default()).context("systemd did not read the changed fstab")?;
+
+    /// Has systemd read the file again, if it has changed.
+    pub fn reload(&mut self) -> Result<()> {
+        if self.needs_reload && systemd::is_running() {
+            let reload = Run::new(["systemctl", "daemon-reload"], RELOAD_TIMEOUT);
+            reload.succeed(&Cancel::default()).context("systemd did not read the changed fstab")?;
+        }
+        self.needs_reload = false;
+        Ok(())
     }
-    Ok(())
 }
 
 /// `pass` is when fsck checks it at boot, or 0 for never.

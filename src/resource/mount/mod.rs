@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::transition::{Direction, Found, Goal, Transition};
 use super::{Adopter, Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
-use crate::host::batch::each;
+use crate::host::batch::{each, shared};
 use crate::host::fs;
 use crate::host::mounts::fstab::{self, Fstab, Lines};
 use crate::host::mounts::{Entry, Mounter};
@@ -155,11 +155,10 @@ impl Kind for Mount {
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Self::Spec, Live>]) -> Vec<Result<Applied>> {
-        let apply = |Step { item, live }: &Step<Self::Spec, Live>| {
-            live.transition()?.carry_out(&mounter(cx, item.name, item.timeout))?;
+        with_one_reload(steps, |Step { item, live }, fstab| {
+            live.transition()?.carry_out(&mounter(cx, item.name, item.timeout), fstab)?;
             Ok(Applied::default())
-        };
-        steps.iter().map(apply).collect()
+        })
     }
 
     fn original(&self, spec: &Self::Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
@@ -178,11 +177,11 @@ impl Kind for Mount {
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
-        let revert = |undoing: &Undoing<Undo>| {
+        with_one_reload(undoings, |undoing, fstab| {
             let found = found_for(cx, undoing)?;
-            Transition::plan(&found, &undoing.undo.before, Direction::Back)?.carry_out(&mounter(cx, undoing.name, None))
-        };
-        undoings.iter().map(revert).collect()
+            let transition = Transition::plan(&found, &undoing.undo.before, Direction::Back)?;
+            transition.carry_out(&mounter(cx, undoing.name, None), fstab)
+        })
     }
 
     fn sweep(&self, _: &Cx, _: &str, _: &Undo) -> Result<()> {
@@ -194,6 +193,14 @@ impl Live {
     fn transition(&self) -> Result<Transition<'_>> {
         Transition::plan(&self.found, &self.goal, Direction::Forward)
     }
+}
+
+/// Makes each change, and then has systemd read fstab. If that fails, so do all the changes.
+fn with_one_reload<I, T>(items: &[I], change: impl Fn(&I, &mut fstab::Editor) -> Result<T>) -> Vec<Result<T>> {
+    let mut fstab = fstab::Editor::default();
+    let results: Vec<_> = items.iter().map(|item| change(item, &mut fstab)).collect();
+    let reloaded = fstab.reload();
+    results.into_iter().map(|result| result.and_then(|done| shared(&reloaded).map(|()| done))).collect()
 }
 
 fn mount_at(path: &Path) -> Thing {

@@ -7,9 +7,6 @@ use super::offline::{FactsArgs, OpenSite};
 use super::{Context, difference, history, output};
 use crate::preview::{self, Outcome};
 
-/// Enough for each thread that compiles nodes to have its own.
-const HEAPS: i32 = 8;
-
 /// Show what changes for every node between two sites or commits
 ///
 /// It touches nothing, and needs no state. Nodes of equal outcome are grouped, and drops come first. The exit code is
@@ -43,7 +40,6 @@ pub fn diff(cx: &Context, args: Args) -> Result {
     if args.revisions {
         return history::diff_revisions(cx, [&args.old, &args.new], args.markdown);
     }
-    crate::host::memory::use_heaps(HEAPS);
     // A commit is looked for where the other site is, so that `diff HEAD ./site` compares one site with itself.
     let near = [&args.new, &args.old].into_iter().map(Path::new).find(|path| path.exists()).unwrap_or(Path::new("."));
     let sites = [OpenSite::open(cx, &args.old, near)?, OpenSite::open(cx, &args.new, near)?];

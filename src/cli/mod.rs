@@ -96,8 +96,8 @@ fn dispatch(cli: Cli, mut matches: &ArgMatches, remote: Option<remote::Request>)
         return remote::run(cx, &request);
     }
     let resident = matches!(cli.command, Command::Run(_) | Command::JudgeUpgrade);
-    if !resident {
-        crate::host::memory::keep_what_is_freed();
+    if resident {
+        crate::host::memory::release_without_delay();
     }
     // A one-shot command reports failures in its result, and logging them would say everything twice.
     log::start(resident.then_some(Level::INFO))?;

@@ -47,8 +47,9 @@ pub fn entry(
     object: Option<&Fingerprint>,
     accounts: Option<&Digest>,
 ) -> Option<Digest> {
-    let object = rmp_serde::to_vec(object.filter(|object| object.settled())?).ok()?;
-    Some(Digest::of_parts([module.as_bytes(), &rendered.0, &object, accounts.map_or(&[], |digest| &digest.0)]))
+    let mut bytes = Vec::with_capacity(size_of::<Fingerprint>());
+    object.filter(|object| object.settled())?.write_to(&mut bytes);
+    Some(Digest::of_parts([module.as_bytes(), &rendered.0, &bytes, accounts.map_or(&[], |digest| &digest.0)]))
 }
 
 /// Changes whenever a user's or group's name may have come to mean another id.

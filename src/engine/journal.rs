@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::Result;
 use parking_lot::Mutex;
+use serde::Deserialize;
 
 use super::records::{JOURNAL, JournalBatch, ONLY, OWED, OpenTransaction, Owed, TRANSACTION, select};
 use crate::store::{Store, View, Writer};
@@ -63,14 +64,7 @@ impl Journal {
 
     /// The keys of the open transaction's batches, oldest first.
     pub fn transaction_keys(&self) -> Result<Vec<u64>> {
-        let mut keys = Vec::new();
-        self.store.read(|view| {
-            view.each(&JOURNAL, |key, batch| {
-                keys.extend(batch.transaction.then_some(u64::from_be_bytes(key.try_into()?)));
-                Ok(())
-            })
-        })?;
-        Ok(keys)
+        self.store.read(transaction_keys)
     }
 
     pub fn get(&self, key: u64) -> Result<JournalBatch> {
@@ -79,8 +73,8 @@ impl Journal {
 
     /// Ends the open transaction. The notifications that it alone sent are kept or cancelled with it.
     pub fn close_transaction(&self, writer: &mut Writer, committed: bool) -> Result<()> {
-        for (key, _) in select(writer, &JOURNAL, |batch| batch.transaction)? {
-            writer.delete(&JOURNAL, &key)?;
+        for key in transaction_keys(writer)? {
+            self.remove(writer, key)?;
         }
         for (key, owed) in select(writer, &OWED, |owed| owed.provisional)? {
             match committed {
@@ -103,6 +97,16 @@ impl Journal {
         self.needs_recovery.store(false, Relaxed);
         *self.left.lock() = None;
     }
+}
+
+fn transaction_keys(view: &impl View) -> Result<Vec<u64>> {
+    /// A batch without its entries, which may be thousands.
+    #[derive(Deserialize)]
+    struct Heading {
+        transaction: bool,
+    }
+    let batches = select(view, &JOURNAL.read_as::<Heading>(), |batch| batch.transaction)?;
+    batches.iter().map(|(key, _)| Ok(u64::from_be_bytes(key[..].try_into()?))).collect()
 }
 
 fn newest(store: &Store, wanted: impl Fn(&JournalBatch) -> bool) -> Result<Option<(u64, JournalBatch)>> {

@@ -1,6 +1,7 @@
 //! A revision's graph, with the indexes that enforcing it needs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -22,7 +23,32 @@ pub struct Loaded {
     /// The paths of the release that this revision replaces, while its transaction keeps them.
     pub outgoing: RwLock<HashSet<PathBuf>>,
     /// A one-shot run of a site that reads nothing never needs this.
-    watchers: OnceLock<HashMap<Subject, Vec<Ix>>>,
+    watchers: OnceLock<Watchers>,
+}
+
+/// The resources that watch each subject. Only a hash of the subject is kept, since a collision costs no more than a
+/// needless look.
+struct Watchers {
+    hasher: foldhash::quality::RandomState,
+    /// In order, and one for each of `resources`.
+    hashes: Vec<u64>,
+    resources: Vec<Ix>,
+}
+
+impl Watchers {
+    fn of(nodes: &[Vertex]) -> Self {
+        let hasher = foldhash::quality::RandomState::default();
+        let all = nodes.iter().zip(0..).flat_map(|(node, ix)| node.watches.iter().map(move |subject| (subject, ix)));
+        let mut all: Vec<(u64, Ix)> = all.map(|(subject, ix)| (hasher.hash_one(subject), ix)).collect();
+        all.sort_unstable();
+        let (hashes, resources) = all.into_iter().unzip();
+        Self { hasher, hashes, resources }
+    }
+
+    fn get(&self, subject: &Subject) -> &[Ix] {
+        let hash = self.hasher.hash_one(subject);
+        &self.resources[self.hashes.partition_point(|it| *it < hash)..self.hashes.partition_point(|it| *it <= hash)]
+    }
 }
 
 impl Loaded {
@@ -34,16 +60,7 @@ impl Loaded {
 
     /// The resources whose object this subject is.
     pub fn watchers(&self, subject: &Subject) -> &[Ix] {
-        let index = self.watchers.get_or_init(|| {
-            let mut index: HashMap<Subject, Vec<Ix>> = HashMap::with_capacity(self.nodes.len());
-            for (ix, node) in self.nodes.iter().enumerate() {
-                for subject in &node.watches {
-                    index.entry(subject.clone()).or_insert_with(|| Vec::with_capacity(1)).push(ix);
-                }
-            }
-            index
-        });
-        index.get(subject).map_or(&[], Vec::as_slice)
+        self.watchers.get_or_init(|| Watchers::of(&self.nodes)).get(subject)
     }
 
     pub fn is_check(&self, ix: Ix) -> bool {

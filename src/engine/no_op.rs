@@ -18,22 +18,33 @@ use crate::host::fs::Fingerprint;
 use crate::model::{Digest, Outcome, Report};
 use crate::store::View;
 
-fn digest(objects: &[Option<Fingerprint>]) -> Result<Digest> {
-    Ok(Digest::of_parts([&rmp_serde::to_vec(objects)?[..], &cache::accounts().0]))
+/// `None` if some object is missing.
+fn digest(objects: &[Option<Fingerprint>]) -> Option<Digest> {
+    let mut hasher = blake3::Hasher::new();
+    let mut bytes = Vec::new();
+    for some in objects.chunks(512) {
+        bytes.clear();
+        for object in some {
+            object.as_ref()?.write_to(&mut bytes);
+        }
+        hasher.update(&bytes);
+    }
+    Some(hasher.update(&cache::accounts().0).finalize().into())
 }
 
 /// `accounts` is what [`cache::accounts`] gave before the pass that verified `objects`.
 pub fn remember(engine: &Engine, loaded: &Loaded, objects: &[Option<Fingerprint>], accounts: Digest) -> Result<()> {
-    if engine.scheduler.is_watching() || objects.iter().any(Option::is_none) || accounts != cache::accounts() {
+    if engine.scheduler.is_watching() {
         return Ok(());
     }
+    let Some(objects) = digest(objects).filter(|_| accounts == cache::accounts()) else { return Ok(()) };
     let mut paths = Vec::new();
     for node in &loaded.nodes {
         let spec = node.fixed.as_ref().map(|fixed| fixed.resource.opaque());
         let Some(cacheable) = spec.and_then(|spec| node.kind.cacheable(node.id.name(), spec)) else { return Ok(()) };
         paths.extend(cacheable.path.as_os_str().as_bytes().iter().chain(&[0]));
     }
-    let no_op = NoOp { revision: loaded.revision, paths, objects: digest(objects)? };
+    let no_op = NoOp { revision: loaded.revision, paths, objects };
     if engine.store.read(|view| view.get(&NO_OP, ONLY))?.as_ref() == Some(&no_op) {
         return Ok(());
     }
@@ -51,7 +62,7 @@ pub fn no_op_report(engine: &Engine) -> Result<Option<Report>> {
     let Some(no_op) = no_op else { return Ok(None) };
     let paths = no_op.paths.split(|byte| *byte == 0).filter(|path| !path.is_empty());
     let paths: Vec<&Path> = paths.map(|path| Path::new(OsStr::from_bytes(path))).collect();
-    if !cache::is_of_this_boot(&engine.store)? || digest(&Fingerprint::of_all(&paths))? != no_op.objects {
+    if !cache::is_of_this_boot(&engine.store)? || digest(&Fingerprint::of_all(&paths)) != Some(no_op.objects) {
         return Ok(None);
     }
     let mut report = report::empty(no_op.revision, Outcome::Applied);

@@ -1,7 +1,9 @@
 //! Events in, repairs out: what a resident agent does between passes and beside them.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::broadcast::Receiver;
@@ -17,6 +19,12 @@ use crate::model::{Subject, Topic};
 use crate::watch::{Signal, Watcher};
 use crate::world::Update;
 
+/// One takes the next job and the other goes on waiting, so that a lone repair does not wait for a thread to start.
+const MOST_IDLE_WORKERS: usize = 2;
+/// While keys change much more often than this, their updates are left to gather, so that the writer need not wake a
+/// thread for each.
+const FLOOD_PAUSE: Duration = Duration::from_millis(1);
+
 /// Starts watching and repairing, until [`Engine::stop`].
 pub fn start_repairs(engine: &Arc<Engine>) -> Result<()> {
     let weak = Arc::downgrade(engine);
@@ -25,9 +33,7 @@ pub fn start_repairs(engine: &Arc<Engine>) -> Result<()> {
     let weak = Arc::downgrade(engine);
     let updates = engine.world.subscribe();
     thread::Builder::new().name("keys".into()).spawn(move || follow_keys(&weak, updates))?;
-    let engine = engine.clone();
-    thread::Builder::new().name("repairs".into()).spawn(move || dispatch(&engine))?;
-    Ok(())
+    Ok(start_worker(engine, &Arc::default())?)
 }
 
 fn hear(engine: &Engine, signal: Signal) {
@@ -43,7 +49,12 @@ fn hear(engine: &Engine, signal: Signal) {
 }
 
 fn follow_keys(engine: &Weak<Engine>, mut updates: Receiver<Update>) {
+    let mut last = Instant::now();
     loop {
+        let is_flood = std::mem::replace(&mut last, Instant::now()).elapsed() < FLOOD_PAUSE / 10;
+        if is_flood && updates.is_empty() {
+            thread::sleep(FLOOD_PAUSE);
+        }
         let update = updates.blocking_recv();
         let Some(engine) = engine.upgrade() else { return };
         match update {
@@ -59,10 +70,27 @@ fn follow_keys(engine: &Weak<Engine>, mut updates: Receiver<Update>) {
     }
 }
 
-fn dispatch(engine: &Arc<Engine>) {
+/// `idle` counts the workers that have no job.
+fn start_worker(engine: &Arc<Engine>, idle: &Arc<AtomicUsize>) -> std::io::Result<()> {
+    idle.fetch_add(1, SeqCst);
+    let (engine, their_idle) = (engine.clone(), idle.clone());
+    let started = thread::Builder::new().name("repair".into()).spawn(move || work(&engine, &their_idle));
+    started.map(drop).inspect_err(|_| _ = idle.fetch_sub(1, SeqCst))
+}
+
+fn work(engine: &Arc<Engine>, idle: &Arc<AtomicUsize>) {
     loop {
         match engine.scheduler.next_repair(&engine.cancel) {
-            Next::Repair(job) => start_repair(engine, job),
+            Next::Repair(job) => {
+                if idle.fetch_sub(1, SeqCst) == 1 {
+                    // A host that is out of threads is still repaired, one batch at a time.
+                    let _ = start_worker(engine, idle);
+                }
+                repair(engine, job);
+                if idle.fetch_update(SeqCst, SeqCst, |idle| (idle < MOST_IDLE_WORKERS).then_some(idle + 1)).is_err() {
+                    return;
+                }
+            }
             Next::EndPauses(ended) => {
                 let recorded = pauses::record_ends(engine, &ended, "because its time is up");
                 recorded.unwrap_or_else(|error| engine.status.store_failed(&error));
@@ -70,16 +98,6 @@ fn dispatch(engine: &Arc<Engine>) {
             }
             Next::Stop => return,
         }
-    }
-}
-
-fn start_repair(engine: &Arc<Engine>, job: Job) {
-    let (sender, receiver) = std::sync::mpsc::sync_channel(1);
-    let theirs = engine.clone();
-    match thread::Builder::new().name("repair".into()).spawn(move || receiver.recv().map(|job| repair(&theirs, job))) {
-        Ok(_) => drop(sender.send(job)),
-        // A host that is out of threads is still repaired, one batch at a time.
-        Err(_) => repair(engine, job),
     }
 }
 

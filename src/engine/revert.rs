@@ -258,9 +258,12 @@ impl<'a> Reverter<'a> {
         let vault = self.engine.store.vault();
         let what = if self.purpose == Purpose::Drop { What::Dropped } else { What::Reverted };
         let mut told = mirror_batch(Some(self.pass), Some(self.revision));
-        let mut newest = None;
+        let mut ids: Vec<_> = entries.iter().map(|entry| &entry.id).collect();
+        ids.sort_unstable();
+        ids.into_iter().try_for_each(|id| writer.delete(&SEEN, key(id)))?;
+        // Each with what the mirror is to be told of it.
+        let mut events = Vec::new();
         for (entry, plan) in entries.iter().zip(plans) {
-            writer.delete(&SEEN, key(&entry.id))?;
             let state = self.site.declares(&entry.id).then(|| entry.found.clone());
             let after = Observation { id: entry.id.clone(), module: entry.module.clone(), state };
             let about = |what, summary: &str| Event {
@@ -276,8 +279,7 @@ impl<'a> Reverter<'a> {
                     if !event.before.map_or(Ok(true), |before| writer.has_blob(&before))? {
                         (event.before, event.after) = Default::default();
                     }
-                    newest = append(writer, [&mut event])?;
-                    told.changes.push(Mirrored { after, what, summary: event.summary, seq: event.seq, at: event.at });
+                    events.push((event, Some(after)));
                     entry.notifies.iter().try_for_each(|to| owe(writer, to, fastrand::u64(..), self.in_transaction))?;
                 }
                 Err(error) => {
@@ -286,10 +288,14 @@ impl<'a> Reverter<'a> {
                     let cause = Some(about(what, "").trigger());
                     let output = withheld::of_error(error).filter(|_| entry.sensitive);
                     let withheld = output.and_then(|output| withheld::seal(vault, &output));
-                    let mut event = Event { detail: Some(reason), cause, withheld, ..about(What::Failed, &summary) };
-                    newest = append(writer, [&mut event])?;
+                    events
+                        .push((Event { detail: Some(reason), cause, withheld, ..about(What::Failed, &summary) }, None));
                 }
             }
+        }
+        let newest = append(writer, events.iter_mut().map(|(event, _)| event))?;
+        for (Event { summary, seq, at, .. }, after) in events {
+            told.changes.extend(after.map(|after| Mirrored { after, what, summary, seq, at }));
         }
         self.engine.recorder.tell_mirror(writer, &told)?;
         Ok(newest)

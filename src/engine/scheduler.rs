@@ -24,7 +24,7 @@ pub struct Scheduler {
     watcher: OnceLock<Watcher>,
 }
 
-/// What the thread that starts repairs is to do next.
+/// What a thread that makes repairs is to do next.
 pub enum Next {
     Repair(Job),
     EndPauses(Vec<Pause>),

@@ -3,6 +3,8 @@
 use std::panic::resume_unwind;
 use std::thread;
 
+use parking_lot::Mutex;
+
 /// Fewer items than this do not pay for a thread.
 const SMALLEST_SHARE: usize = 256;
 /// The work is mostly system calls on one filesystem, which stop scaling early.
@@ -39,6 +41,20 @@ pub fn beside<A, B: Send>(own: impl FnOnce() -> A, other: impl Fn() -> B + Sync)
     })
 }
 
+/// Works on each item, on this thread and one other, and gives the results in order.
+pub fn two_at_a_time<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    if items.len() < 2 {
+        return items.into_iter().map(work).collect();
+    }
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let next = || queue.lock().next();
+    let take_turns = || Vec::from_iter(std::iter::from_fn(next).map(|(at, item)| (at, work(item))));
+    let (mut results, others) = beside(take_turns, take_turns);
+    results.extend(others);
+    results.sort_by_key(|(at, _)| *at);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +64,7 @@ mod tests {
         for count in [0, 1, 511, 512, 513, 1025, 5000] {
             let items: Vec<usize> = (0..count).collect();
             assert_eq!(in_shares(&items, <[usize]>::to_vec), items);
+            assert_eq!(two_at_a_time(items.clone(), |item| item), items);
         }
     }
 }

@@ -1,7 +1,14 @@
-//! This process's own memory.
+//! This process's own memory. Rust's side takes it from mimalloc, and libgit2 and OpenSSL from the C library.
 
-/// Hands back to the system what a pass has freed, which the allocator would otherwise keep while the agent idles.
+use mimalloc::MiMalloc;
+
+/// A large site makes millions of small allocations, on which the C library's allocator spent a sixth of an apply.
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
+
+/// Hands back to the system what a pass has freed, which the allocators would otherwise keep while the agent idles.
 pub fn release() {
+    mimalloc::collect(true);
     // SAFETY: `malloc_trim` takes no pointer, and glibc allows it from any thread at any time.
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
@@ -10,29 +17,17 @@ pub fn release() {
     }
 }
 
-/// Keeps all threads on one heap. [`release`] cannot shrink a thread's own, and few threads are ever busy at once.
+/// For a process that stays. mimalloc would hold on to what is freed until it is next busy, and an idle agent never is.
+pub fn release_without_delay() {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+}
+
+/// Keeps the C library's allocations on one heap, since [`release`] cannot shrink a thread's own.
 pub fn use_one_heap() {
-    use_heaps(1);
-}
-
-/// For a short-lived process whose threads would spend their time waiting for one heap. No thread may have started.
-pub fn use_heaps(most: i32) {
     // SAFETY: `mallopt` takes no pointer, and this is called before there is a second thread.
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, most);
-    }
-}
-
-/// Keeps what is freed for the next batch, in a process that will soon end. Taking a page anew costs a fault.
-pub fn keep_what_is_freed() {
-    // SAFETY: `mallopt` takes no pointer, and this is called before there is a second thread.
-    #[cfg(target_env = "gnu")]
-    #[allow(unsafe_code)]
-    unsafe {
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TOP_PAD, 1 << 20);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }

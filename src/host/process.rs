@@ -179,6 +179,8 @@ fn detach(command: &mut Command, login: Option<Login>, killer: Option<&KillOnExi
     let prepare = move || {
         rustix::process::setsid()?;
         rustix::process::umask(UMASK);
+        // Our allocator has switched huge pages off for this process, and a program would inherit that.
+        let _ = rustix::thread::disable_transparent_huge_pages(false);
         register.iter().try_for_each(|register| register())?;
         if let Some((uid, gid, groups)) = &ids {
             rustix::thread::set_thread_groups(groups)?;

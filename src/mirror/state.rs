@@ -4,10 +4,10 @@
 //! are named by the first digit of a digest of the id, and each of those splits in the same way. A change thus
 //! rewrites one small file and a few small trees, whatever the module's size.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use foldhash::{HashMap, HashMapExt};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +18,8 @@ use crate::model::yaml::Dialect::Mirror;
 use crate::model::{Description, Digest, Id, ModuleName};
 use crate::store::{Reader, Table, View, Writer};
 
-const FILES_TABLE: &str = "mirror.files";
-const FILES: Table<File> = Table::new(FILES_TABLE);
-const IDS: Table<File<IgnoredAny>> = Table::new(FILES_TABLE);
+const FILES: Table<File> = Table::new("mirror.files");
+const IDS: Table<File<IgnoredAny>> = FILES.read_as();
 /// Directories by their path, which ends in `/`. The root's path is empty.
 const DIRECTORIES: Table<Listing> = Table::new("mirror.directories");
 
@@ -149,14 +148,16 @@ impl<'a> Draft<'a> {
     }
 
     fn path_of(&mut self, module: &str, id: &Id) -> Result<String> {
-        let mut path = [MODULES, &names::stem(module), "/"].concat();
+        let mut path = String::with_capacity(MODULES.len() + module.len() + 16);
+        path.extend([MODULES, &names::stem(module), "/"]);
+        let digest = Digest::of(id.as_str().as_bytes());
         loop {
             let (parent, name) = split_path(&path);
             if !self.directory(parent)?.contains_key(name) {
                 path.pop();
                 return Ok(path + ".yaml");
             }
-            path.extend([digit(id, &path), '/']);
+            path.extend([digit(&digest, &path), '/']);
         }
     }
 
@@ -165,7 +166,7 @@ impl<'a> Draft<'a> {
         let directory = [path.trim_end_matches(".yaml"), "/"].concat();
         let mut parts = BTreeMap::<char, BTreeMap<Id, String>>::new();
         for (id, text) in resources {
-            parts.entry(digit(&id, &directory)).or_default().insert(id, text);
+            parts.entry(digit(&Digest::of(id.as_str().as_bytes()), &directory)).or_default().insert(id, text);
         }
         for (digit, resources) in parts {
             let path = format!("{directory}{digit}.yaml");
@@ -231,10 +232,10 @@ fn load<'m, V: Default + serde::de::DeserializeOwned>(
     table: &Table<V>,
     path: &str,
 ) -> Result<&'m mut V> {
-    Ok(match loaded.entry(path.to_owned()) {
-        Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(new) => new.insert(reader.get(table, path.as_bytes())?.unwrap_or_default()),
-    })
+    if !loaded.contains_key(path) {
+        loaded.insert(path.to_owned(), reader.get(table, path.as_bytes())?.unwrap_or_default());
+    }
+    loaded.get_mut(path).context("a file of the mirror was not loaded")
 }
 
 /// The parent and the name, each with its final `/` if it is a directory.
@@ -242,15 +243,17 @@ fn split_path(path: &str) -> (&str, &str) {
     path.split_at(path.trim_end_matches('/').rfind('/').map_or(0, |slash| slash + 1))
 }
 
-/// The name under which an id goes in one of a module's directories.
-fn digit(id: &Id, directory: &str) -> char {
-    let depth = directory.matches('/').count() - 2;
-    let byte = Digest::of(id.as_str().as_bytes()).0[depth % 32];
+/// The name under which the id with this digest goes in one of a module's directories.
+fn digit(id: &Digest, directory: &str) -> char {
+    let depth = directory.bytes().filter(|byte| *byte == b'/').count() - 2;
+    let byte = id.0[depth % 32];
     char::from(b"0123456789abcdef"[usize::from(byte >> 4)])
 }
 
 fn render(id: &Id, state: &Description) -> String {
-    let mut text = Mirror.key(id.as_str(), "");
+    let length: usize = state.iter().map(|(key, value)| key.len() + value.len() + 8).sum();
+    let mut text = String::with_capacity(id.as_str().len() + 8 + length);
+    Mirror.push_key(&mut text, id.as_str(), "");
     text.push_str(if state.is_empty() { " {}\n" } else { "\n" });
     for (key, value) in state {
         Mirror.field(&mut text, "  ", key, value);

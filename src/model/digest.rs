@@ -17,11 +17,13 @@ impl Digest {
 
     /// The digest of several parts, such that moving a byte from one part to the next changes it.
     pub fn of_parts<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
-        let mut hasher = blake3::Hasher::new();
+        // Most parts are short, and the hasher takes longer over many calls than over one.
+        let mut bytes = Vec::with_capacity(256);
         for part in parts {
-            hasher.update(&(part.as_ref().len() as u64).to_le_bytes()).update(part.as_ref());
+            bytes.extend((part.as_ref().len() as u64).to_le_bytes());
+            bytes.extend_from_slice(part.as_ref());
         }
-        hasher.finalize().into()
+        Self::of(&bytes)
     }
 
     /// Twelve digits, for people.
@@ -52,7 +54,7 @@ impl FromStr for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
+        f.write_str(&blake3::Hash::from(self.0).to_hex())
     }
 }
 

@@ -22,11 +22,16 @@ impl Id {
     }
 
     pub fn kind(&self) -> &str {
-        self.0.split_once(':').map_or("", |(kind, _)| kind)
+        self.colon().map_or("", |colon| &self.0[..colon])
     }
 
     pub fn name(&self) -> &str {
-        self.0.split_once(':').map_or("", |(_, name)| name)
+        self.colon().map_or("", |colon| &self.0[colon + 1..])
+    }
+
+    /// A kind is a few letters, so a plain loop is quicker than a search that is made for long text.
+    fn colon(&self) -> Option<usize> {
+        self.0.bytes().position(|byte| byte == b':')
     }
 
     pub fn as_str(&self) -> &str {

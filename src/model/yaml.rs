@@ -17,32 +17,51 @@ pub enum Dialect {
 impl Dialect {
     /// Text on one line, good as a key, a value or an item of a list.
     pub fn scalar(self, text: &str) -> String {
+        let mut out = String::new();
+        self.push_scalar(&mut out, text);
+        out
+    }
+
+    fn push_scalar(self, out: &mut String, text: &str) {
         if self.is_plain(text) {
-            return text.to_owned();
+            return out.push_str(text);
         }
-        let mut quoted = format!("{}\"", self.tag(text));
+        out.extend([self.tag(text), "\""]);
         for char in text.chars() {
             match char {
-                '"' | '\\' | '\n' => quoted.extend(char.escape_default()),
-                '\r' | '\t' if self == Self::Site => quoted.extend(char.escape_default()),
-                _ if self.needs_escape(char) => drop(write!(quoted, "\\u{:04x}", u32::from(char))),
-                _ => quoted.push(char),
+                '"' | '\\' | '\n' => out.extend(char.escape_default()),
+                '\r' | '\t' if self == Self::Site => out.extend(char.escape_default()),
+                _ if self.needs_escape(char) => drop(write!(out, "\\u{:04x}", u32::from(char))),
+                _ => out.push(char),
             }
         }
-        quoted + "\""
+        out.push('"');
     }
 
     /// A key with its colon. A long one takes the explicit form, whose second line starts with `indent`.
     pub fn key(self, text: &str, indent: &str) -> String {
-        match self.scalar(text) {
-            key if key.len() > LONGEST_INLINE_KEY => format!("? {key}\n{indent}:"),
-            key => key + ":",
+        let mut out = String::new();
+        self.push_key(&mut out, text, indent);
+        out
+    }
+
+    pub fn push_key(self, out: &mut String, text: &str, indent: &str) {
+        let start = out.len();
+        self.push_scalar(out, text);
+        if out.len() - start > LONGEST_INLINE_KEY {
+            out.insert_str(start, "? ");
+            out.extend(["\n", indent]);
         }
+        out.push(':');
     }
 
     /// Appends the line `key: value`.
     pub fn field(self, out: &mut String, indent: &str, key: &str, value: &str) {
-        out.extend([indent, &self.key(key, indent), " ", &self.scalar(value), "\n"]);
+        out.push_str(indent);
+        self.push_key(out, key, indent);
+        out.push(' ');
+        self.push_scalar(out, value);
+        out.push('\n');
     }
 
     /// Text of many lines: as a block under `indent` where that is unambiguous, and otherwise quoted.
@@ -82,7 +101,7 @@ impl Dialect {
                 text.starts_with(|char: char| char.is_ascii_alphanumeric() || char == '/')
                     && is_made_of(b"/.:_+-@=,;() ")
                     && !text.ends_with([':', ' '])
-                    && !text.contains(": ")
+                    && !text.as_bytes().windows(2).any(|pair| pair == b": ")
                     && !changes_as_a_number(text)
                     && !is_one_of(&["null", "yes", "no", "on", "off"])
             }

@@ -28,8 +28,9 @@ pub struct Spec {
     /// The content is written only when the file is missing.
     once: bool,
     access: Access,
-    warning: Option<String>,
-    validator: Option<Validator>,
+    // An agent keeps a spec for each file, so what few of them have is boxed.
+    warning: Option<Box<str>>,
+    validator: Option<Box<Validator>>,
 }
 
 #[derive(Debug)]
@@ -163,13 +164,13 @@ impl Kind for File {
             None => Holds::Anything,
         };
         let access = Access::parse(fields, &mut errors);
-        let validator = Validator::parse(fields, &mut errors);
+        let validator = Validator::parse(fields, &mut errors).map(Box::new);
         path::verdict(errors).map(|()| Spec {
             absent,
             holds,
             once: is_once(fields),
             access,
-            warning: warning(fields),
+            warning: warning(fields).map(Box::from),
             validator,
         })
     }
@@ -227,7 +228,7 @@ impl Kind for File {
         if change.after.is_some() {
             path::refuse_kernel_file(Path::new(item.name), found.stat)?;
         }
-        change.warnings.extend(spec.validator.as_ref().and_then(Validator::warning));
+        change.warnings.extend(spec.validator.as_deref().and_then(Validator::warning));
         let change = found.compare(&spec.access, Type::File, change);
         Ok(if summary.is_some() { Some(change) } else { path::summarise(change) })
     }
@@ -246,7 +247,7 @@ impl Kind for File {
     }
 
     fn warnings(&self, item: &Item<Spec>, _live: &Self::Live) -> Vec<String> {
-        Vec::from_iter(item.spec.warning.clone())
+        Vec::from_iter(item.spec.warning.as_deref().map(str::to_owned))
     }
 
     fn capture(&self, cx: &Cx, item: &Item<Spec>, live: &Live, change: &mut Change) -> Result<Undo> {

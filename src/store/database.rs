@@ -12,7 +12,7 @@ use super::disk::{Backend, Disk, Tick};
 use super::error::Place;
 
 /// The kernel caches the file too, so more would buy little.
-const CACHE_BYTES: usize = 4 << 20;
+const CACHE_BYTES: usize = 1 << 20;
 
 pub(super) struct Database {
     /// `None` once it is closed.

@@ -77,7 +77,7 @@ impl Totals {
     pub fn release(&mut self, writer: &mut Writer, event: &Event) -> Result<()> {
         if event.seq > self.released {
             self.released = event.seq;
-            self.hold(writer, event, -1)?;
+            self.hold(writer, blobs_of(event), -1)?;
         }
         Ok(())
     }
@@ -93,15 +93,13 @@ impl Totals {
         index_keys(event).try_for_each(|key| writer.delete(&BY_ID, &key))
     }
 
-    fn hold(&mut self, writer: &mut Writer, event: &Event, by: i64) -> Result<()> {
-        let displaced = event.before.iter().chain(event.removed.iter().map(|(_, content)| content));
-        for (content, went) in displaced.map(|it| (it, true)).chain(event.after.iter().map(|it| (it, false))) {
-            let Content { digest, len, .. } = content;
+    fn hold(&mut self, writer: &mut Writer, blobs: impl IntoIterator<Item = (Content, bool)>, by: i64) -> Result<()> {
+        for (Content { digest, len, .. }, went) in blobs {
             let mut holds = writer.get(&HOLDS, &digest.0)?.unwrap_or_default();
-            let paid = if holds.displaced > 0 { *len } else { 0 };
+            let paid = if holds.displaced > 0 { len } else { 0 };
             let count = if went { &mut holds.displaced } else { &mut holds.placed };
             *count = count.saturating_add_signed(by);
-            self.bytes = self.bytes.saturating_sub(paid) + if holds.displaced > 0 { *len } else { 0 };
+            self.bytes = self.bytes.saturating_sub(paid) + if holds.displaced > 0 { len } else { 0 };
             match holds.displaced + holds.placed {
                 0 => writer.delete(&HOLDS, &digest.0)?,
                 _ => writer.put(&HOLDS, &digest.0, &holds)?,
@@ -109,6 +107,12 @@ impl Totals {
         }
         Ok(())
     }
+}
+
+/// The blobs that an event keeps, each with whether the event overwrote or removed it.
+fn blobs_of(event: &Event) -> impl Iterator<Item = (Content, bool)> {
+    let displaced = event.before.into_iter().chain(event.removed.iter().map(|(_, content)| *content));
+    displaced.map(|content| (content, true)).chain(event.after.map(|content| (content, false)))
 }
 
 fn weight(event: &Event, encoded: usize) -> u64 {
@@ -146,6 +150,8 @@ pub fn append_all<'a>(writer: &mut Writer, events: impl IntoIterator<Item = &'a 
     }
     let mut totals = Totals::of(writer)?;
     let mut hours = BTreeMap::<u64, Counts>::new();
+    let mut index = Vec::new();
+    let mut held = Vec::new();
     for event in events {
         totals.last += 1;
         event.seq = totals.last;
@@ -154,11 +160,16 @@ pub fn append_all<'a>(writer: &mut Writer, events: impl IntoIterator<Item = &'a 
         }
         let encoded = rmp_serde::to_vec_named(event)?;
         writer.put_bytes(EVENTS.0, &event.seq.to_be_bytes(), &encoded)?;
-        index_keys(event).try_for_each(|key| writer.put(&BY_ID, &key, &()))?;
+        index.extend(index_keys(event));
         totals.bytes += weight(event, encoded.len());
-        totals.hold(writer, event, 1)?;
+        held.extend(blobs_of(event));
         hours.entry(hour_of(event.at)).or_default().add(event, 1 + event.repeats);
     }
+    // In the order of their keys, so that the small cache reads and writes each page once.
+    index.sort_unstable();
+    index.iter().try_for_each(|key| writer.put(&BY_ID, key, &()))?;
+    held.sort_unstable_by_key(|(content, _)| content.digest);
+    totals.hold(writer, held, 1)?;
     hours.into_iter().try_for_each(|(hour, counts)| counts.add_to(writer, hour))?;
     totals.save(writer)
 }
@@ -199,8 +210,8 @@ pub(super) fn replace(writer: &mut Writer, event: &Event) -> Result<()> {
     let Some(old) = get(writer, event.seq)? else { return Ok(()) };
     let mut totals = Totals::of(writer)?;
     if event.seq > totals.released {
-        totals.hold(writer, &old, -1)?;
-        totals.hold(writer, event, 1)?;
+        totals.hold(writer, blobs_of(&old), -1)?;
+        totals.hold(writer, blobs_of(event), 1)?;
     }
     let encoded = rmp_serde::to_vec_named(event)?;
     totals.bytes = totals.bytes.saturating_sub(rmp_serde::to_vec_named(&old)?.len() as u64) + encoded.len() as u64;

@@ -12,6 +12,11 @@ impl<V> Table<V> {
     pub const fn new(name: &'static str) -> Self {
         Self(name, PhantomData)
     }
+
+    /// The same table, for reading only some of each record's fields.
+    pub const fn read_as<Part>(&self) -> Table<Part> {
+        Table::new(self.0)
+    }
 }
 
 pub(super) type Definition<'a> = redb::TableDefinition<'a, &'static [u8], &'static [u8]>;

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::handle::Store;
@@ -38,6 +39,9 @@ impl Store {
 
     /// Sets aside up to this many more bytes.
     pub fn grow_reserve(&self, bytes: u64) {
+        // Two that began at the same length would set aside the same blocks.
+        static GROWING: Mutex<()> = Mutex::new(());
+        let _alone = GROWING.lock();
         let bytes = bytes.min(self.free_space() / 2);
         let Some(path) = self.reserve_file().filter(|_| bytes > 0) else { return };
         let file = File::options().create(true).append(true).open(path);

@@ -41,7 +41,7 @@ pub enum Via {
 
 pub async fn answer(shared: Arc<Shared>, via: Via, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let navigation = is_navigation(&parts.headers).then(|| parts.clone());
+    let navigation = is_navigation(&parts.headers).then(|| Box::new(parts.clone()));
     let viewer = identify(&shared, &via, &parts.headers);
     let mut response = match async { admit(viewer.clone()?, Request::from_parts(parts, body)).await }.await {
         Ok(request) => trial::route(&shared, request).await,
@@ -49,7 +49,8 @@ pub async fn answer(shared: Arc<Shared>, via: Via, request: Request) -> Response
     };
     if let Some((parts, error)) = navigation.zip(response.extensions_mut().remove::<Error>()) {
         let stranger = Viewer { access: Access::None, proof: Proof::None, secure: false, shared };
-        response = pages::Visit::new(viewer.unwrap_or(stranger), &parts).await.fail(error);
+        // Boxed, or every request would carry this future's room around.
+        response = Box::pin(pages::Visit::new(viewer.unwrap_or(stranger), &parts)).await.fail(error);
     }
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
@@ -70,7 +71,7 @@ async fn admit(viewer: Viewer, mut request: Request) -> Result<Request> {
     if writes {
         request = request.map(|body| Body::new(DeadlineBody::new(limits::STALL, body)));
         if let Some(csrf) = viewer.csrf().filter(|_| request.uri().path() != "/sign-in") {
-            request = check_csrf(csrf, request).await?;
+            request = Box::pin(check_csrf(csrf, request)).await?;
         }
         DefaultBodyLimit::max(if is_api { limits::BODY_BYTES } else { limits::FORM_BYTES }).apply(&mut request);
     }

@@ -23,6 +23,14 @@ fn a_command_gets_the_same_surroundings_whoever_calls() {
 }
 
 #[test]
+fn a_command_may_use_huge_pages_although_holdfast_does_not() {
+    let node = Node::new();
+    node.declare("commands:\n  c: {run: 'grep THP_enabled /proc/self/status >@HOST/f', creates: '@HOST/f'}\n");
+    node.apply(0);
+    assert_eq!(node.read("f").unwrap().trim(), sh(&node, "grep THP_enabled /proc/self/status").trim());
+}
+
+#[test]
 fn variables_that_only_look_like_the_callers_own_are_inherited() {
     let node = Node::new();
     node.declare("commands:\n  c: {run: 'echo $ENV $MAILTO $TMPL $MAIL >@HOST/f', user: daemon, creates: '@HOST/f'}\n");

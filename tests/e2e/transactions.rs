@@ -284,3 +284,33 @@ fn a_plan_names_the_readers_of_what_it_changes() {
     node.declare(&site(2));
     node.run(&["plan", "site"]).exits(0).says("/a is planned with the present value of k");
 }
+
+#[test]
+fn files_that_are_written_in_several_batches_at_once_notify_once_and_are_taken_back_whole() {
+    const FILES: usize = 2_100;
+    let node = Node::new();
+    let site = |files: usize, check: &str| {
+        let file =
+            |index| format!("  @HOST/made/d{}/f{index}: {{content: '{index}', notify: command:told}}\n", index % 7);
+        let rest = format!(
+            "commands:\n  told: {{run: 'echo >>@HOST/told', on_notify: true}}\nchecks:\n  c: {{run: '{check}', within: 0s}}\n"
+        );
+        node.declare(&format!("files:\n  @HOST/stays:\n{}{rest}", (0..files).map(file).collect::<String>()));
+    };
+    site(0, "true");
+    node.apply(0);
+    site(FILES, "false");
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+    assert!(!node.host("made").exists());
+
+    node.write("told", "");
+    site(FILES, "true");
+    assert_eq!(node.apply(0)["summary"]["changed"], FILES + 1);
+    assert!((0..FILES).all(|index| node.read(&format!("made/d{}/f{index}", index % 7)) == Some(index.to_string())));
+    assert_eq!(node.apply(0)["summary"]["changed"], 0);
+    assert_eq!(node.read("told").unwrap(), "\n");
+
+    site(0, "true");
+    node.apply(0);
+    assert!(!node.host("made").exists());
+}

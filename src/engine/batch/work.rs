@@ -129,7 +129,7 @@ pub struct Batch<'a> {
     ticket: Ticket<'a>,
     /// The key of its journal record, once it has one.
     pub(super) journalled: Option<u64>,
-    /// The token of the notifications that it sends.
+    /// The token of the notifications that it sends, which is the same for all the batches of a job.
     pub(super) token: u64,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Batch<'a> {
             kept,
             ticket: engine.running.start(Some(loaded.digest).filter(|_| !options.planning)),
             journalled: None,
-            token: fastrand::u64(..),
+            token: 0,
         }
     }
 

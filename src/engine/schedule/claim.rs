@@ -12,8 +12,8 @@ use crate::engine::loaded::Loaded;
 use crate::engine::verdict::Verdict;
 use crate::model::{State, Subject};
 
-/// Bounds a batch's memory and its journal record.
-const LARGEST_BATCH: usize = 5_000;
+/// Bounds a job's memory, and how long a repair may have to wait for it.
+const LARGEST_JOB: usize = 20_000;
 /// Changes in a row, beyond one per resource that reads the world, after which they are a feedback loop.
 const MOST_ROUNDS: usize = 100;
 /// How many repairs each [`Lane`] runs at once.
@@ -37,7 +37,7 @@ impl Schedule {
                 passed_over += 1;
             }
             // Looking past a long chain of edges for every link in it would take quadratic time.
-            if self.runs_alone(&loaded, first) || batch.len() == LARGEST_BATCH || passed_over > 64 + 8 * batch.len() {
+            if self.runs_alone(&loaded, first) || batch.len() == LARGEST_JOB || passed_over > 64 + 8 * batch.len() {
                 break;
             }
         }
@@ -74,7 +74,7 @@ impl Schedule {
             let waits = after.iter().any(|before| self.dirty.contains(before) || is_pending(*before));
             if !waits && !self.awaits_others(&loaded, ix) {
                 batch.push(ix);
-                if self.runs_alone(&loaded, ix) || batch.len() == LARGEST_BATCH {
+                if self.runs_alone(&loaded, ix) || batch.len() == LARGEST_JOB {
                     break;
                 }
             }

@@ -29,6 +29,12 @@ pub struct Job {
     pub(super) delays_drain: bool,
 }
 
+impl Job {
+    pub fn is_quick(&self) -> bool {
+        self.lane == Lane::Quick
+    }
+}
+
 /// What the schedule knows of a resource when it hands it out.
 #[derive(Debug, Default)]
 pub struct Task {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
@@ -164,11 +165,13 @@ struct Batch<'a> {
     few: bool,
     /// What the next sync must cover, by device and inode: each directory, or one directory of each filesystem.
     unsynced: BTreeMap<(u64, u64), (PathBuf, File)>,
+    /// The last directories that were found to be covered by `unsynced`.
+    covered: Vec<Dir>,
 }
 
 impl<'a> Batch<'a> {
     fn new(writing: Writing<'a>, edits: usize) -> Self {
-        Self { walk: Walk::default(), writing, few: edits <= FEW, unsynced: BTreeMap::new() }
+        Self { walk: Walk::default(), writing, few: edits <= FEW, unsynced: BTreeMap::new(), covered: Vec::new() }
     }
 
     fn stage(&mut self, edit: &Edit) -> Result<()> {
@@ -383,15 +386,22 @@ impl<'a> Batch<'a> {
 
     /// Notes that something has changed in `dir`, the parent of `path`.
     fn touched(&mut self, path: &Path, dir: &Dir) -> io::Result<()> {
+        if self.covered.iter().any(|covered| Rc::ptr_eq(covered, dir)) {
+            return Ok(());
+        }
         let stat = Stat::of(dir)?;
         let key = (stat.device, if self.few { stat.inode } else { 0 });
         if let std::collections::btree_map::Entry::Vacant(entry) = self.unsynced.entry(key) {
             entry.insert((path.to_owned(), open_directory(dir, ".".as_ref())?));
         }
+        // One that the walk has let go of never comes again, and would only hold a descriptor.
+        self.covered.retain(|covered| Rc::strong_count(covered) > 1);
+        self.covered.push(dir.clone());
         Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {
+        self.covered.clear();
         std::mem::take(&mut self.unsynced).into_values().try_for_each(|(path, dir)| {
             if self.few { seam::sync(&path, dir) } else { seam::sync_filesystem(&path, dir) }
         })

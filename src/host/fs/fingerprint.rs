@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 
 use super::stat::nanoseconds;
 use super::{Stat, Type, Walk};
@@ -15,8 +14,7 @@ const SECOND: i64 = 1_000_000_000;
 
 /// It holds the ctime, which user space cannot set, and not the atime, which reading moves. A directory's leaves out
 /// ctime and size, which follow its entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Packed", into = "Packed")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint {
     device: u64,
     inode: u64,
@@ -27,21 +25,6 @@ pub struct Fingerprint {
     mode: u32,
     uid: u32,
     gid: u32,
-}
-
-/// As it is stored: there is one per file, so it goes without field names.
-type Packed = (u64, u64, i64, i64, u64, u32, u32, u32);
-
-impl From<Packed> for Fingerprint {
-    fn from((device, inode, born, changed, size, mode, uid, gid): Packed) -> Self {
-        Self { device, inode, born, changed, size, mode, uid, gid }
-    }
-}
-
-impl From<Fingerprint> for Packed {
-    fn from(Fingerprint { device, inode, born, changed, size, mode, uid, gid }: Fingerprint) -> Self {
-        (device, inode, born, changed, size, mode, uid, gid)
-    }
 }
 
 impl From<Stat> for Fingerprint {
@@ -64,6 +47,14 @@ impl Fingerprint {
             let mut walk = Walk::default();
             paths.iter().map(|path| walk.stat(path).ok().flatten().map(Self::from)).collect()
         })
+    }
+
+    /// Appends it in a fixed number of bytes, for a digest.
+    pub fn write_to(&self, bytes: &mut Vec<u8>) {
+        let Self { device, inode, born, changed, size, mode, uid, gid } = *self;
+        let wide = [device, inode, born.cast_unsigned(), changed.cast_unsigned(), size].map(u64::to_le_bytes);
+        bytes.extend_from_slice(wide.as_flattened());
+        bytes.extend_from_slice([mode, uid, gid].map(u32::to_le_bytes).as_flattened());
     }
 
     /// Any edit from now on must change the fingerprint. Until then, one in the same tick of the kernel's clock might
@@ -121,12 +112,12 @@ mod tests {
         let directory = Fingerprint::of(&path).unwrap();
         sh(dir.path(), "touch f/entry");
         assert_eq!(Fingerprint::of(&path).unwrap(), directory);
-        assert_eq!(rmp_serde::from_slice(&rmp_serde::to_vec_named(&directory).unwrap()).ok(), Some(directory));
     }
 
     #[test]
     fn it_settles_when_the_clock_has_left_its_stamp() {
-        let stamped = |changed| Fingerprint::from((1, 1, 0, changed, 0, 0o644, 0, 0));
+        let stamped =
+            |changed| Fingerprint { device: 1, inode: 1, born: 0, changed, size: 0, mode: 0o644, uid: 0, gid: 0 };
         let (whole, fine) = (5000 * SECOND, 5000 * SECOND + 7);
         assert!(!stamped(fine).settled_at(fine) && !stamped(fine).settled_at(fine - 1));
         assert!(stamped(fine).settled_at(fine + 1));

@@ -6,6 +6,7 @@ mod tests;
 pub mod undo;
 pub mod was;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -251,8 +252,10 @@ pub fn summarise(mut change: Change) -> Option<Change> {
 
 pub fn digest(cx: &Cx, walk: &mut Walk, path: &Path, stat: &Stat) -> Result<Digest> {
     let file = Cancellable(walk.open(path, stat)?, cx.cancel);
+    // Most files are small, and clearing a large buffer for each would take longer than reading it.
+    let mut file = io::BufReader::with_capacity(stat.size.clamp(1, 64 << 10) as usize, file);
     let mut hasher = blake3::Hasher::new();
-    hasher.update_reader(file).with_context(|| format!("cannot read {}", path.display()))?;
+    io::copy(&mut file, &mut hasher).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(hasher.finalize().into())
 }
 

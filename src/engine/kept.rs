@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use super::content_diff::{LARGEST_DIFFED, is_binary};
@@ -31,6 +31,8 @@ pub type EditedFiles = HashMap<PathBuf, Arc<[u8]>>;
 struct Held {
     blobs: HashMap<Content, Arc<[u8]>>,
     bytes: usize,
+    /// Those that were streamed into the store, in commits that are not durable yet.
+    imported: Vec<Content>,
 }
 
 /// A batch's blobs: those in the store, and those that are on their way there.
@@ -71,6 +73,10 @@ impl<'a> KeptBlobs<'a> {
 
     pub fn commit(&self, writer: &mut Writer) -> Result<()> {
         let held = std::mem::take(&mut *self.held.lock());
+        for content in &held.imported {
+            let lost = "another write to the database failed and took the copy of a file with it; try again";
+            ensure!(writer.has_blob(content)?, lost);
+        }
         held.blobs.iter().try_for_each(|(content, bytes)| writer.put_blob(content, bytes))
     }
 }
@@ -103,7 +109,7 @@ impl Keeper for KeptBlobs<'_> {
         if start.len() as u64 > largest || self.held.lock().bytes > room {
             let mut whole = start.as_slice().chain(bytes);
             if self.planned.is_none() {
-                return self.store.import(&mut whole, sensitive);
+                return self.store.import(&mut whole, sensitive).inspect(|it| self.held.lock().imported.push(*it));
             }
             return digest_of(&mut whole);
         }
@@ -155,6 +161,31 @@ impl Blobs for KeptBlobs<'_> {
         match self.planned.map(|tree| tree.open(content)) {
             Some(Ok(file)) => Ok(file),
             _ => Blobs::open(self.store, content),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use super::*;
+
+    #[test]
+    fn a_copy_that_another_failed_write_has_lost_keeps_the_journal_from_being_written() {
+        let dir = tempfile::tempdir().unwrap();
+        let is_full = Arc::new(AtomicBool::new(false));
+        let theirs = is_full.clone();
+        let disk = move || if theirs.load(SeqCst) { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) };
+        let store = Store::open_with_faults(&dir.path().join("state"), disk).unwrap();
+        for fails in [false, true] {
+            let kept = KeptBlobs::new(&store, None);
+            kept.keep(&mut io::repeat(fails.into()).take(LARGEST_HELD + 1), false).unwrap();
+            is_full.store(fails, SeqCst);
+            assert_eq!(store.write(|writer| writer.put(&LEFTOVERS, b"", &Identity::default())).is_err(), fails);
+            is_full.store(false, SeqCst);
+            let error = store.write(|writer| kept.commit(writer)).err().map(|error| error.to_string());
+            assert_eq!(error.is_some_and(|error| error.contains("took the copy")), fails);
         }
     }
 }

@@ -83,7 +83,7 @@ fn work(engine: &Arc<Engine>, idle: &Arc<AtomicUsize>) {
         match engine.scheduler.next_repair(&engine.cancel) {
             Next::Repair(job) => {
                 if idle.fetch_sub(1, SeqCst) == 1 {
-                    // A host that is out of threads is still repaired, one batch at a time.
+                    // A host that is out of threads is still repaired, one job at a time.
                     let _ = start_worker(engine, idle);
                 }
                 repair(engine, job);

@@ -1,5 +1,8 @@
 //! This process's own memory. Rust's side takes it from mimalloc, and libgit2 and OpenSSL from the C library.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use mimalloc::MiMalloc;
 
 /// A large site makes millions of small allocations, on which the C library's allocator spent a sixth of an apply.
@@ -20,6 +23,14 @@ pub fn release() {
 /// For a process that stays. mimalloc would hold on to what is freed until it is next busy, and an idle agent never is.
 pub fn release_without_delay() {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+}
+
+/// mimalloc has switched huge pages off for this process, and a program would inherit that.
+#[allow(unsafe_code)]
+pub fn allow_huge_pages(command: &mut Command) {
+    let allow = || rustix::thread::disable_transparent_huge_pages(false).or(Ok(()));
+    // SAFETY: between fork and exec the closure makes only a system call.
+    unsafe { command.pre_exec(allow) };
 }
 
 /// Keeps the C library's allocations on one heap, since [`release`] cannot shrink a thread's own.

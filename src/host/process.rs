@@ -16,8 +16,8 @@ use rustix::fs::Mode;
 use rustix::process::{Gid, PidfdFlags, Signal, Uid};
 
 use super::accounts::Login;
-use super::environment;
 use super::session::{self, KillOnExit};
+use super::{environment, memory};
 use crate::model::Cancel;
 
 /// How much standard output is kept.
@@ -125,6 +125,7 @@ impl Run {
             }
         }
         command.envs(self.env.iter().cloned()).stdin(self.input()?).stdout(stdout).stderr(stderr);
+        memory::allow_huge_pages(&mut command);
         detach(&mut command, login, killer);
         command.spawn().with_context(|| format!("cannot start {}", self.title()))
     }
@@ -179,8 +180,6 @@ fn detach(command: &mut Command, login: Option<Login>, killer: Option<&KillOnExi
     let prepare = move || {
         rustix::process::setsid()?;
         rustix::process::umask(UMASK);
-        // Our allocator has switched huge pages off for this process, and a program would inherit that.
-        let _ = rustix::thread::disable_transparent_huge_pages(false);
         register.iter().try_for_each(|register| register())?;
         if let Some((uid, gid, groups)) = &ids {
             rustix::thread::set_thread_groups(groups)?;

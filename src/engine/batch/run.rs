@@ -1,14 +1,15 @@
 //! A job's batches, and the order of a batch's steps.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::work::{Batch, BatchOptions, Work};
-use crate::compile::Ix;
+use crate::compile::{Ix, Vertex};
 use crate::engine::crashes::{End, Noted};
 use crate::engine::kept::KeptBlobs;
+use crate::engine::options::Interrupted;
 use crate::engine::panics::contain;
 use crate::engine::parts::Engine;
 use crate::engine::schedule::{Job, Outcome, Task};
@@ -32,30 +33,42 @@ pub fn run(engine: &Arc<Engine>, mut job: Job, options: &BatchOptions, look: imp
     let batches = split(&mut job);
     let look = Mutex::new(look);
     let token = fastrand::u64(..);
+    let unrecorded = OnceLock::new();
     let converge = |tasks| {
         let kept = KeptBlobs::new(&engine.store, None);
         let mut batch = Batch::new(engine, &job.loaded, options, &kept, tasks);
         batch.token = token;
-        let unrecorded = batch.converge_or_fail();
+        if let Some(error) = unrecorded.get() {
+            batch.leave_unrecorded(error);
+        } else if engine.cancel.is_cancelled() {
+            batch.leave_unrecorded(&Interrupted.into());
+        // Each step contains the panics of the kind. This keeps any other from leaving the resources claimed for ever.
+        } else if let Err(error) = contain(|| batch.converge()) {
+            batch.leave_unrecorded(&error);
+            engine.journal.mark_for_recovery();
+            engine.status.store_failed(&error);
+            let _ = unrecorded.set(error);
+        }
         let _ = contain(|| {
             look.lock()(&batch);
             Ok(())
         });
-        (batch.into_outcomes(), unrecorded)
+        batch.into_outcomes()
     };
-    let (outcomes, unrecorded): (Vec<_>, Vec<_>) = two_at_a_time(batches, converge).into_iter().unzip();
+    let outcomes = two_at_a_time(batches, converge);
     drop(noted);
     let mut outcomes: Vec<Outcome> = outcomes.into_iter().flatten().collect();
     let woken = engine.scheduler.settle(&job, &mut outcomes);
-    Done { outcomes, woken, unrecorded: unrecorded.into_iter().flatten().next() }
+    Done { outcomes, woken, unrecorded: unrecorded.into_inner() }
 }
 
 /// Takes a job's tasks, as batches. A large job is split, so that one batch works while another waits for the disk.
-/// Resources with locks stay together, since they may share an object.
+/// That is not done if a resource has a lock or reads the world, since another batch might be changing that very thing.
 fn split(job: &mut Job) -> Vec<Vec<Task>> {
     let tasks = std::mem::take(&mut job.tasks);
-    let has_locks = |task: &Task| !job.loaded.nodes[task.ix].locks.is_empty();
-    if !job.is_quick() || tasks.len() < SMALLEST_SPLIT_JOB || tasks.iter().any(has_locks) {
+    let mut nodes = tasks.iter().map(|task| &job.loaded.nodes[task.ix]);
+    let stands_apart = |node: &Vertex| node.locks.is_empty() && node.fixed.is_some();
+    if tasks.len() < SMALLEST_SPLIT_JOB || !job.is_quick() || !nodes.all(stands_apart) {
         return vec![tasks];
     }
     let size = tasks.len().div_ceil(BATCHES_PER_JOB);
@@ -82,17 +95,11 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// Gives the error that kept the batch from being recorded, if there is one.
-    fn converge_or_fail(&mut self) -> Option<anyhow::Error> {
-        // Each step contains the panics of the kind. This keeps any other from leaving the resources claimed for ever.
-        let error = contain(|| self.converge()).err()?;
-        let reason = explain(self.engine.store.vault(), &error, false);
+    fn leave_unrecorded(&mut self, error: &anyhow::Error) {
+        let reason = explain(self.engine.store.vault(), error, false);
         for work in self.works.iter_mut().filter(|work| work.verdict.is_none() || work.effect.attempted()) {
             work.verdict = Some(Verdict::Unrecorded(reason.clone()));
         }
-        self.engine.journal.mark_for_recovery();
-        self.engine.status.store_failed(&error);
-        Some(error)
     }
 
     fn into_outcomes(self) -> Vec<Outcome> {

@@ -24,7 +24,7 @@ impl Schedule {
     pub fn claim_in_order(&mut self, todo: &mut BTreeSet<Ix>, now: Instant) -> Option<Job> {
         let loaded = self.loaded.clone()?;
         let first = *todo.first().filter(|first| self.is_free(&loaded, **first))?;
-        let mut batch = Vec::new();
+        let mut chosen = Vec::new();
         let mut passed_over = 0;
         for ix in todo.iter().copied().take_while(|ix| same_kind(&loaded, *ix, first)) {
             if ix != first && loaded.nodes[ix].alone {
@@ -32,19 +32,19 @@ impl Schedule {
             }
             let fits = ix == first || !self.is_suspect(&loaded, ix);
             if fits && self.is_free(&loaded, ix) && !loaded.nodes[ix].after.iter().any(|before| todo.contains(before)) {
-                batch.push(ix);
+                chosen.push(ix);
             } else {
                 passed_over += 1;
             }
             // Looking past a long chain of edges for every link in it would take quadratic time.
-            if self.runs_alone(&loaded, first) || batch.len() == LARGEST_JOB || passed_over > 64 + 8 * batch.len() {
+            if self.runs_alone(&loaded, first) || chosen.len() == LARGEST_JOB || passed_over > 64 + 8 * chosen.len() {
                 break;
             }
         }
-        for ix in &batch {
+        for ix in &chosen {
             todo.remove(ix);
         }
-        Some(self.claim(loaded, batch, now))
+        Some(self.claim(loaded, chosen, now))
     }
 
     /// A job of stale resources that nothing stands in the way of.
@@ -56,11 +56,11 @@ impl Schedule {
         }
         let in_burst = self.burst.as_ref().is_some_and(|burst| burst.holds_until(now).is_some());
         let is_pending = |ix: Ix| self.states.of(ix) == State::Pending;
-        let mut batch = Vec::<Ix>::new();
+        let mut chosen = Vec::<Ix>::new();
         let mut pending_prerequisites = HashSet::<Ix>::new();
         for ix in self.dirty.iter().copied() {
             let lane = self.slots[ix].lane;
-            let fits = match batch.first() {
+            let fits = match chosen.first() {
                 Some(first) => {
                     same_kind(&loaded, ix, *first) && lane == self.slots[*first].lane && !self.runs_alone(&loaded, ix)
                 }
@@ -73,14 +73,14 @@ impl Schedule {
             pending_prerequisites.extend(after.iter().filter(|before| is_pending(**before)));
             let waits = after.iter().any(|before| self.dirty.contains(before) || is_pending(*before));
             if !waits && !self.awaits_others(&loaded, ix) {
-                batch.push(ix);
-                if self.runs_alone(&loaded, ix) || batch.len() == LARGEST_JOB {
+                chosen.push(ix);
+                if self.runs_alone(&loaded, ix) || chosen.len() == LARGEST_JOB {
                     break;
                 }
             }
         }
-        if !batch.is_empty() {
-            return Some(self.claim(loaded, batch, now));
+        if !chosen.is_empty() {
+            return Some(self.claim(loaded, chosen, now));
         }
         // The repair of a file need not wait for the first pass to get as far as its directory.
         pending_prerequisites
@@ -114,12 +114,12 @@ impl Schedule {
             || (self.trials.is_check_due(ix) && self.trials.running().any(is_undelivered))
     }
 
-    fn claim(&mut self, loaded: Arc<Loaded>, batch: Vec<Ix>, now: Instant) -> Job {
-        let lane = batch.iter().map(|ix| self.slots[*ix].lane).max().unwrap_or_default();
+    fn claim(&mut self, loaded: Arc<Loaded>, chosen: Vec<Ix>, now: Instant) -> Job {
+        let lane = chosen.iter().map(|ix| self.slots[*ix].lane).max().unwrap_or_default();
         let delays_drain = lane != Lane::Quick && !self.draining;
         self.jobs[lane as usize] += 1;
         self.jobs_delaying_drain += usize::from(delays_drain);
-        let tasks = batch.into_iter().map(|ix| self.task(&loaded, ix, now)).collect();
+        let tasks = chosen.into_iter().map(|ix| self.task(&loaded, ix, now)).collect();
         Job { loaded, tasks, lane, delays_drain }
     }
 

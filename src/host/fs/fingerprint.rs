@@ -1,6 +1,5 @@
 //! What one `statx` says about an object that no edit can leave the same.
 
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -37,8 +36,9 @@ impl From<Stat> for Fingerprint {
 
 impl Fingerprint {
     /// Of what is at `path`, never through a link in its last component.
-    pub fn of(path: &Path) -> io::Result<Option<Self>> {
-        Ok(Walk::default().stat(path).map_err(io::Error::other)?.map(Self::from))
+    #[cfg(test)]
+    pub fn of(path: &Path) -> anyhow::Result<Option<Self>> {
+        Ok(Walk::default().stat(path)?.map(Self::from))
     }
 
     /// `None` for what is missing or cannot be reached safely. Neighbours cost one `statx` each.

@@ -17,8 +17,8 @@ use super::{Raced, Stat, Type};
 
 /// The kernel's own limit on the links in one path.
 const HOPS: u32 = 40;
-/// Sixteen threads may each have this many at once, under a usual limit of 1,024 descriptors.
-const OPEN_DIRECTORIES: usize = 32;
+/// Up to 32 threads may each have this many at once, under a usual limit of 1,024 descriptors.
+const OPEN_DIRECTORIES: usize = 28;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Opening never waits, even if a FIFO has just taken a file's place.
 pub(super) const CAUTIOUSLY: OFlags =

@@ -13,6 +13,8 @@ use crate::host::systemd;
 use crate::model::{Cancel, Mode};
 
 pub const PATH: &str = "/etc/fstab";
+/// It exists from a change until the reload, so that a process that dies in between leaves the reload to the next.
+const RELOAD_DUE: &str = "/run/holdfast-fstab-changed";
 const SIZE_LIMIT: u64 = 16 << 20;
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -73,35 +75,29 @@ impl Fstab {
     }
 }
 
-/// Changes the file. A reload takes longer with every mount, so several changes share one.
-#[derive(Default)]
-pub struct Editor {
-    needs_reload: bool,
+/// Replaces the lines for `path`. A [`reload`] must follow, and may serve several changes.
+pub fn set(path: &str, lines: &Lines) -> Result<()> {
+    let old = Fstab::read()?;
+    let new = old.with(path, lines);
+    if new.0 == old.0 {
+        return Ok(());
+    }
+    let (file, found) = fs::Walk::default().resolve(Path::new(PATH))?;
+    let mode = found.is_none().then(|| Mode::new(0o644));
+    if systemd::is_running() {
+        std::fs::write(RELOAD_DUE, "").with_context(|| format!("cannot write {RELOAD_DUE}"))?;
+    }
+    fs::write(&file, &new.0, Attributes { mode, ..Attributes::default() }).map(drop)
 }
 
-impl Editor {
-    /// Replaces the lines for `path`.
-    pub fn set(&mut self, path: &str, lines: &Lines) -> Result<()> {
-        let old = Fstab::read()?;
-        let new = old.with(path, lines);
-        if new.0 == old.0 {
-            return Ok(());
-        }
-        let (file, found) = fs::Walk::default().resolve(Path::new(PATH))?;
-        let mode = found.is_none().then(|| Mode::new(0o644));
-        self.needs_reload = true;
-        fs::write(&file, &new.0, Attributes { mode, ..Attributes::default() }).map(drop)
+/// Has systemd read the file again, if [`set`] has changed it since the last time.
+pub fn reload() -> Result<()> {
+    if !Path::new(RELOAD_DUE).exists() {
+        return Ok(());
     }
-
-    /// Has systemd read the file again, if it has changed.
-    pub fn reload(&mut self) -> Result<()> {
-        if self.needs_reload && systemd::is_running() {
-            let reload = Run::new(["systemctl", "daemon-reload"], RELOAD_TIMEOUT);
-            reload.succeed(&Cancel::default()).context("systemd did not read the changed fstab")?;
-        }
-        self.needs_reload = false;
-        Ok(())
-    }
+    let reload = Run::new(["systemctl", "daemon-reload"], RELOAD_TIMEOUT);
+    reload.succeed(&Cancel::default()).context("systemd did not read the changed fstab")?;
+    std::fs::remove_file(RELOAD_DUE).with_context(|| format!("cannot remove {RELOAD_DUE}"))
 }
 
 /// `pass` is when fsck checks it at boot, or 0 for never.

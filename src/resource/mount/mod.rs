@@ -155,8 +155,8 @@ impl Kind for Mount {
     }
 
     fn apply(&self, cx: &Cx, steps: &[Step<Self::Spec, Live>]) -> Vec<Result<Applied>> {
-        with_one_reload(steps, |Step { item, live }, fstab| {
-            live.transition()?.carry_out(&mounter(cx, item.name, item.timeout), fstab)?;
+        with_one_reload(steps, |Step { item, live }| {
+            live.transition()?.carry_out(&mounter(cx, item.name, item.timeout))?;
             Ok(Applied::default())
         })
     }
@@ -177,15 +177,16 @@ impl Kind for Mount {
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {
-        with_one_reload(undoings, |undoing, fstab| {
+        with_one_reload(undoings, |undoing| {
             let found = found_for(cx, undoing)?;
             let transition = Transition::plan(&found, &undoing.undo.before, Direction::Back)?;
-            transition.carry_out(&mounter(cx, undoing.name, None), fstab)
+            transition.carry_out(&mounter(cx, undoing.name, None))
         })
     }
 
     fn sweep(&self, _: &Cx, _: &str, _: &Undo) -> Result<()> {
-        fs::sweep(Path::new(fstab::PATH))
+        fs::sweep(Path::new(fstab::PATH))?;
+        fstab::reload()
     }
 }
 
@@ -195,11 +196,10 @@ impl Live {
     }
 }
 
-/// Makes each change, and then has systemd read fstab. If that fails, so do all the changes.
-fn with_one_reload<I, T>(items: &[I], change: impl Fn(&I, &mut fstab::Editor) -> Result<T>) -> Vec<Result<T>> {
-    let mut fstab = fstab::Editor::default();
-    let results: Vec<_> = items.iter().map(|item| change(item, &mut fstab)).collect();
-    let reloaded = fstab.reload();
+/// Makes each change, and then has systemd read fstab, which takes longer with every mount. If that fails, so do all.
+fn with_one_reload<I, T>(items: &[I], change: impl Fn(&I) -> Result<T>) -> Vec<Result<T>> {
+    let results: Vec<_> = items.iter().map(change).collect();
+    let reloaded = fstab::reload();
     results.into_iter().map(|result| result.and_then(|done| shared(&reloaded).map(|()| done))).collect()
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::options;
-use crate::host::mounts::fstab::{Editor, Lines};
+use crate::host::mounts::fstab::{self, Lines};
 use crate::host::mounts::point::{self, Point};
 use crate::host::mounts::table::{self, Row};
 use crate::host::mounts::{Entry, Mounter};
@@ -188,8 +188,8 @@ impl<'a> Transition<'a> {
         (is_in_memory && has_files()).then(|| format!("the files in this {} are lost when it is unmounted", row.fstype))
     }
 
-    /// The caller has `fstab` reloaded afterwards.
-    pub fn carry_out(&self, mounter: &Mounter, fstab: &mut Editor) -> Result<()> {
+    /// The caller must call [`fstab::reload`] afterwards.
+    pub fn carry_out(&self, mounter: &Mounter) -> Result<()> {
         let path = Path::new(mounter.path);
         if self.mounts.is_some() && self.found.point.missing > 0 {
             point::make(path)?;
@@ -205,15 +205,15 @@ impl<'a> Transition<'a> {
         if let Some(entry) = &self.remounts {
             mounter.remount(entry)?;
         }
-        fstab.set(mounter.path, &self.goal.lines)?;
+        fstab::set(mounter.path, &self.goal.lines)?;
         // systemd unmounts whatever it still believes to be on a device that has gone.
         if self.mounts.is_some() && !self.found.lines.texts.is_empty() {
-            fstab.reload()?;
+            fstab::reload()?;
         }
         if let Some(entry) = self.mounts
             && let Err(error) = mounter.mount(entry)
         {
-            return Err(self.after_failed_mount(mounter, fstab, error));
+            return Err(self.after_failed_mount(mounter, error));
         }
         if !self.goal.immutable {
             point::set_immutable(path, !self.ends_unmounted(), false)?;
@@ -222,12 +222,12 @@ impl<'a> Transition<'a> {
     }
 
     /// A declaration that has never worked must not take the place of one that does.
-    fn after_failed_mount(&self, mounter: &Mounter, fstab: &mut Editor, error: anyhow::Error) -> anyhow::Error {
+    fn after_failed_mount(&self, mounter: &Mounter, error: anyhow::Error) -> anyhow::Error {
         if self.direction == Direction::Back {
             return error;
         }
         let remount_old = |()| self.found.mounted_entry().map_or(Ok(()), |old| mounter.mount(&old));
-        match fstab.set(mounter.path, &self.found.lines).and_then(|()| fstab.reload()).and_then(remount_old) {
+        match fstab::set(mounter.path, &self.found.lines).and_then(|()| fstab::reload()).and_then(remount_old) {
             Ok(()) => error,
             Err(also) => anyhow::anyhow!("{error:#}\nWhat was there before is not back either: {also:#}"),
         }

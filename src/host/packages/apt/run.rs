@@ -126,6 +126,7 @@ pub fn outliving(argv: &[&str], env: &[(&str, String)], timeout: Duration, cance
     let mut command = Command::new(argv[0]);
     command.args(&argv[1..]).envs(ENVIRONMENT).envs(env.iter().cloned()).env_remove("NOTIFY_SOCKET");
     command.current_dir("/").process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+    crate::host::memory::allow_huge_pages(&mut command);
     let started = Instant::now();
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let headline = match wait(child, timeout.saturating_add(GRACE), cancel)? {

@@ -127,7 +127,7 @@ fn many_mounts_share_one_reload_after_which_systemd_knows_them_all() {
         let mount = |number| format!("  /srv/m{number}: {{type: tmpfs, options: size={size}}}\n");
         host.converge(&format!("mounts:\n{}", (1..=5).map(mount).collect::<String>()));
         assert_eq!(reloads().trim(), (before + 1).to_string());
-        assert_eq!(host.sh(&format!("systemctl cat srv-m{{1..5}}.mount | grep -c size={size}")).trim(), "5");
+        assert_eq!(host.sh(&format!("systemctl cat $(seq -f srv-m%g.mount 5) | grep -c size={size}")).trim(), "5");
     }
     host.drop_all();
     assert!(!host.holds("systemctl cat srv-m5.mount"));

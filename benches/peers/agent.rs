@@ -24,6 +24,11 @@ fn repairs(workload: &Workload) -> String {
     format!("median {}, 99th percentile {}", ms(percentile(&times, 50)), ms(percentile(&times, 99)))
 }
 
+fn memory(agent: &Agent) -> String {
+    let own = agent.figure("status", "RssAnon:") as f64 / 1024.0;
+    format!("{:.1} MiB ({own:.1} not mapped from files)", agent.resident_mib())
+}
+
 pub fn run(sizes: &[usize]) {
     for count in sizes.iter().copied() {
         let workload = Workload::new(count, Style::Resources);
@@ -35,14 +40,11 @@ pub fn run(sizes: &[usize]) {
         sleep(IDLE);
         let (cpu, written) = (agent.cpu().saturating_sub(cpu), agent.figure("io", "write_bytes:") - written);
         let share = cpu.div_duration_f64(IDLE) * 100.0;
-        println!(
-            "{count} files, idle: {:.1} MiB ({:.1} not mapped from files), {share:.4}% of a core, {written} bytes written",
-            agent.resident_mib(),
-            agent.figure("status", "RssAnon:") as f64 / 1024.0
-        );
+        println!("{count} files, idle: {}, {share:.4}% of a core, {written} bytes written", memory(&agent));
         println!("{count} files, drift to repaired: {}", repairs(&workload));
 
         agent.wait_calm();
+        println!("{count} files, after those repairs: {}", memory(&agent));
         let started = Instant::now();
         shell("mv host gone", workload.dir());
         (0..count).for_each(|index| wait_until("every file", || workload.target(index).exists()));

@@ -45,11 +45,9 @@ mod long {
         host.sh(&format!("mkdir {SITE}/secrets; holdfast secret key >{SITE}/secrets/recipients"));
         set_password(&host, PASSWORD);
         // Every command line of psql is noted on its way.
-        host.write(
-            "/usr/local/bin/psql",
-            "#!/bin/sh\necho \"$@\" >>/var/log/psql-arguments\nexec /usr/bin/psql \"$@\"\n",
-        );
-        host.sh("chmod 755 /usr/local/bin/psql; install -m666 /dev/null /var/log/psql-arguments
+        host.write("/root/psql", "#!/bin/sh\necho \"$@\" >>/var/log/psql-arguments\nexec \"$0.real\" \"$@\"\n");
+        host.sh("psql=$(echo /usr/lib/postgresql/*/bin/psql); mv $psql $psql.real; install /root/psql $psql
+                 install -m666 /dev/null /var/log/psql-arguments
                  ip link add near type veth peer name far; ip addr add 192.0.2.9/24 dev near; ip link set near up");
         host.converge(&declared("listen: ['*']"));
         let local = |password, sql| query(&host, "localhost", password, sql);

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use mimalloc::MiMalloc;
 
-/// A large site makes millions of small allocations, on which the C library's allocator spent a sixth of an apply.
+/// A large site makes millions of small allocations, which would take a sixth of an apply with the C library's allocator.
 #[global_allocator]
 static ALLOCATOR: MiMalloc = MiMalloc;
 

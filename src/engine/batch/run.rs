@@ -42,8 +42,8 @@ pub fn run(engine: &Arc<Engine>, mut job: Job, options: &BatchOptions, look: imp
             batch.leave_unrecorded(error);
         } else if engine.cancel.is_cancelled() {
             batch.leave_unrecorded(&Interrupted.into());
-        // Each step contains the panics of the kind. This keeps any other from leaving the resources claimed for ever.
         } else if let Err(error) = contain(|| batch.converge()) {
+            // It may be a panic from outside the kind, which must not leave the resources claimed for ever.
             batch.leave_unrecorded(&error);
             engine.journal.mark_for_recovery();
             engine.status.store_failed(&error);

@@ -82,9 +82,13 @@ pub fn reload_after<'a>(changed: impl Iterator<Item = &'a Path>) -> Result<()> {
                 .try_for_each(|entry| fs::write(Path::new(CHANGE_TIMES).join(entry), microseconds.to_string()))
         })
         .with_context(|| format!("cannot write in {CHANGE_TIMES}"))?;
+    daemon_reload().context("systemd did not read the changed unit files")
+}
+
+/// Has systemd read all its files again, fstab among them.
+pub fn daemon_reload() -> Result<()> {
     // Unlike the bus, `systemctl` also works on a host without D-Bus, where a site may still place unit files.
-    let reload = Run::new(["systemctl", "daemon-reload"], Duration::from_secs(120));
-    reload.succeed(&Cancel::default()).map(drop).context("systemd did not read the changed unit files")
+    Run::new(["systemctl", "daemon-reload"], Duration::from_secs(120)).succeed(&Cancel::default()).map(drop)
 }
 
 /// The name, directly in one of systemd's directories, that a path is at or under.

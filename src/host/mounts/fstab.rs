@@ -1,22 +1,19 @@
 //! `/etc/fstab`. Only the lines of one mount point are ever changed; the others stay byte for byte.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, split_options, unescape};
 use crate::host::fs::{self, Attributes};
-use crate::host::process::Run;
-use crate::host::systemd;
-use crate::model::{Cancel, Mode};
+use crate::host::{systemd, unit_files};
+use crate::model::Mode;
 
 pub const PATH: &str = "/etc/fstab";
 /// It exists from a change until the reload, so that a process that dies in between leaves the reload to the next.
 const RELOAD_DUE: &str = "/run/holdfast-fstab-changed";
 const SIZE_LIMIT: u64 = 16 << 20;
-const RELOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The lines for one mount point.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -95,8 +92,7 @@ pub fn reload() -> Result<()> {
     if !Path::new(RELOAD_DUE).exists() {
         return Ok(());
     }
-    let reload = Run::new(["systemctl", "daemon-reload"], RELOAD_TIMEOUT);
-    reload.succeed(&Cancel::default()).context("systemd did not read the changed fstab")?;
+    unit_files::daemon_reload().context("systemd did not read the changed fstab")?;
     std::fs::remove_file(RELOAD_DUE).with_context(|| format!("cannot remove {RELOAD_DUE}"))
 }
 

@@ -97,19 +97,37 @@ fn a_fight_over_a_file_backs_off_and_becomes_one_counted_event() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let deadline = std::time::Instant::now() + std::time::Duration::from_secs(90);
+            // It is quick enough to undo a repair before the agent has seen that repair in place.
             while fighting.load(std::sync::atomic::Ordering::Relaxed) && std::time::Instant::now() < deadline {
-                node.wait_for_file("a", "right");
-                node.write("a", "wrong");
+                if node.read("a").as_deref() == Some("right") {
+                    node.write("a", "wrong");
+                }
+                std::thread::yield_now();
             }
         });
         wait_until("a folded repeat", || events(&node, "contested").first().is_some_and(|event| event["repeats"] != 0));
-        assert!(troubled(&node, "contested"));
+        wait_until("the status to tell of it", || troubled(&node, "contested"));
         fighting.store(false, std::sync::atomic::Ordering::Relaxed);
     });
     node.write("b", "drift");
     node.wait_for_file("b", "calm");
     node.wait_for_file("a", "right");
     assert_eq!(events(&node, "contested").len(), 1);
+}
+
+#[test]
+fn a_file_that_changes_under_every_repair_fails_and_the_history_says_so() {
+    let node = Node::new();
+    let meddle = "test ! -e @HOST/meddle || printf x >> @HOST/a; true %s";
+    node.declare(&format!("files:\n  @HOST/a: {{content: right, validate: '{meddle}'}}\n"));
+    node.apply(0);
+    node.write("meddle", "");
+    node.write("a", "");
+    node.run(&["apply"]).exits(1).says("something else changes it");
+    assert_eq!(node.read("a").as_deref(), Some("xxxxxxxxxx"));
+    fs::remove_file(node.host("meddle")).unwrap();
+    node.apply(0);
+    assert_eq!(["failed", "recovered"].map(|what| events(&node, what).len()), [1, 1]);
 }
 
 #[test]

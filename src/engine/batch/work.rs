@@ -21,7 +21,7 @@ use crate::engine::schedule::{Effect, Task, Value};
 use crate::engine::verdict::Verdict;
 use crate::engine::withheld;
 use crate::host::fs::Fingerprint;
-use crate::model::{Change, Description, Digest, Subject, UndoData};
+use crate::model::{Change, Description, Digest, Subject, UndoData, What};
 use crate::resource::{AnyKind, Applied, Cx, Item, Opaque};
 
 #[derive(Default)]
@@ -183,7 +183,14 @@ impl<'a> Batch<'a> {
             let error = self.ticket.explain(error);
             let work = &mut self.works[at];
             work.to_store.withheld = withheld::of_error(&error).filter(|_| work.is_sensitive());
-            work.verdict = Some(Verdict::of_error(self.engine.store.vault(), &error, work.is_sensitive()));
+            // A repair that landed is a round of a fight, from which the schedule backs off.
+            let backs_off = self.options.pass.is_none() && work.effect == Effect::Landed(What::Repaired);
+            work.verdict = Some(match Verdict::of_error(self.engine.store.vault(), &error, work.is_sensitive()) {
+                Verdict::Raced if work.task.is_last_try && !backs_off => {
+                    Verdict::Failed("something else changes it whenever it is about to be replaced".into())
+                }
+                verdict => verdict,
+            });
         }
     }
 

@@ -80,7 +80,7 @@ impl Schedule {
             }
         }
         if !chosen.is_empty() {
-            return Some(self.claim(loaded, chosen, now));
+            return Some(Job { is_repair: true, ..self.claim(loaded, chosen, now) });
         }
         // The repair of a file need not wait for the first pass to get as far as its directory.
         pending_prerequisites
@@ -120,7 +120,7 @@ impl Schedule {
         self.jobs[lane as usize] += 1;
         self.jobs_delaying_drain += usize::from(delays_drain);
         let tasks = chosen.into_iter().map(|ix| self.task(&loaded, ix, now)).collect();
-        Job { loaded, tasks, lane, delays_drain }
+        Job { loaded, tasks, lane, delays_drain, is_repair: false }
     }
 
     fn task(&mut self, loaded: &Loaded, ix: Ix, now: Instant) -> Task {
@@ -145,6 +145,7 @@ impl Schedule {
             noticed: slot.noticed.take(),
             fold: slot.pace.as_ref().and_then(|pace| pace.fold),
             nearly_contested: slot.pace.as_ref().is_some_and(|pace| pace.is_nearly_contested(now)),
+            is_last_try: slot.pace.as_ref().is_some_and(|pace| pace.is_at_last_try()),
             ..Task::default()
         };
         self.trials.hand_out(&mut task);

@@ -27,6 +27,8 @@ pub struct Job {
     pub(super) lane: Lane,
     /// It is not quick, and it began while nobody was waiting for the repairs to end.
     pub(super) delays_drain: bool,
+    /// No pass waits for its result.
+    pub(super) is_repair: bool,
 }
 
 impl Job {
@@ -66,6 +68,8 @@ pub struct Task {
     pub fold: Option<u64>,
     /// One more repair makes it contested.
     pub nearly_contested: bool,
+    /// It has changed under so many jobs in a row that it is not tried again at once.
+    pub is_last_try: bool,
 }
 
 /// How far the work on a resource got.
@@ -130,4 +134,10 @@ pub struct Outcome {
     pub token: u64,
     /// The event that is to count its later repairs.
     pub fold: Option<u64>,
+}
+
+impl Outcome {
+    pub fn is_repaired(&self) -> bool {
+        self.effect == Effect::Landed(What::Repaired)
+    }
 }

@@ -11,6 +11,8 @@ const WINDOW: Duration = Duration::from_secs(10);
 const MOST_ECHOES: u32 = 4;
 const ECHO: Duration = Duration::from_secs(3);
 const LONGEST_CONTEST_DELAY: Duration = Duration::from_secs(30);
+/// The last of this many races in a row makes a resource contested if its repair landed, and else fails it.
+const MOST_RACES: u32 = 10;
 
 /// One second, doubled for each earlier attempt, up to `longest`.
 pub fn back_off(attempts: u32, longest: Duration) -> Duration {
@@ -41,15 +43,26 @@ impl Pace {
         self.failures
     }
 
+    pub fn succeeded(&mut self) {
+        (self.failures, self.races) = Default::default();
+    }
+
+    pub fn is_at_last_try(&self) -> bool {
+        self.races + 1 >= MOST_RACES
+    }
+
+    pub fn is_contested(&self) -> bool {
+        self.contested > 0
+    }
+
     /// Counts a repair, with its event if that says that the resource is contested.
     /// For a contested resource, gives the time to leave it alone for.
     pub fn repaired(&mut self, fold: Option<u64>, now: Instant) -> Option<Duration> {
-        (self.failures, self.races) = Default::default();
         self.fold = fold.or(self.fold);
         self.repairs.retain(|at| now.duration_since(*at) <= WINDOW);
         self.repairs.push_back(now);
         self.echoes = if self.is_echo(now) { self.echoes + 1 } else { 0 };
-        if self.contested == 0 && fold.is_none() && self.repairs.len() <= MOST_REPAIRS {
+        if !self.is_contested() && fold.is_none() && self.repairs.len() <= MOST_REPAIRS {
             return None;
         }
         self.contested += 1;
@@ -58,8 +71,7 @@ impl Pace {
 
     /// The resource was found in order. If it is still contested, gives the time at which that ends.
     pub fn found_in_order(&mut self, now: Instant) -> Option<Instant> {
-        (self.failures, self.races) = Default::default();
-        let ends = self.repairs.back().copied().max(self.receiver_ran).filter(|_| self.contested > 0)? + WINDOW;
+        let ends = self.repairs.back().copied().max(self.receiver_ran).filter(|_| self.is_contested())? + WINDOW;
         if now < ends {
             return Some(ends);
         }
@@ -70,7 +82,8 @@ impl Pace {
     /// Whether the next repair is the one that makes it contested.
     pub fn is_nearly_contested(&self, now: Instant) -> bool {
         let recent = self.repairs.iter().filter(|at| now.duration_since(**at) <= WINDOW).count();
-        self.contested == 0 && (recent >= MOST_REPAIRS || (self.echoes >= MOST_ECHOES && self.is_echo(now)))
+        let is_echoing = self.echoes >= MOST_ECHOES && self.is_echo(now);
+        !self.is_contested() && (recent >= MOST_REPAIRS || is_echoing || self.is_at_last_try())
     }
 
     fn is_echo(&self, now: Instant) -> bool {

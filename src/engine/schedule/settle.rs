@@ -15,8 +15,6 @@ use crate::model::{LATENCY_BUCKETS, State, Subject, Trouble, What};
 
 const LONGEST_QUICK_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_SLOW_RETRY: Duration = Duration::from_secs(300);
-/// Races in a row after which a resource has failed.
-const MOST_RACES: u32 = 10;
 
 impl Schedule {
     /// Ends a job, and gives the resources that its outcomes woke.
@@ -29,7 +27,7 @@ impl Schedule {
             self.count(outcome, now);
             self.pass_on(&job.loaded, outcome, &mut woken);
             self.trials.settle(&job.loaded, outcome, &mut woken);
-            self.conclude(&job.loaded, outcome, now, &mut woken);
+            self.conclude(job, outcome, now, &mut woken);
         }
         woken.retain(|ix| self.slots[*ix].wake != Wake::Never);
         woken.iter().for_each(|ix| self.wake(*ix));
@@ -79,7 +77,7 @@ impl Schedule {
             Effect::Landed(_) => counters.changes += 1,
             _ => {}
         }
-        if let (Effect::Landed(What::Repaired), Some(noticed)) = (outcome.effect, outcome.task.noticed) {
+        if let Some(noticed) = outcome.task.noticed.filter(|_| outcome.is_repaired()) {
             let seconds = now.duration_since(noticed).as_secs_f64();
             counters.repair_latency[LATENCY_BUCKETS.partition_point(|bound| *bound < seconds)] += 1;
             counters.repair_seconds += seconds;
@@ -108,18 +106,20 @@ impl Schedule {
     }
 
     /// Sets the resource's state, and wakes the dependents that its old state held up.
-    fn conclude(&mut self, loaded: &Loaded, outcome: &mut Outcome, now: Instant, woken: &mut Vec<Ix>) {
-        let ix = outcome.task.ix;
+    fn conclude(&mut self, job: &Job, outcome: &mut Outcome, now: Instant, woken: &mut Vec<Ix>) {
+        let (ix, loaded) = (outcome.task.ix, &job.loaded);
+        self.note_running_receivers(loaded, ix, now);
+        let rest = self.count_round(outcome, now);
         if outcome.verdict == Verdict::Raced {
-            let pace = self.slots[ix].pace.get_or_insert_default();
-            pace.races += 1;
-            if pace.races < MOST_RACES {
+            // A pass tries until the object is right or has failed. Repairs leave a contested one to its timer.
+            if rest.is_none() || !job.is_repair {
+                self.slots[ix].pace.get_or_insert_default().races += 1;
                 self.slots[ix].noticed = outcome.task.noticed;
                 return woken.push(ix);
             }
-            outcome.verdict = Verdict::Failed("something else changes it whenever it is about to be replaced".into());
+            outcome.verdict = Verdict::Converged;
         }
-        let is_contested = self.set_next_look(loaded, outcome, now);
+        let is_contested = self.set_next_look(loaded, outcome, rest, now);
         let (trouble, failure) = match (&outcome.verdict, outcome.value.fell_back()) {
             (Verdict::Converged, Some(reason)) => (Some(Trouble::new(State::Failed, reason)), Failure::FellBack),
             (Verdict::Converged, None) if is_contested => {
@@ -142,10 +142,18 @@ impl Schedule {
         self.states.set(ix, trouble);
     }
 
+    /// Counts a round of a fight: a repair, even one that was undone at once, or a race for what is contested already.
+    /// For a contested resource, gives the time to leave it alone for.
+    fn count_round(&mut self, outcome: &Outcome, now: Instant) -> Option<Duration> {
+        let pace = &mut self.slots[outcome.task.ix].pace;
+        let is_contested = pace.as_ref().is_some_and(|pace| pace.is_contested());
+        let counts = outcome.is_repaired() || (outcome.verdict == Verdict::Raced && is_contested);
+        counts.then(|| pace.get_or_insert_default().repaired(outcome.fold, now))?
+    }
+
     /// Sets the resource's timer, and tells whether it is contested.
-    fn set_next_look(&mut self, loaded: &Loaded, outcome: &Outcome, now: Instant) -> bool {
+    fn set_next_look(&mut self, loaded: &Loaded, outcome: &Outcome, rest: Option<Duration>, now: Instant) -> bool {
         let ix = outcome.task.ix;
-        self.note_running_receivers(loaded, ix, now);
         let slot = &mut self.slots[ix];
         let spec = outcome.rendered.as_ref().map(|rendered| rendered.resource.opaque());
         let poll = spec.and_then(|spec| loaded.nodes[ix].kind.poll(spec)).and_then(|every| now.checked_add(every));
@@ -161,11 +169,13 @@ impl Schedule {
             // An attempt that failed may itself cause events, which must not start the next one.
             if outcome.effect.attempted() { Wake::OnlyAt(due) } else { Wake::OnEventsOrAt(due) }
         } else {
-            contest = if outcome.effect == Effect::Landed(What::Repaired) {
-                slot.pace.get_or_insert_default().repaired(outcome.fold, now).map(|rest| Wake::OnlyAt(now + rest))
-            } else {
-                slot.pace.as_mut().and_then(|pace| pace.found_in_order(now)).map(Wake::OnEventsOrAt)
-            };
+            if let Some(pace) = &mut slot.pace {
+                pace.succeeded();
+                contest = match rest {
+                    Some(rest) => Some(Wake::OnlyAt(now + rest)),
+                    None => pace.found_in_order(now).map(Wake::OnEventsOrAt),
+                };
+            }
             contest.or(poll.map(Wake::OnEventsOrAt)).unwrap_or_default()
         };
         // Events that came during the job are covered by the timer, unless they brought something new to do.

@@ -101,7 +101,7 @@ impl Rig {
     }
 
     /// Each task is found converged, unless `change` says otherwise.
-    fn settle(&mut self, mut job: Job, mut change: impl FnMut(&mut Outcome)) {
+    fn outcomes(&self, job: &mut Job, mut change: impl FnMut(&mut Outcome)) -> Vec<Outcome> {
         let outcome = |task: Task| {
             let verdict = task.blocked.clone().unwrap_or(Verdict::Converged);
             let rendered = self.loaded.nodes[task.ix].fixed.clone();
@@ -113,7 +113,11 @@ impl Rig {
             change(&mut outcome);
             outcome
         };
-        let mut outcomes: Vec<_> = std::mem::take(&mut job.tasks).into_iter().map(outcome).collect();
+        std::mem::take(&mut job.tasks).into_iter().map(outcome).collect()
+    }
+
+    fn settle(&mut self, mut job: Job, change: impl FnMut(&mut Outcome)) {
+        let mut outcomes = self.outcomes(&mut job, change);
         self.schedule.settle(&job, &mut outcomes, self.now);
     }
 
@@ -243,6 +247,65 @@ fn a_file_that_its_slow_receiver_keeps_overwriting_is_contested_and_calm_drift_i
             rig.settle(load, |_| ());
         }
         assert_eq!(rig.state("/d/a") == State::Contested, contested);
+    }
+}
+
+fn undone_at_once(outcome: &mut Outcome) {
+    repaired(outcome);
+    outcome.verdict = Verdict::Raced;
+}
+
+/// After 21 repairs of `/d/c`, of which every other one was undone at once, the last included.
+fn contested() -> Rig {
+    let mut rig = Rig::converged();
+    for round in 1..=21 {
+        assert_eq!(rig.state("/d/c"), State::Converged);
+        rig.drift("/d/c");
+        let job = rig.claim(&["/d/c"]);
+        assert_eq!(job.tasks[0].nearly_contested, round == 21);
+        rig.settle(job, if round % 2 == 0 { repaired } else { undone_at_once });
+    }
+    rig
+}
+
+#[test]
+fn repairs_that_are_undone_at_once_make_a_file_contested_and_keep_its_one_event() {
+    let mut rig = contested();
+    let lost_before_it_landed = |outcome: &mut Outcome| outcome.verdict = Verdict::Raced;
+    for (rest, round) in [(1, undone_at_once as fn(&mut Outcome)), (2, lost_before_it_landed), (4, repaired)] {
+        assert_eq!(rig.state("/d/c"), State::Contested);
+        rig.drift("/d/c");
+        rig.wait(rest - 1);
+        rig.assert_no_repair();
+        rig.wait(1);
+        let job = rig.claim(&["/d/c"]);
+        assert_eq!((job.tasks[0].fold, job.tasks[0].nearly_contested), (Some(1), false));
+        rig.settle(job, round);
+    }
+}
+
+#[test]
+fn ten_repairs_in_a_row_that_are_undone_at_once_are_a_fight_however_slow_they_are() {
+    let mut rig = Rig::converged();
+    rig.drift("/d/c");
+    for _ in 0..10 {
+        assert_eq!(rig.state("/d/c"), State::Converged);
+        rig.wait(20);
+        rig.run(&["/d/c"], undone_at_once);
+    }
+    assert_eq!(rig.state("/d/c"), State::Contested);
+    rig.assert_no_repair();
+}
+
+#[test]
+fn a_pass_tries_a_contested_file_ten_times_and_never_takes_a_race_for_success() {
+    let mut rig = contested();
+    for attempt in 1..=10 {
+        let mut job = rig.schedule.claim_in_order(&mut BTreeSet::from([rig.ix("/d/c")]), rig.now).unwrap();
+        assert_eq!(job.tasks[0].is_last_try, attempt == 10);
+        let mut outcomes = rig.outcomes(&mut job, undone_at_once);
+        rig.schedule.settle(&job, &mut outcomes, rig.now);
+        assert_eq!(outcomes[0].verdict, Verdict::Raced);
     }
 }
 

@@ -14,14 +14,14 @@ fn files(count: usize, edition: usize) -> String {
 }
 
 /// The system calls of one apply, by name, and its whole trace.
-fn traced(node: &Node) -> (HashMap<String, usize>, String) {
+fn traced(node: &Node, exit: i32) -> (HashMap<String, usize>, String) {
     let log = node.dir.path().join("trace");
     let mut strace = Command::new("strace");
     strace
         .args(["-f", "--seccomp-bpf", "-e", "trace=statx,openat,openat2,fsync,fdatasync,syncfs,pwrite64", "-o"])
         .arg(&log);
     strace.arg(HOLDFAST).arg("--state-dir").arg(node.state()).arg("apply").arg(node.site());
-    Ran::of(&mut strace).exits(0);
+    Ran::of(&mut strace).exits(exit);
     let (trace, mut calls) = (fs::read_to_string(log).unwrap(), HashMap::new());
     for (name, _) in trace.lines().filter_map(|line| line.split_whitespace().nth(1)?.split_once('(')) {
         *calls.entry(name.to_owned()).or_default() += 1;
@@ -38,11 +38,11 @@ fn syncs_do_not_grow_with_the_files_and_a_no_op_is_one_statx_for_each() {
     let [few, many] = [50, 450].map(|count| {
         let node = Node::new();
         node.declare(&files(count, 0));
-        let (first, _) = traced(&node);
-        let (no_op, trace) = traced(&node);
+        let (first, _) = traced(&node, 0);
+        let (no_op, trace) = traced(&node, 0);
         assert!(!trace.lines().any(|line| line.contains("open") && line.contains("\"f1\"")), "a no-op opened a file");
         node.declare(&files(count, 1));
-        let (_, trace) = traced(&node);
+        let (_, trace) = traced(&node, 0);
         assert!(
             !trace.lines().any(|line| line.contains("open") && line.contains("\"f1\"")),
             "an unchanged file was opened"
@@ -77,13 +77,31 @@ fn a_key_or_a_drift_costs_the_same_however_many_resources_there_are() {
 }
 
 #[test]
+fn edits_of_one_file_that_remove_keys_share_their_reads_and_syncs_when_rolled_back() {
+    let [few, many] = [10, 100].map(|count| {
+        let node = Node::new();
+        let original: String = (0..count).map(|index| format!("k{index} = 1\n")).collect();
+        node.write("f.ini", &original);
+        node.declare("files:\n  @HOST/other:\n");
+        node.apply(0);
+        let edit = |index| format!("  e{index}: {{path: '@HOST/f.ini', unset: [k{index}]}}\n");
+        let edits: String = (0..count).map(edit).collect();
+        node.declare(&format!("files:\n  @HOST/other:\nedits:\n{edits}checks:\n  no: {{run: 'false', within: 0s}}\n"));
+        let (calls, trace) = traced(&node, 1);
+        assert_eq!(node.read("f.ini").unwrap(), original);
+        syncs(&calls) + trace.lines().filter(|line| line.contains("open") && line.contains("\"f.ini\"")).count()
+    });
+    assert!(few > 0 && many <= few + 2, "{few}, then {many}");
+}
+
+#[test]
 fn the_edits_of_one_file_share_their_reads_and_syncs_when_applied_and_dropped() {
     let [few, many] = [10, 100].map(|count| {
         let node = Node::new();
         let edit = |index| format!("  e{index}: {{path: '@HOST/f.json', set: {{k{index}: 1}}}}\n");
         [(0..count).map(edit).collect(), String::new()].map(|edits: String| {
             node.declare(&format!("files:\n  @HOST/other:\nedits:\n{edits}"));
-            let (calls, trace) = traced(&node);
+            let (calls, trace) = traced(&node, 0);
             syncs(&calls) + trace.lines().filter(|line| line.contains("open") && line.contains("\"f.json\"")).count()
         })
     });

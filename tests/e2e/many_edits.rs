@@ -78,6 +78,62 @@ fn many_edits_give_what_they_give_one_by_one_and_roll_back_byte_for_byte() {
     assert_eq!(together[0].1, 90);
 }
 
+/// Edit number N of each file unsets `kN`, sets `jN`, or sets the key that its neighbour had set.
+#[test]
+fn many_edits_that_remove_give_up_or_pass_on_keys_give_what_they_give_one_by_one() {
+    let mut rng = Rng::with_seed(7);
+    let first = edits(&mut rng, false);
+    let mut mixed = || {
+        let mut all = first.clone();
+        for (label, edit) in all.as_object_mut().unwrap() {
+            let at: usize = label.rsplit('-').next().unwrap().parse().unwrap();
+            let (map, path) = (format!("s{}", at % 3), edit["path"].take());
+            *edit = match (at % 3, rng.bool()) {
+                (2, _) => json!({"set": {map: {format!("k{}", (at + 3) % 18): "passed on"}}}),
+                (_, true) => json!({"unset": {map: [format!("k{at}")]}}),
+                (_, false) => json!({"set": {map: {format!("j{at}"): "new"}}}),
+            };
+            edit["path"] = path;
+        }
+        all
+    };
+    let revisions = [mixed(), mixed(), first.clone(), mixed(), json!({})];
+    // A key that moves stays on its line if the edits are made as one, so only the sorted lines are compared.
+    let sorted = |(files, changed): (Vec<Option<String>>, Value)| {
+        let words = |text: String| {
+            let parts = text.split(['\n', ',', '{', '}']).map(|part| part.trim().to_owned());
+            let mut parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+            parts.sort();
+            parts
+        };
+        (files.into_iter().map(|file| file.map(words)).collect::<Vec<_>>(), changed)
+    };
+    for (number, (together, alone)) in walk(&revisions, false).into_iter().zip(walk(&revisions, true)).enumerate() {
+        assert_eq!(sorted(together), sorted(alone), "revision {number}");
+    }
+}
+
+#[test]
+fn each_of_many_edits_that_remove_a_key_has_its_own_event_when_it_is_rolled_back() {
+    let node = Node::new();
+    let original: String = (0..20).map(|at| format!("# about {at}\nk{at} = old{at}\n")).collect();
+    node.write("a.ini", &original);
+    declare(&node, &json!({}));
+    node.apply(0);
+    let unset = |at| (format!("e{at}"), json!({"path": "@HOST/a.ini", "unset": [format!("k{at}")]}));
+    let edits: Value = (0..20).map(unset).collect();
+    let checks = json!({"never": {"run": "false", "within": "1ms"}});
+    node.declare(&json!({"files": {"@HOST/other": null}, "edits": edits, "checks": checks}).to_string());
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+    assert_eq!(node.read("a.ini").unwrap(), original);
+    for at in [0, 9, 19] {
+        let event = node.json(&["history", &format!("edit:e{at}")], 0)["events"][0].take();
+        let shown = node.json(&["show", &event["seq"].to_string()], 0);
+        let added = shown["diff"].as_str().unwrap().lines().filter(|line| line.starts_with("+k"));
+        assert_eq!(added.collect::<Vec<_>>(), [format!("+k{at} = \"old{at}\"")]);
+    }
+}
+
 #[test]
 fn an_edit_that_fails_or_is_not_enforced_holds_up_none_of_the_others() {
     let node = Node::new();

@@ -1,5 +1,6 @@
 //! The keys in which two versions of a file differ, as lines for a diff. No other key is shown, since it may be secret.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -26,10 +27,11 @@ impl Difference {
         difference
     }
 
-    /// Only in the keys that `records` are about.
-    pub fn at(records: &Records, before: &Entry, after: &Entry) -> Self {
+    /// Only in the keys that the records of `stages` are about.
+    pub fn at(stages: &[Records], before: &Entry, after: &Entry) -> Self {
         let mut difference = Self::default();
-        for (key, record) in records.0.iter().filter(|(key, _)| !key.is_empty()) {
+        let records: BTreeMap<_, _> = stages.iter().flat_map(|records| &records.0).collect();
+        for (key, record) in records.into_iter().filter(|(key, _)| !key.is_empty()) {
             let [before, after] = [before, after].map(|top| key.iter().try_fold(top, |entry, name| entry.get(name)));
             let mut path: Vec<&str> = key.iter().map(String::as_str).collect();
             // The keys in a map have records of their own, or are another edit's.

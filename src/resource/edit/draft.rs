@@ -1,7 +1,8 @@
 //! What a batch of edits makes of one file, which is then written once.
 //!
 //! Each edit works on the text that the one before it has left. That parses the file for every edit, so many edits are
-//! made as one wherever taking their keys back by name gives the same bytes, and a rollback needs no positions.
+//! made as one. Where taking their keys back by name gives the same bytes, a rollback needs no positions. Where they
+//! remove keys, the last of them keeps the positions for all.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -109,10 +110,7 @@ impl<'a> Draft<'a> {
         before.refuse_inherited(&spec.action).with_context(untouched)?;
         let mut edited = Edited::new(&spec.path, spec.format, &self.file);
 
-        let mut abandoned = self.history.abandoned(self.cx, name, spec)?;
-        let is_taken_over = |key: &[String]| self.earlier.iter().any(|it| it.path == spec.path && it.action.sets(key));
-        abandoned.0.retain(|key, record| record.is_map() || !is_taken_over(key));
-        let release = abandoned.release(&before);
+        let release = self.abandoned(name, spec)?.release(&before);
         let released =
             release.as_ref().map(|action| before.edited(action)).transpose().with_context(untouched)?.flatten();
         edited.changes.extend(release.map(|action| Records::of(&before, &action)));
@@ -133,42 +131,72 @@ impl<'a> Draft<'a> {
 
     /// Leaves the draft as it is unless it gives the parts.
     fn add_together(&mut self, items: &[&'a Item<Spec>]) -> Result<Option<Vec<Part>>> {
-        let first = items[0].spec;
-        let before = self.document(first)?;
-        for Item { name, spec, .. } in items {
-            if spec.path != first.path || self.history.abandoned(self.cx, name, spec)?.release(&before).is_some() {
-                return Ok(None);
-            }
-        }
-        let action = Action::all_of(items.iter().map(|item| &item.spec.action));
-        before.refuse_inherited(&action)?;
-        let after = before.edited(&action)?;
-        let result = after.as_ref().unwrap_or(&before);
-        if !items.iter().all(|item| result.holds(&item.spec.action)) {
+        let Item { spec: first, sensitive, .. } = items[0];
+        // One edit may come to keep the bytes of others, and those are sealed only if it is sensitive too.
+        if items.iter().any(|item| item.spec.path != first.path || item.sensitive != *sensitive) {
             return Ok(None);
         }
-        if let Some(after) = &after {
-            let records = Records::of(&before, &action);
-            // Only the first edit that needs a map is to show the value that the map replaces.
-            let replaces_a_value = |it: &Record| it.is_map() && it.was.as_ref().is_some_and(|was| !was.is_map());
-            if records.0.values().any(replaces_a_value) {
-                return Ok(None);
-            }
-            let way_back = records.release(after);
-            let taken_back = way_back.map(|action| after.edited(&action)).transpose()?.flatten();
-            if taken_back.is_none_or(|it| it.text.finish().0 != self.bytes()) {
-                return Ok(None);
-            }
-            self.accept(first, after.text.clone().finish().0)?;
+        let before = self.document(first)?;
+        let action = Action::all_of(items.iter().map(|item| &item.spec.action));
+        before.refuse_inherited(&action)?;
+        let mut abandoned: Vec<_> = items.iter().map(|it| self.abandoned(it.name, it.spec)).collect::<Result<_>>()?;
+        abandoned.iter_mut().for_each(|records| records.0.retain(|key, _| !action.sets(key)));
+        let release = Records(abandoned.iter().flat_map(|records| records.0.clone()).collect()).release(&before);
+        let released = release.map(|action| before.edited(&action)).transpose()?.flatten();
+        let start = released.as_ref().unwrap_or(&before);
+        let converged = start.edited(&action)?;
+        let after = converged.as_ref().or(released.as_ref());
+        let result = after.unwrap_or(&before);
+        let records = Records::of(start, &action);
+        // Only the first edit that needs a map is to show the value that the map replaces.
+        let replaces_a_value = |it: &Record| it.is_map() && it.was.as_ref().is_some_and(|was| !was.is_map());
+        if records.0.values().any(replaces_a_value) || !items.iter().all(|item| result.holds(&item.spec.action)) {
+            return Ok(None);
         }
-        let part = |Item { spec, .. }: &&'a Item<Spec>| {
-            let records = Records::of(&before, &spec.action);
-            let difference = Difference::at(&records, &before.root, &result.root);
+        let own_change = |(Item { spec, .. }, abandoned): (&&Item<Spec>, &Records)| {
             let mut edited = Edited::new(&spec.path, spec.format, &self.file);
-            edited.changes.push(records);
-            self.part(spec, !before.holds(&spec.action), difference, edited)
+            let release = abandoned.release(&before).filter(|_| released.is_some());
+            edited.changes.extend(release.map(|action| Records::of(&before, &action)));
+            edited.changes.push(Records::of(start, &spec.action));
+            let difference = Difference::at(&edited.changes, &before.root, &result.root);
+            (!difference.is_empty() || !before.holds(&spec.action), difference, edited)
         };
-        Ok(Some(items.iter().map(part).collect()))
+        let changes: Vec<_> = items.iter().zip(&abandoned).map(own_change).collect();
+
+        let mut shared_steps = Vec::new();
+        if let Some(after) = after {
+            let (bytes, steps) = after.text.clone().finish();
+            let can_be_undone =
+                if released.is_some() || records.0.values().any(|it| it.is_removal() && it.was.is_some()) {
+                    shared_steps = steps;
+                    changes.iter().any(|(changes, ..)| *changes)
+                } else {
+                    let taken_back = records.release(after).map(|action| after.edited(&action)).transpose()?.flatten();
+                    taken_back.is_some_and(|it| it.text.finish().0 == self.bytes())
+                };
+            if !can_be_undone {
+                return Ok(None);
+            }
+            self.accept(first, bytes)?;
+        }
+        let part = |(item, (changes, difference, edited)): (&&'a Item<Spec>, _)| {
+            self.part(item.spec, changes, difference, edited)
+        };
+        let mut parts: Vec<Part> = items.iter().zip(changes).map(part).collect();
+        let changing = Vec::from_iter(parts.iter_mut().filter(|part| part.changes_file));
+        if let Some((others, last)) = changing.into_iter().enumerate().next_back().filter(|_| !shared_steps.is_empty())
+        {
+            (last.edited.steps, last.edited.shared_by) = (shared_steps, others + 1);
+        }
+        Ok(Some(parts))
+    }
+
+    /// The keys that an edit has given up, and that no earlier one has taken over.
+    fn abandoned(&self, name: &str, spec: &Spec) -> Result<Records> {
+        let mut abandoned = self.history.abandoned(self.cx, name, spec)?;
+        let is_taken_over = |key: &[String]| self.earlier.iter().any(|it| it.path == spec.path && it.action.sets(key));
+        abandoned.0.retain(|key, record| record.is_map() || !is_taken_over(key));
+        Ok(abandoned)
     }
 
     fn bytes(&self) -> &[u8] {

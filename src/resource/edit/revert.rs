@@ -14,7 +14,7 @@ use super::file::Found;
 use super::record::Records;
 use super::text::{Step, take_back};
 use super::undo::{Edited, Removed, Undo};
-use super::undo_groups::{files_of, groups, plain_records};
+use super::undo_groups::{files_of, groups, stages};
 use crate::host::fs::{self, Attributes, Identity, Put, Walk};
 use crate::model::{Body, Change, Consequence, Excerpt};
 use crate::resource::by_file::in_order;
@@ -197,8 +197,7 @@ fn plan_each(cx: &Cx, group: &[&Undoing<Undo>], mut outcome: Outcome) -> Result<
     if outcome.changes_file() {
         let before = outcome.file.parse(outcome.edited.format)?;
         let after = Document::parse(outcome.edited.format, outcome.bytes.clone().unwrap_or_default())?;
-        let records = group.iter().filter_map(|undoing| plain_records(undoing));
-        differences = records.map(|(_, records)| Difference::at(records, &before.root, &after.root)).collect();
+        differences = group.iter().map(|undoing| Difference::at(stages(undoing), &before.root, &after.root)).collect();
     }
     let last = differences.iter().rposition(|it| !it.is_empty()).unwrap_or(group.len() - 1);
     outcome.difference = std::mem::take(&mut differences[last]);

@@ -31,8 +31,12 @@ pub struct Edited {
     pub held: Records,
     /// For a rollback: the keys as each stage of the edit found them.
     pub changes: Vec<Records>,
-    /// The edit by position. An original has the first edit's. Many edits that were made as one have none.
+    /// The edit by position. An original has the first edit's. Of many edits that were made as one, at most the last
+    /// has any.
     pub steps: Vec<Step>,
+    /// If the steps are those of many edits: how many, this one included.
+    #[serde(default)]
+    pub shared_by: usize,
     pub removed: Option<Arc<Removed>>,
 }
 
@@ -54,6 +58,7 @@ impl Edited {
             held: Records::default(),
             changes: Vec::new(),
             steps: Vec::new(),
+            shared_by: 0,
             removed: None,
         }
     }
@@ -70,7 +75,8 @@ impl Undo {
         for later in now.files {
             let parents = if later.created { later.parents } else { 0 };
             let Some(first) = files.iter_mut().find(|first| first.is_of(&later.path, later.format)) else {
-                files.push(Edited { parents, changes: Vec::new(), ..later });
+                let steps = if later.shared_by == 0 { later.steps } else { Vec::new() };
+                files.push(Edited { parents, changes: Vec::new(), steps, shared_by: 0, ..later });
                 continue;
             };
             first.created |= later.created;

@@ -13,14 +13,19 @@ use crate::resource::{Purpose, Undoing};
 /// Fewer edits of one file than this are made and taken back one by one, each with the positions of its own changes.
 pub const MANY: usize = 8;
 
+/// The keys that a revert takes back from its first file, by the stages in which they were changed.
+pub fn stages<'a>(undoing: &'a Undoing<Undo>) -> &'a [Records] {
+    let edited = &undoing.undo.files[0];
+    match undoing.purpose {
+        Purpose::Drop => std::slice::from_ref(&edited.held),
+        Purpose::Rollback => &edited.changes,
+    }
+}
+
 /// The keys that a revert takes back, if that is all that it has to do.
-pub fn plain_records<'a>(undoing: &'a Undoing<Undo>) -> Option<(&'a Edited, &'a Records)> {
+fn plain_records<'a>(undoing: &'a Undoing<Undo>) -> Option<(&'a Edited, &'a Records)> {
     let [edited] = &undoing.undo.files[..] else { return None };
-    let records = match (undoing.purpose, &edited.changes[..]) {
-        (Purpose::Drop, _) => &edited.held,
-        (Purpose::Rollback, [only]) => only,
-        (Purpose::Rollback, _) => return None,
-    };
+    let [records] = stages(undoing) else { return None };
     (edited.steps.is_empty() && edited.removed.is_none()).then_some((edited, records))
 }
 
@@ -30,13 +35,17 @@ pub fn files_of<'a>(undoings: &'a [Undoing<Undo>], group: &[usize]) -> Cow<'a, [
     if group.len() == 1 {
         return Cow::Borrowed(first);
     }
-    let mut all = Edited { held: Records::default(), ..first[0].clone() };
-    for (edited, records) in group.iter().filter_map(|at| plain_records(&undoings[*at])) {
-        all.created |= edited.created;
-        all.parents = all.parents.max(edited.parents);
-        all.held.0.extend(records.0.clone());
+    let mut all = first[0].clone();
+    let (mut given_up, mut declared) = <(Records, Records)>::default();
+    for undoing in group.iter().map(|at| &undoings[*at]) {
+        all.created |= undoing.undo.files[0].created;
+        all.parents = all.parents.max(undoing.undo.files[0].parents);
+        for (stage, own) in [&mut declared, &mut given_up].into_iter().zip(stages(undoing).iter().rev()) {
+            stage.0.extend(own.0.clone());
+        }
     }
-    all.changes = vec![all.held.clone()];
+    all.held = declared.clone();
+    all.changes = vec![given_up, declared];
     Cow::Owned(vec![all])
 }
 
@@ -48,7 +57,21 @@ pub fn groups(undoings: &[Undoing<Undo>]) -> Vec<Vec<usize>> {
     let real: HashMap<&Path, PathBuf> = paths.into_iter().map(|path| (path, real_path(&mut walk, path))).collect();
     // By real path, so that no edit is taken back ahead of a later one that reached its file by another path.
     let mut open: HashMap<&PathBuf, (usize, HashSet<&Key>)> = HashMap::new();
+    // An edit that has the steps of many is taken back together with the others, which come next.
+    let shared_by = |group: &[usize]| undoings[group[0]].undo.files.first().map_or(0, |edited| edited.shared_by);
+    let mut sharing: HashMap<&PathBuf, usize> = HashMap::new();
     for (at, undoing) in undoings.iter().enumerate() {
+        if let [edited] = &undoing.undo.files[..] {
+            let file = &real[&*edited.path];
+            if edited.shared_by > 0 {
+                sharing.insert(file, groups.len());
+            } else if let Some(group) = sharing.get(file).map(|group| &mut groups[*group])
+                && group.len() < shared_by(group)
+            {
+                group.push(at);
+                continue;
+            }
+        }
         let Some((edited, records)) = plain_records(undoing) else {
             for edited in &undoing.undo.files {
                 open.remove(&real[&*edited.path]);
@@ -72,7 +95,8 @@ pub fn groups(undoings: &[Undoing<Undo>]) -> Vec<Vec<usize>> {
             groups.push(vec![at]);
         }
     }
-    let (mut groups, small): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| group.len() >= MANY);
+    let (mut groups, small): (Vec<_>, Vec<_>) =
+        groups.into_iter().partition(|group| group.len() >= MANY || shared_by(group) > 0);
     groups.extend(small.into_iter().flatten().map(|at| vec![at]));
     groups.sort_unstable();
     groups

@@ -47,8 +47,7 @@ pub fn entry(
     object: Option<&Fingerprint>,
     accounts: Option<&Digest>,
 ) -> Option<Digest> {
-    let mut bytes = Vec::with_capacity(size_of::<Fingerprint>());
-    object.filter(|object| object.settled())?.write_to(&mut bytes);
+    let bytes = object.filter(|object| object.settled())?.to_bytes();
     Some(Digest::of_parts([module.as_bytes(), &rendered.0, &bytes, accounts.map_or(&[], |digest| &digest.0)]))
 }
 

@@ -25,7 +25,7 @@ fn digest(objects: &[Option<Fingerprint>]) -> Option<Digest> {
     for some in objects.chunks(512) {
         bytes.clear();
         for object in some {
-            object.as_ref()?.write_to(&mut bytes);
+            bytes.extend_from_slice(&object.as_ref()?.to_bytes());
         }
         hasher.update(&bytes);
     }

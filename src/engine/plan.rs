@@ -41,8 +41,8 @@ pub fn plan(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions) 
         ensure!(!engine.cancel.is_cancelled(), Interrupted);
         options.show_progress(troubles.len(), loaded.nodes.len(), next.id.as_str());
         let kept = KeptBlobs::for_plan(&engine.store, &*candidate.tree, &drops.edited);
-        let mut batch =
-            Batch::new(engine, &loaded, &batches, &kept, next_tasks(&loaded, &pauses, &troubles, &notified));
+        let tasks = next_tasks(&loaded, &pauses, &troubles, &notified);
+        let mut batch = Batch::new(engine, &loaded, &batches, &kept, tasks, 0);
         batch.plan()?;
         for mut work in std::mem::take(&mut batch.works) {
             let node = &loaded.nodes[work.task.ix];

@@ -36,8 +36,7 @@ pub fn run(engine: &Arc<Engine>, mut job: Job, options: &BatchOptions, look: imp
     let unrecorded = OnceLock::new();
     let converge = |tasks| {
         let kept = KeptBlobs::new(&engine.store, None);
-        let mut batch = Batch::new(engine, &job.loaded, options, &kept, tasks);
-        batch.token = token;
+        let mut batch = Batch::new(engine, &job.loaded, options, &kept, tasks, token);
         if let Some(error) = unrecorded.get() {
             batch.leave_unrecorded(error);
         } else if engine.cancel.is_cancelled() {

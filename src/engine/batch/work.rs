@@ -141,6 +141,7 @@ impl<'a> Batch<'a> {
         options: &'a BatchOptions,
         kept: &'a KeptBlobs<'a>,
         tasks: Vec<Task>,
+        token: u64,
     ) -> Self {
         let kind = loaded.nodes[tasks[0].ix].kind;
         let works = tasks.into_iter().map(|mut task| Work { verdict: task.blocked.take(), task, ..Work::default() });
@@ -153,7 +154,7 @@ impl<'a> Batch<'a> {
             kept,
             ticket: engine.running.start(Some(loaded.digest).filter(|_| !options.planning)),
             journalled: None,
-            token: 0,
+            token,
         }
     }
 

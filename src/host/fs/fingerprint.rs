@@ -35,13 +35,8 @@ impl From<Stat> for Fingerprint {
 }
 
 impl Fingerprint {
-    /// Of what is at `path`, never through a link in its last component.
-    #[cfg(test)]
-    pub fn of(path: &Path) -> anyhow::Result<Option<Self>> {
-        Ok(Walk::default().stat(path)?.map(Self::from))
-    }
-
-    /// `None` for what is missing or cannot be reached safely. Neighbours cost one `statx` each.
+    /// `None` for what is missing or cannot be reached safely. A link in the last component is not followed.
+    /// Neighbours cost one `statx` each.
     pub fn of_all(paths: &[&Path]) -> Vec<Option<Self>> {
         in_shares(paths, |paths| {
             let mut walk = Walk::default();
@@ -49,12 +44,14 @@ impl Fingerprint {
         })
     }
 
-    /// Appends it in a fixed number of bytes, for a digest.
-    pub fn write_to(&self, bytes: &mut Vec<u8>) {
-        let Self { device, inode, born, changed, size, mode, uid, gid } = *self;
+    /// For a digest.
+    pub fn to_bytes(self) -> [u8; 52] {
+        let Self { device, inode, born, changed, size, mode, uid, gid } = self;
         let wide = [device, inode, born.cast_unsigned(), changed.cast_unsigned(), size].map(u64::to_le_bytes);
-        bytes.extend_from_slice(wide.as_flattened());
-        bytes.extend_from_slice([mode, uid, gid].map(u32::to_le_bytes).as_flattened());
+        let mut bytes = [0; 52];
+        bytes[..40].copy_from_slice(wide.as_flattened());
+        bytes[40..].copy_from_slice([mode, uid, gid].map(u32::to_le_bytes).as_flattened());
+        bytes
     }
 
     /// Any edit from now on must change the fingerprint. Until then, one in the same tick of the kernel's clock might
@@ -99,19 +96,20 @@ mod tests {
     fn every_edit_changes_it_and_reading_does_not() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("f");
+        let fingerprint = || Fingerprint::of_all(&[&path])[0].unwrap();
         sh(dir.path(), "echo one >f; touch -d 2020-01-01 f");
         for edit in ["echo two >f; touch -d 2020-01-01 f", "chmod 600 f", "cp -p f g; mv g f", "rm f; mkdir f"] {
             wait_for_tick();
-            let before = Fingerprint::of(&path).unwrap().unwrap();
+            let before = fingerprint();
             assert!(before.settled());
             sh(dir.path(), "cat f");
-            assert_eq!(Fingerprint::of_all(&[&path]), [Some(before)]);
+            assert_eq!(fingerprint(), before);
             sh(dir.path(), edit);
-            assert_ne!(Fingerprint::of(&path).unwrap(), Some(before), "{edit}");
+            assert_ne!(fingerprint(), before, "{edit}");
         }
-        let directory = Fingerprint::of(&path).unwrap();
+        let directory = fingerprint();
         sh(dir.path(), "touch f/entry");
-        assert_eq!(Fingerprint::of(&path).unwrap(), directory);
+        assert_eq!(fingerprint(), directory);
     }
 
     #[test]

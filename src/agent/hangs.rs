@@ -5,7 +5,7 @@
 //! way, and the loop goes on to the newer revision.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::MutexGuard;
@@ -43,9 +43,11 @@ impl Node {
 
     fn cancel_what_is_replaced(&self, limit: Duration) -> Result<()> {
         let engine = &self.engine;
+        // Work that starts during this look may be for a newer revision than the one that the look finds.
+        let began = Instant::now();
         // A transaction waits for the repairs of the revision before it.
         if let Some(open) = engine.board()?.applying.map(|number| engine.revisions.get(number)).transpose()?.flatten() {
-            engine.running.cancel_overdue(limit, |digest| digest != open.digest);
+            engine.running.cancel_overdue(limit + began.elapsed(), |digest| digest != open.digest);
         }
         let Some(wanted) = self.takeable_digest()? else { return Ok(()) };
         let in_force = engine.revisions.in_force()?.map(|revision| revision.digest);
@@ -54,7 +56,9 @@ impl Node {
         if self.serves_request.load(Relaxed) && (is_rejected || in_force == Some(wanted)) {
             return Ok(());
         }
-        engine.running.cancel_overdue(limit, |digest| digest != wanted && !(is_rejected && in_force == Some(digest)));
+        engine.running.cancel_overdue(limit + began.elapsed(), |digest| {
+            digest != wanted && !(is_rejected && in_force == Some(digest))
+        });
         // Otherwise the loop would sleep until its next poll, and what was cancelled could start to hang again.
         self.wakeup.wake(Cause::Asked);
         Ok(())

@@ -162,7 +162,9 @@ impl Judge {
         }
         match self.watch_new_agent(Watch::new(trial.within, source.is_some(), trial.was_enabled))? {
             Verdict::Passed => Ok(None),
-            Verdict::Failed(what) => failed(format!("{what}\n{}", log_since_last_stop(&trial.unit)).trim_end()),
+            Verdict::Failed(what) => failed(
+                format!("{what}\n{}", since_last_stop(&systemd::journal(&trial.unit, &Cancel::default()))).trim_end(),
+            ),
             Verdict::CutOff(why) => {
                 // The new agent may hold the lock on the cache of the source.
                 unit.stop()?;
@@ -273,11 +275,11 @@ impl Judge {
     }
 }
 
-/// The unit's last lines of log, without those of the old agent.
-fn log_since_last_stop(unit: &str) -> String {
-    let log = systemd::journal(unit, &Cancel::default());
-    let after_stop = log.rsplit_once("\nStopped ").and_then(|(_, rest)| rest.split_once('\n'));
-    after_stop.map_or(log.as_str(), |(_, rest)| rest).to_owned()
+/// A unit's log without the lines of the old agent. systemd also logs a stop when it restarts a unit that has crashed.
+fn since_last_stop(log: &str) -> String {
+    let lines: Vec<&str> = log.lines().collect();
+    let is_stop = |pair: &[&str]| pair[1].starts_with("Stopped ") && !pair[0].contains("Scheduled restart job");
+    lines[lines.windows(2).rposition(is_stop).map_or(0, |at| at + 2)..].join("\n")
 }
 
 /// The trial goes on after the next boot. systemd stops the judge before long.
@@ -306,4 +308,17 @@ async fn answers(state_dir: &Path) -> bool {
         Some(transport::exchange(stream, Call::get("/v1/status").request().ok()?).await.ok()?.status().is_success())
     };
     tokio::time::timeout(ANSWER_WITHIN, ask).await == Ok(Some(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::since_last_stop;
+
+    #[test]
+    fn the_log_of_a_new_agent_outlasts_its_restart() {
+        let new = "Started a.service.\nno luck\na.service: Scheduled restart job, restart counter is at 1.\n\
+                   Stopped a.service.\nStarted a.service.";
+        assert_eq!(since_last_stop(&format!("from the old agent\nStopped a.service.\n{new}")), new);
+        assert_eq!(since_last_stop(new), new);
+    }
 }

@@ -77,7 +77,10 @@ pub fn run(cx: &Context, args: Run) -> Result {
     });
     notify_systemd("STOPPING=1");
     holder.look_after_state_directory();
-    if ending != Ending::WhenIdle {
+    if ending == Ending::WhenIdle {
+        // The last revision may have committed so lately that its delivery is not stored yet.
+        agent.delivery_changed();
+    } else {
         agent.stop();
     }
     if ending == Ending::Displaced {

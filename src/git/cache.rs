@@ -19,7 +19,14 @@ pub const CONFIG: &str = "[core]\n\trepositoryformatversion = 0\n\tbare = true\n
 /// While it lives, no other thread or process changes the repository.
 pub struct Cache {
     dir: PathBuf,
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for Cache {
+    // A child between fork and exec shares the descriptor, so closing it would not be enough.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
+    }
 }
 
 impl Cache {
@@ -27,7 +34,7 @@ impl Cache {
     pub fn lock(dir: &Path) -> Result<Self> {
         let lock = DirBuilder::new().recursive(true).mode(0o700).create(dir).and_then(|()| File::open(dir));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock));
-        Ok(Self { dir: dir.join("cache.git"), _lock: lock.with_context(|| format!("cannot use {}", dir.display()))? })
+        Ok(Self { dir: dir.join("cache.git"), lock: lock.with_context(|| format!("cannot use {}", dir.display()))? })
     }
 
     /// Clears what killed fetches left in every cache under `dir` that is not in use, whether or not it is used again.

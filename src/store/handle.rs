@@ -280,10 +280,13 @@ impl Drop for Store {
 /// Builds the file under another name, so that a file with the database's name is always a whole one.
 fn create(lock: &StateLock, place: &Place) -> Result<()> {
     let (file, scratch) = scratch::create_in(&lock.path, 0o600).map_err(|error| place.io(error))?.into_parts();
-    let database = Database::create(Arc::new(file), place.clone())?;
+    let file = Arc::new(file);
+    let database = Database::create(file.clone(), place.clone())?;
     database.write(meta::initialise)?;
     database::close(database)?;
     scratch.persist(&place.path).map_err(|error| place.io(error.error))?;
+    // A child between fork and exec shares the descriptor, so closing it would not be enough.
+    let _ = file.unlock();
     Ok(lock.sync().map_err(|error| place.io(error))?)
 }
 

@@ -165,8 +165,7 @@ lines:
 fn overwritten_bytes_and_the_database_can_be_downloaded() {
     let (node, _agent, http) = running(MOTD);
     let edit: Vec<u8> = (0..400_000_u32).map(|n| (n % 251) as u8).collect();
-    fs::write(node.dir.path().join("edit"), &edit).unwrap();
-    fs::rename(node.dir.path().join("edit"), node.host("motd")).unwrap();
+    node.replace("motd", &edit);
     let seq = wait_for("the repair", || http.json("/v1/history?what=repaired")["events"][0]["seq"].as_u64());
     assert_eq!(http.json(&format!("/v1/history/{seq}"))["before"]["bytes"], edit.len());
     assert!(http.get(&format!("/v1/history/{seq}/content")).is(200).body == edit);

@@ -24,7 +24,7 @@ fn an_operator_sees_a_repair_without_a_reload_signs_in_and_pauses() {
     browser.go(&agent.url);
     browser.wait_for_text("All is well");
     browser.eval("window.loadedOnce = true");
-    node.write("motd", "<i>by hand</i>\n");
+    node.replace("motd", "<i>by hand</i>\n");
     browser.wait_for_text("1 repair");
     assert_eq!(browser.eval("window.loadedOnce"), true);
 
@@ -193,7 +193,7 @@ fn a_refusing_remote_a_dead_etcd_and_a_full_disk_each_have_a_row_for_as_long_as_
     wait_until("etcd's row to go", || row("etcd").is_none());
 
     disk.fill();
-    node.write("motd", &"a hand edit\n".repeat(400_000));
+    node.replace("motd", "a hand edit\n".repeat(400_000));
     wait_for_row("database", "full");
     browser.wait_for_title("The database needs attention");
     disk.free();

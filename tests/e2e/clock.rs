@@ -1,6 +1,7 @@
 //! The calendar clock jumps under a running agent, through libfaketime.
 
 use std::fs;
+use std::io::Write;
 
 use crate::support::{Agent, Node, wait_until};
 use crate::transactions::events;
@@ -25,7 +26,8 @@ fn resyncs_timers_and_the_order_of_history_survive_a_clock_that_jumps() {
         node.ok(&["pause", "--for", "200ms"]);
         // A write through another name raises no event, so only a resync finds it.
         fs::hard_link(node.host("a"), &elsewhere).unwrap();
-        fs::write(&elsewhere, jump).unwrap();
+        // One write, with no truncation before it, so that a resync cannot find half of the edit.
+        fs::File::options().append(true).open(&elsewhere).unwrap().write_all(jump.as_bytes()).unwrap();
         node.wait_for_file("a", "right");
         fs::remove_file(&elsewhere).unwrap();
         // The repair is recorded after it is made, and the next jump must not come between.
@@ -35,6 +37,6 @@ fn resyncs_timers_and_the_order_of_history_survive_a_clock_that_jumps() {
     assert_eq!(repairs.len(), 3);
     let at: Vec<jiff::Timestamp> = repairs.iter().map(|event| event["at"].as_str().unwrap().parse().unwrap()).collect();
     assert!(at[2] < at[0] && at[0] < at[1], "the clock did not jump, or history is in its order: {at:?}");
-    assert!(node.ok(&["show", &repairs[2]["seq"].to_string()]).contains("--50y"));
+    assert!(node.ok(&["show", &repairs[2]["seq"].to_string()]).contains("-right-50y"));
     agent.stop();
 }

@@ -61,7 +61,7 @@ fn a_full_state_disk_refuses_changes_keeps_serving_and_recovers_by_itself() {
     disk.fill();
     // More than the database has room for within its own file, so the edit could not be kept.
     let edit = "a hand edit\n".repeat(400_000);
-    node.write("a", &edit);
+    node.replace("a", &edit);
     assert!(wait_for("the notice", || notice(&node, "store")).contains("full"));
     assert_eq!((node.read("a") == Some(edit), &node.status()["revision"]), (true, &1.into()));
     disk.free();

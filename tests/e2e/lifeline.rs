@@ -43,10 +43,10 @@ impl Remote {
     }
 
     /// Publishes a revision, and takes the server down once the node has fetched it.
-    fn publish_before_an_outage(&self, text: &str, cuts_off: bool) {
+    fn publish_before_an_outage(&self, lifeline: &str, text: &str, cuts_off: bool) {
         let tries = self.tries();
         self.node.write("hold", "");
-        self.publish("lifeline: 3s", text, cuts_off);
+        self.publish(&format!("lifeline: {lifeline}"), text, cuts_off);
         wait_until("the revision to begin", || self.tries() > tries);
         self.server.set_down(true);
         fs::remove_file(self.node.host("hold")).unwrap();
@@ -117,7 +117,7 @@ fn a_revision_that_met_an_outage_is_tried_once_more_even_after_a_restart() {
     it.publish("", "first", false);
     let agent = it.agent();
     it.node.wait_ready();
-    it.publish_before_an_outage("innocent", false);
+    it.publish_before_an_outage("10s", "innocent", false);
     assert_eq!(it.node.read("motd").unwrap(), "first");
     agent.stop();
     let _agent = it.agent();
@@ -133,7 +133,7 @@ fn there_is_no_third_try() {
     it.publish("", "first", false);
     let _agent = it.agent();
     node.wait_ready();
-    it.publish_before_an_outage("guilty", true);
+    it.publish_before_an_outage("3s", "guilty", true);
     node.write("hold", "");
     it.server.set_down(false);
     wait_until("the second try", || it.tries() == 3);

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::http::{Http, token};
-use crate::support::{Agent, Node, Ran, wait_for};
+use crate::support::{Agent, Node, Ran, wait_for, wait_until};
 
 /// In the content, a diff, a delta's value, a key's value and a command's output, but in no name.
 const PRIVATE: &str = "for-token-holders";
@@ -49,10 +49,11 @@ checks:
     let remote = node.dir.path().join("remote.git");
     Ran::of(Command::new("git").args(["init", "--bare", "-q"]).arg(&remote)).exits(0);
     let agent = node.agent(&["--push", remote.to_str().unwrap()]);
-    node.write("motd", &format!("{PRIVATE} by hand"));
+    node.replace("motd", format!("{PRIVATE} by hand"));
     let control = Http::control(&node);
     let repair = wait_for("the repair", || control.json("/v1/history?what=repaired")["events"][0]["seq"].as_u64());
     wait_for("the push", || control.json("/v1/status")["mirror"]["push"]["last"].as_str().map(drop));
+    wait_until("the first pass", || control.json("/v1/status")["counts"]["pending"] == 0);
     Busy { agent, node, repair }
 }
 

@@ -229,7 +229,7 @@ fn a_revision_that_locks_the_operator_out_is_taken_back_even_with_a_shared_conne
     wait_until("the shared connection", || laptop.file("a.master").exists());
 
     laptop.declare("locked", &format!("  {}: {{content: ''}}\n", a.host("authorized_keys").display()));
-    let applied = laptop.run(&["apply", "site", "--host", "a", "--confirm", "4s"]).exits(1);
+    let applied = laptop.run(&["apply", "site", "--host", "a", "--confirm", "12s"]).exits(1);
     applied.says("locked you out of a, and was taken back").says("Permission denied");
     wait_until("the rollback", || a.read("motd").is_none());
     assert_eq!(a.read("authorized_keys"), keys);

@@ -87,6 +87,13 @@ impl Node {
         fs::write(self.host(path), text).unwrap();
     }
 
+    /// Unlike [`Self::write`], it never lets an agent find the file empty or half written.
+    pub fn replace(&self, path: &str, bytes: impl AsRef<[u8]>) {
+        let beside = self.dir.path().join("replacement");
+        fs::write(&beside, bytes).unwrap();
+        fs::rename(beside, self.host(path)).unwrap();
+    }
+
     #[track_caller]
     pub fn wait_for_file(&self, path: &str, text: &str) {
         wait_until(&format!("{path} to hold {text:?}"), || self.read(path).as_deref() == Some(text));

@@ -171,6 +171,7 @@ fn a_rollback_by_hand_sticks_until_the_site_changes() {
     assert!(notice(&node, "rolled-back").unwrap().contains("revision 3"));
     node.declare("files:\n  @HOST/a: {content: four}\n");
     node.wait_for_file("a", "four");
+    wait_until("the revision to commit", || node.status()["revision"] == 4);
     assert_eq!(events(&node, "changed").len(), 6);
 }
 

@@ -50,6 +50,7 @@ fn a_second_bad_value_is_taken_back_like_the_first_and_a_restart_does_not_try_it
     let agent = following_a_key(&node);
     set_during(&node, "check", "bad", "worse");
     wait_for_the_last_good(&node, 4);
+    wait_until("its notification", || events(&node, "changed").last().unwrap()["id"] == "command:load");
     agent.stop();
     let changes = events(&node, "changed").len();
     let _agent = node.agent(&["site"]);

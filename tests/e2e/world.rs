@@ -153,14 +153,15 @@ fn a_changed_key_renders_only_its_readers() {
     node.declare("files:\n  '@HOST/{{ item }}':\n    for_each: '{{ range(50) | list }}'\n    content: \"{{ kv('k' ~ item, default='') }}\"\n");
     let _agent = node.agent(&["site"]);
     node.wait_ready();
-    let renders = || {
-        let metrics = request(&node, "GET /metrics", "", "").unwrap().2;
-        let count = metrics.lines().find_map(|line| line.strip_prefix("holdfast_renders_total ")?.parse::<u64>().ok());
+    let total = |name: &str| {
+        let (metrics, start) = (request(&node, "GET /metrics", "", "").unwrap().2, format!("holdfast_{name}_total "));
+        let count = metrics.lines().find_map(|line| line.strip_prefix(&start)?.parse::<u64>().ok());
         count.unwrap_or_else(|| panic!("{metrics}"))
     };
-    // The agent's own writes bring a second look at each file, which is over once a later change has gone through.
-    node.ok(&["kv", "set", "k49", "settled"]);
-    node.wait_for_file("49", "settled");
+    let renders = || total("renders");
+    // The agent's own writes bring a second look at each file, which is counted by the time that a later drift is.
+    node.replace("49", "drift");
+    wait_until("the repair", || total("repairs") == 1);
     let before = renders();
     node.ok(&["kv", "set", "unread", "x"]);
     node.ok(&["kv", "set", "k7", "new"]);

@@ -46,7 +46,13 @@ fn an_image_is_held_by_digest_and_a_rollback_needs_no_network() {
     host.wait_ready();
     host.sh("systemctl disable --now holdfast");
 
+    // Clearing up after the container takes longer than the probation, as it may on a slow disk.
+    let hook = "/usr/share/containers/oci/hooks.d/slow.json";
+    let slow = r#""hook": {"path": "/bin/sh", "args": ["sh", "-c", "if rm /run/slow; then sleep 4; fi"]}"#;
+    host.write(hook, &format!(r#"{{"version": "1.0.0", {slow}, "when": {{"always": true}}, "stages": ["poststop"]}}"#));
+    host.sh("touch /run/slow");
     host.fails(&site("broken")).says("this release is broken");
+    host.sh(&format!("test ! -e /run/slow; rm {hook}"));
     serves(&host, "one");
     host.converge(&site("two"));
     let cut = "checks:\n  cut: {run: 'systemctl stop docker-registry; false', within: 1ms}\n";

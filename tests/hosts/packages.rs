@@ -147,6 +147,7 @@ fn a_package_starts_no_declared_service_and_the_hosts_own_policy_still_counts() 
     host.converge(
         "packages: {app: , free: , barred: }\nfiles:\n  /etc/app.conf: {content: \"ours\\n\"}\nservices:\n  app: {state: running}\n",
     );
+    host.wait_until("test -s /run/app.starts");
     assert_eq!(host.sh("cat /run/app.starts"), "ours");
     assert_eq!(host.sh("systemctl is-active free barred || true"), "active\ninactive");
     assert_eq!(host.sh("cat /usr/sbin/policy-rc.d*"), own_policy);

@@ -23,13 +23,16 @@ fn a_changed_unit_file_or_drop_in_reloads_systemd_and_restarts_the_service_once(
     host.declare(&site(&unit_file("app@.service", &logging("a"))));
     host.holdfast(&["plan", SITE]).exits(0).says("service:app@one");
     host.apply(0);
+    host.wait_until("grep -x a /run/app.log");
 
     let unit = unit_file("app@.service", &logging("b"));
     host.converge(&site(&format!(
         "{unit}{}",
         unit_file("app@one.service.d/more.conf", "[Service]\nEnvironment=MORE=c\n")
     )));
+    host.wait_until("grep -x bc /run/app.log");
     host.converge(&site(&unit));
+    host.wait_until("grep -x b /run/app.log");
     assert_eq!(host.sh("cat /run/app.log; systemctl is-enabled app@one"), "a\nbc\nb\nenabled");
 
     host.drop_all();
@@ -73,6 +76,7 @@ fn a_service_that_dies_soon_after_its_start_fails_with_its_journal_and_the_old_o
     host.converge(&site(&logging("good")));
     let dying = "[Service]\nRestart=always\nExecStart=sh -c 'sleep 0.5; echo out of $$((6*7)) widgets; exit 3'\n";
     host.fails(&site(dying)).says("did not stay up").says("out of 42 widgets");
+    host.wait_until("test $(wc -l </run/app.log) -ge 2");
     // There is a third line if systemd's own restart came just before Holdfast's.
     assert_eq!(host.sh("systemctl is-active app; head -2 /run/app.log"), "active\ngood\ngood");
 
@@ -143,12 +147,12 @@ fn a_service_that_ran_before_the_site_named_it_gets_its_old_files_back_after_a_r
             "files:\n  /etc/app.conf: {{content: {content}, notify: [service:app]}}\nservices:\n  app: {{state: running}}\n"
         )
     };
-    let state = || host.sh("systemctl is-active app; cat /run/loaded");
+    let runs_with = |word: &str| host.wait_until(&format!("systemctl is-active app && grep -x {word} /run/loaded"));
 
     host.fails(&site("exit 1"));
-    assert_eq!(state(), "active\nold");
+    runs_with("old");
     host.converge(&site("WORD=new"));
-    assert_eq!(state(), "active\nnew");
+    runs_with("new");
     host.drop_all();
-    assert_eq!(state(), "active\nold");
+    runs_with("old");
 }

@@ -15,6 +15,8 @@ use crate::model::Cancel;
 
 /// On the networks that a container's unit has made.
 pub const NETWORK_LABEL: &str = "made-by=holdfast";
+/// Starts the name of each container's unit, so that one called `nginx` cannot take the place of nginx's own unit.
+pub const UNIT_PREFIX: &str = "holdfast-container-";
 /// The files that change when an image comes, goes or is renamed, for each storage driver in its default place.
 pub const IMAGE_LISTS: [&str; 4] = [
     "/var/lib/containers/storage/overlay-images/images.json",
@@ -148,6 +150,11 @@ impl Podman<'_> {
         }
         let image = words.next().unwrap_or_default();
         Ok(Some(Container { image, unit: words.next().unwrap_or_default() }))
+    }
+
+    pub fn is_running(&self, name: &str) -> Result<bool> {
+        let inspect = self.command(&["container", "inspect", "--format={{.Name}} {{.State.Running}}", name]);
+        Ok(inspect.finish(self.cancel)?.stdout.trim_ascii() == format!("{name} true").as_bytes())
     }
 
     /// A container, and the defaults of its image.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::reference::COMPONENT;
+use crate::host::podman::UNIT_PREFIX;
 
 pub const KIND: &str = "container";
 
@@ -20,9 +21,8 @@ pub fn canonical(name: &str) -> Result<String, String> {
     Ok(name.to_owned())
 }
 
-/// It has a prefix, so that a container called `nginx` cannot take the place of nginx's own unit.
 pub fn unit_name(name: &str) -> String {
-    format!("holdfast-container-{name}.service")
+    format!("{UNIT_PREFIX}{name}.service")
 }
 
 pub fn variables_path(name: &str) -> String {

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::plan::Plan;
 use crate::host::batch::{each, shared};
+use crate::host::podman::{self, Podman};
 use crate::host::systemd::{self, Job, Systemd, Unit};
 use crate::host::unit_links::{self, Links};
 use crate::host::{own_unit, unit_effects};
@@ -49,8 +50,9 @@ pub fn carry_out(mut tasks: Vec<Result<Task>>, cancel: &Cancel) -> Vec<Result<Op
     advance(&mut tasks, |task| restart_busy_socket(&systemd, task, cancel));
     run_jobs(&systemd, &mut tasks, cancel);
     let started = Instant::now();
-    watch_over(&mut tasks, started, cancel);
+    watch_over(&mut tasks, cancel);
     tracing::debug!("watched the units for {} ms", started.elapsed().as_millis());
+    advance(&mut tasks, |task| look_at_container(task, cancel));
     tasks.into_iter().zip(notes).map(|(task, note)| task.map(|_| note)).collect()
 }
 
@@ -154,9 +156,12 @@ fn run_jobs(systemd: &Systemd, tasks: &mut [Result<Task>], cancel: &Cancel) {
 }
 
 /// Fails the tasks whose units do not last through their probation.
-fn watch_over(tasks: &mut [Result<Task>], started: Instant, cancel: &Cancel) {
+fn watch_over(tasks: &mut [Result<Task>], cancel: &Cancel) {
     let mut invocations = HashMap::new();
+    let mut first_seen: Option<Instant> = None;
     loop {
+        // The whole probation lies between two looks, however late either of them comes.
+        let is_last_look = first_seen.is_some_and(|at| at.elapsed() >= PROBATION);
         let mut has_process = false;
         advance(tasks, |task| {
             if task.plan.job.is_none_or(|job| job == Job::Stop) {
@@ -171,10 +176,21 @@ fn watch_over(tasks: &mut [Result<Task>], started: Instant, cancel: &Cancel) {
             let has_finished = task.plan.may_finish && unit.active == "inactive";
             if unit.is_active() && same_run || has_finished { Ok(()) } else { fell(task, &unit, first_look, cancel) }
         });
-        if !has_process || tasks.iter().all(Result::is_err) || started.elapsed() >= PROBATION || !cancel.sleep(GLANCE) {
+        first_seen.get_or_insert_with(Instant::now);
+        if !has_process || tasks.iter().all(Result::is_err) || is_last_look || !cancel.sleep(GLANCE) {
             return;
         }
     }
+}
+
+/// The unit of a container that has ended stays active while podman clears up, which may outlast the probation.
+fn look_at_container(task: &Task, cancel: &Cancel) -> Result<()> {
+    let name = task.plan.id.strip_prefix(podman::UNIT_PREFIX).and_then(|rest| rest.strip_suffix(".service"));
+    let Some(name) = name.filter(|_| task.plan.job.is_some_and(|job| job != Job::Stop)) else { return Ok(()) };
+    if (Podman { timeout: task.timeout, cancel }).is_running(name)? {
+        return Ok(());
+    }
+    fell(task, &Systemd::connect()?.unit(&task.plan.id)?, false, cancel)
 }
 
 fn fell(task: &Task, unit: &Unit, at_once: bool, cancel: &Cancel) -> Result<()> {

@@ -131,6 +131,18 @@ fn a_file_that_changes_under_every_repair_fails_and_the_history_says_so() {
 }
 
 #[test]
+fn a_repair_that_holds_at_the_tenth_try_is_an_ordinary_one() {
+    let node = Node::new();
+    let meddle = "test ! -e @HOST/a || grep -q xxxxxxxxx @HOST/a || printf x >> @HOST/a; true %s";
+    node.declare(&format!("files:\n  @HOST/a: {{content: right, validate: '{meddle}'}}\n"));
+    node.apply(0);
+    node.write("a", "");
+    node.apply(0);
+    assert_eq!(["repaired", "contested"].map(|what| events(&node, what).len()), [1, 0]);
+    node.ok(&["status", "--check"]);
+}
+
+#[test]
 fn a_resync_finds_what_no_event_told_of() {
     let node = Node::new();
     node.declare(ONE_FILE);

@@ -243,7 +243,8 @@ impl Batch<'_> {
         match (work.effect, &work.change) {
             (Effect::Landed(What::Repaired), _) if work.task.fold.is_some() => {}
             (Effect::Landed(what), Some(change)) => {
-                let is_contested = what == What::Repaired && work.task.nearly_contested;
+                let is_given_up = work.task.is_last_try && work.verdict == Some(Verdict::Raced);
+                let is_contested = what == What::Repaired && (work.task.nearly_contested || is_given_up);
                 let mut event = about(if is_contested { What::Contested } else { what }, &change.summary);
                 event.withheld = sealed(&work.to_store.applied.output);
                 if let Some(note) = &work.to_store.applied.note {

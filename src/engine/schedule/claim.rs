@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::job::{Job, Lane, Task};
+use super::job::{Job, Lane, Origin, Task};
 use super::slot::{Activity, Failure, Wake};
 use super::state::Schedule;
 use crate::compile::Ix;
@@ -16,6 +16,8 @@ use crate::model::{State, Subject};
 const LARGEST_JOB: usize = 20_000;
 /// Changes in a row, beyond one per resource that reads the world, after which they are a feedback loop.
 const MOST_ROUNDS: usize = 100;
+/// The last of this many races in a row makes a resource contested if a repair landed in it, and else fails it.
+const MOST_RACES: u8 = 10;
 /// How many repairs each [`Lane`] runs at once.
 const MOST_JOBS: [usize; 3] = [3, 4, 4];
 
@@ -44,7 +46,7 @@ impl Schedule {
         for ix in &chosen {
             todo.remove(ix);
         }
-        Some(self.claim(loaded, chosen, now))
+        Some(self.claim(loaded, chosen, Origin::Pass, now))
     }
 
     /// A job of stale resources that nothing stands in the way of.
@@ -80,7 +82,7 @@ impl Schedule {
             }
         }
         if !chosen.is_empty() {
-            return Some(Job { is_repair: true, ..self.claim(loaded, chosen, now) });
+            return Some(self.claim(loaded, chosen, Origin::Repair, now));
         }
         // The repair of a file need not wait for the first pass to get as far as its directory.
         pending_prerequisites
@@ -114,16 +116,16 @@ impl Schedule {
             || (self.trials.is_check_due(ix) && self.trials.running().any(is_undelivered))
     }
 
-    fn claim(&mut self, loaded: Arc<Loaded>, chosen: Vec<Ix>, now: Instant) -> Job {
+    fn claim(&mut self, loaded: Arc<Loaded>, chosen: Vec<Ix>, origin: Origin, now: Instant) -> Job {
         let lane = chosen.iter().map(|ix| self.slots[*ix].lane).max().unwrap_or_default();
         let delays_drain = lane != Lane::Quick && !self.draining;
         self.jobs[lane as usize] += 1;
         self.jobs_delaying_drain += usize::from(delays_drain);
-        let tasks = chosen.into_iter().map(|ix| self.task(&loaded, ix, now)).collect();
-        Job { loaded, tasks, lane, delays_drain, is_repair: false }
+        let tasks = chosen.into_iter().map(|ix| self.task(&loaded, ix, origin, now)).collect();
+        Job { loaded, tasks, lane, delays_drain, origin }
     }
 
-    fn task(&mut self, loaded: &Loaded, ix: Ix, now: Instant) -> Task {
+    fn task(&mut self, loaded: &Loaded, ix: Ix, origin: Origin, now: Instant) -> Task {
         self.set_activity(ix, Activity::Running);
         self.locks.extend(loaded.nodes[ix].locks.iter().cloned());
         let blocked = self.feedback_loop(loaded, ix).or_else(|| self.blocked(loaded, ix));
@@ -131,12 +133,13 @@ impl Schedule {
         self.is_suspect_running |= is_suspect;
         self.note_running_receivers(loaded, ix, now);
         let failing = self.states.last_trouble(ix).filter(|trouble| trouble.state == State::Failed);
+        let failing = failing.map(|trouble| trouble.reason.clone().unwrap_or_default());
         let slot = &mut self.slots[ix];
         let mut task = Task {
             ix,
             blocked,
             held: self.pauses.holds(loaded, ix, slot.in_transaction),
-            failing: failing.map(|trouble| trouble.reason.clone().unwrap_or_default()),
+            failing: failing.or_else(|| slot.pace.as_ref()?.unrecovered.clone()),
             in_transaction: slot.in_transaction,
             is_suspect,
             is_poll: slot.wake == Wake::OnTimer && slot.noticed.is_none() && slot.owed.is_none(),
@@ -145,7 +148,7 @@ impl Schedule {
             noticed: slot.noticed.take(),
             fold: slot.pace.as_ref().and_then(|pace| pace.fold),
             nearly_contested: slot.pace.as_ref().is_some_and(|pace| pace.is_nearly_contested(now)),
-            is_last_try: slot.pace.as_ref().is_some_and(|pace| pace.is_at_last_try()),
+            is_last_try: slot.races[origin as usize] >= MOST_RACES - 1,
             ..Task::default()
         };
         self.trials.hand_out(&mut task);

@@ -20,6 +20,13 @@ pub enum Lane {
     Checks,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// An `apply`, a transaction or a resync waits for the result.
+    Pass,
+    Repair,
+}
+
 /// Resources of one kind, with no edge among them, that are now one caller's to work on.
 pub struct Job {
     pub loaded: Arc<Loaded>,
@@ -27,8 +34,7 @@ pub struct Job {
     pub(super) lane: Lane,
     /// It is not quick, and it began while nobody was waiting for the repairs to end.
     pub(super) delays_drain: bool,
-    /// No pass waits for its result.
-    pub(super) is_repair: bool,
+    pub(super) origin: Origin,
 }
 
 impl Job {

@@ -11,8 +11,6 @@ const WINDOW: Duration = Duration::from_secs(10);
 const MOST_ECHOES: u32 = 4;
 const ECHO: Duration = Duration::from_secs(3);
 const LONGEST_CONTEST_DELAY: Duration = Duration::from_secs(30);
-/// The last of this many races in a row makes a resource contested if its repair landed, and else fails it.
-const MOST_RACES: u32 = 10;
 
 /// One second, doubled for each earlier attempt, up to `longest`.
 pub fn back_off(attempts: u32, longest: Duration) -> Duration {
@@ -31,24 +29,19 @@ pub struct Pace {
     echoes: u32,
     /// Failures in a row.
     failures: u32,
-    /// How often in a row the object changed under a job.
-    pub races: u32,
+    /// The failure that a fight took the place of. History has yet to say that it is over.
+    pub unrecovered: Option<String>,
 }
 
 impl Pace {
     /// Counts a failure, and gives how many there have been in a row.
     pub fn failed(&mut self) -> u32 {
-        self.races = 0;
         self.failures += 1;
         self.failures
     }
 
     pub fn succeeded(&mut self) {
-        (self.failures, self.races) = Default::default();
-    }
-
-    pub fn is_at_last_try(&self) -> bool {
-        self.races + 1 >= MOST_RACES
+        (self.failures, self.unrecovered) = Default::default();
     }
 
     pub fn is_contested(&self) -> bool {
@@ -82,8 +75,7 @@ impl Pace {
     /// Whether the next repair is the one that makes it contested.
     pub fn is_nearly_contested(&self, now: Instant) -> bool {
         let recent = self.repairs.iter().filter(|at| now.duration_since(**at) <= WINDOW).count();
-        let is_echoing = self.echoes >= MOST_ECHOES && self.is_echo(now);
-        !self.is_contested() && (recent >= MOST_REPAIRS || is_echoing || self.is_at_last_try())
+        !self.is_contested() && (recent >= MOST_REPAIRS || (self.echoes >= MOST_ECHOES && self.is_echo(now)))
     }
 
     fn is_echo(&self, now: Instant) -> bool {

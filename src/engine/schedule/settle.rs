@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::job::{Effect, Job, Lane, Outcome};
+use super::job::{Effect, Job, Lane, Origin, Outcome};
 use super::pace::back_off;
 use super::slot::{Activity, Failure, Wake};
 use super::state::Schedule;
@@ -110,16 +110,23 @@ impl Schedule {
         let (ix, loaded) = (outcome.task.ix, &job.loaded);
         self.note_running_receivers(loaded, ix, now);
         let rest = self.count_round(outcome, now);
-        if outcome.verdict == Verdict::Raced {
-            // A pass tries until the object is right or has failed. Repairs leave a contested one to its timer.
-            if rest.is_none() || !job.is_repair {
-                self.slots[ix].pace.get_or_insert_default().races += 1;
-                self.slots[ix].noticed = outcome.task.noticed;
-                return woken.push(ix);
-            }
+        let is_raced = outcome.verdict == Verdict::Raced;
+        let slot = &mut self.slots[ix];
+        let races = &mut slot.races[job.origin as usize];
+        // A pass tries until the object is right or has failed. Repairs leave a contested one to its timer.
+        if is_raced && (job.origin == Origin::Pass || rest.is_none()) {
+            *races = races.saturating_add(1);
+            slot.noticed = outcome.task.noticed;
+            return woken.push(ix);
+        }
+        *races = 0;
+        if is_raced {
             outcome.verdict = Verdict::Converged;
         }
         let is_contested = self.set_next_look(loaded, outcome, rest, now);
+        if let Some(pace) = self.slots[ix].pace.as_mut().filter(|_| is_raced) {
+            pace.unrecovered = outcome.task.failing.take();
+        }
         let (trouble, failure) = match (&outcome.verdict, outcome.value.fell_back()) {
             (Verdict::Converged, Some(reason)) => (Some(Trouble::new(State::Failed, reason)), Failure::FellBack),
             (Verdict::Converged, None) if is_contested => {

@@ -22,6 +22,8 @@ pub struct Slot {
     pub noticed: Option<Instant>,
     pub reads: Vec<Subject>,
     pub pace: Option<Box<Pace>>,
+    /// How often in a row its object changed under a job of each [`Origin`](super::job::Origin).
+    pub races: [u8; 2],
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::burst::Burst;
-use super::job::Lane;
+use super::job::{Lane, Origin};
 use super::pauses::Pauses;
 use super::slot::{Activity, Failure, Slot, Wake};
 use super::states::States;
@@ -282,7 +282,7 @@ impl Schedule {
     /// A full pass takes up feedback loops again. One that an operator asked for also retries rejected values.
     pub fn start_pass(&mut self, explicit: bool) {
         for slot in &mut self.slots {
-            slot.depth = 0;
+            (slot.depth, slot.races[Origin::Pass as usize]) = (0, 0);
             if slot.wake == Wake::Never {
                 slot.wake = Wake::OnEvents;
             }

@@ -111,6 +111,8 @@ impl Rig {
             let mut outcome =
                 Outcome { task, verdict, effect: Effect::Observed, value, rendered, reads, renders, token, fold };
             change(&mut outcome);
+            let is_given_up = outcome.task.is_last_try && outcome.verdict == Verdict::Raced && outcome.is_repaired();
+            outcome.fold = outcome.fold.or(is_given_up.then_some(1));
             outcome
         };
         std::mem::take(&mut job.tasks).into_iter().map(outcome).collect()
@@ -306,6 +308,23 @@ fn a_pass_tries_a_contested_file_ten_times_and_never_takes_a_race_for_success() 
         let mut outcomes = rig.outcomes(&mut job, undone_at_once);
         rig.schedule.settle(&job, &mut outcomes, rig.now);
         assert_eq!(outcomes[0].verdict, Verdict::Raced);
+        // A repair between two tries does not start the count again.
+        rig.wait(30);
+        rig.run(&["/d/c"], undone_at_once);
+    }
+}
+
+#[test]
+fn a_failure_that_a_fight_follows_is_remembered_until_the_file_is_seen_in_order() {
+    let mut rig = contested();
+    rig.wait(30);
+    rig.run(&["/d/c"], |outcome| outcome.verdict = failed());
+    for (round, is_failing) in [(undone_at_once as fn(&mut Outcome), true), (repaired, true), (repaired, false)] {
+        rig.wait(30);
+        let job = rig.claim(&["/d/c"]);
+        assert_eq!(job.tasks[0].failing.is_some(), is_failing);
+        rig.settle(job, round);
+        assert_eq!(rig.state("/d/c"), State::Contested);
     }
 }
 

@@ -77,7 +77,15 @@ impl Declared {
 
     pub fn item(&self) -> Item<'_, Opaque> {
         let Self { sensitive, notified, .. } = *self;
-        Item { name: &self.name, spec: self.resource.opaque(), notified, sensitive, timeout: None, judging: true }
+        Item {
+            name: &self.name,
+            spec: self.resource.opaque(),
+            notified,
+            sensitive,
+            timeout: None,
+            judging: true,
+            undo_keeping: Default::default(),
+        }
     }
 }
 

@@ -58,8 +58,8 @@ fn typed<T: 'static>(value: &Opaque) -> &T {
 }
 
 fn typed_item<'a, S: 'static>(item: &Item<'a, Opaque>) -> Item<'a, S> {
-    let Item { name, spec, notified, sensitive, timeout, judging } = *item;
-    Item { name, spec: typed(spec), notified, sensitive, timeout, judging }
+    let Item { name, spec, notified, sensitive, timeout, judging, undo_keeping } = *item;
+    Item { name, spec: typed(spec), notified, sensitive, timeout, judging, undo_keeping }
 }
 
 impl<K: Kind> Erased<K> {

@@ -293,6 +293,16 @@ pub struct Item<'a, S: ?Sized> {
     pub timeout: Option<Duration>,
     /// It is observed as part of a transaction or an `apply`, not on a timer or an event.
     pub judging: bool,
+    pub undo_keeping: UndoKeeping,
+}
+
+/// How a resource's undo data is kept. Only resources that agree in this may hold each other's.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UndoKeeping {
+    /// It is encrypted, as it is for what was sensitive too.
+    pub sealed: bool,
+    /// A rollback takes it back, which it never does with a repair.
+    pub in_transaction: bool,
 }
 
 #[derive(Debug)]

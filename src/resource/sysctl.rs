@@ -339,7 +339,15 @@ mod tests {
     fn a_value_that_lasts_until_the_next_boot_is_named_in_the_plan() {
         let irreversible = |name, wanted: &str| {
             let spec = Setting { now: Some(wanted.into()), at_boot: None };
-            let item = Item { name, spec: &spec, notified: false, sensitive: false, timeout: None, judging: true };
+            let item = Item {
+                name,
+                spec: &spec,
+                notified: false,
+                sensitive: false,
+                timeout: None,
+                judging: true,
+                undo_keeping: Default::default(),
+            };
             let setting = Setting { now: Some("0".into()), at_boot: None };
             Sysctl.diff(&item, &Live { setting, misplaced: false, set_later: None }).unwrap().unwrap().irreversible
         };

@@ -122,9 +122,7 @@ fn each_of_many_edits_that_remove_a_key_has_its_own_event_when_it_is_rolled_back
     node.apply(0);
     let unset = |at| (format!("e{at}"), json!({"path": "@HOST/a.ini", "unset": [format!("k{at}")]}));
     let edits: Value = (0..20).map(unset).collect();
-    let checks = json!({"never": {"run": "false", "within": "1ms"}});
-    node.declare(&json!({"files": {"@HOST/other": null}, "edits": edits, "checks": checks}).to_string());
-    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+    roll_back(&node, &edits);
     assert_eq!(node.read("a.ini").unwrap(), original);
     for at in [0, 9, 19] {
         let event = node.json(&["history", &format!("edit:e{at}")], 0)["events"][0].take();
@@ -154,6 +152,71 @@ fn an_edit_that_fails_or_is_not_enforced_holds_up_none_of_the_others() {
 
 fn declare(node: &Node, edits: &Value) {
     node.declare(&json!({"files": {"@HOST/other": null}, "edits": edits}).to_string());
+}
+
+fn roll_back(node: &Node, edits: &Value) {
+    let checks = json!({"never": {"run": "false", "within": "1ms"}});
+    node.declare(&json!({"files": {"@HOST/other": null}, "edits": edits, "checks": checks}).to_string());
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+}
+
+/// `edits` and eight more, which set keys of their own to `value`.
+fn among_eight(file: &str, value: u8, mut edits: Value) -> Value {
+    (0..8).for_each(|at| edits[format!("p{at}")] = json!({"set": {format!("p{at}"): value}}));
+    edits.as_object_mut().unwrap().values_mut().for_each(|edit| edit["path"] = json!(format!("@HOST/{file}")));
+    edits
+}
+
+#[test]
+fn a_rollback_is_exact_when_two_of_many_edits_give_up_a_map_that_had_replaced_a_value() {
+    let node = Node::new();
+    node.write("a.yaml", "s:\nport: 80 # why\nz: 1\n");
+    declare(&node, &among_eight("a.yaml", 1, json!({"a": {"set": {"s": {"a": 1}}}, "b": {"set": {"s": {"b": 1}}}})));
+    node.apply(0);
+    let before = node.read("a.yaml");
+    roll_back(&node, &among_eight("a.yaml", 2, json!({"a": {"unset": ["port"]}, "b": {"set": {"j": 1}}})));
+    assert_eq!(node.read("a.yaml"), before);
+}
+
+#[test]
+fn a_rollback_of_many_edits_is_exact_beside_a_repair_of_their_file() {
+    let node = Node::new();
+    let original = "gone = old ; why\nmine = 1\nend = 1\n";
+    node.write("a.ini", original);
+    let mine = json!({"path": "@HOST/a.ini", "set": {"mine": 1}});
+    declare(&node, &json!({"a": mine}));
+    node.apply(0);
+    node.write("a.ini", &original.replace("mine = 1", "mine = 2"));
+    roll_back(&node, &among_eight("a.ini", 1, json!({"a": mine, "b": {"unset": ["gone"]}})));
+    assert_eq!(node.read("a.ini").unwrap(), original);
+}
+
+#[test]
+fn the_original_of_an_edit_that_was_sensitive_is_neither_kept_in_clear_by_many_others_nor_lost() {
+    for is_taken_over in [false, true] {
+        let node = Node::new();
+        node.write("a.json", "{\"k\": \"hunter2\"}\n");
+        for (value, sensitive) in [(1, true), (2, false)] {
+            let a = json!({"set": {"k": "x", "j": 1}, "sensitive": sensitive});
+            declare(&node, &among_eight("a.json", value, json!({"a": a})));
+            node.apply(0);
+        }
+        let mut edits = among_eight("a.json", 3, json!({"a": {"set": {"j": 1}}}));
+        let mut site = json!({"files": {"@HOST/other": null}});
+        if is_taken_over {
+            edits["p7"]["set"]["k"] = json!("new");
+        } else {
+            let database = node.state().join("holdfast.redb");
+            let run = format!("test -e {0} && ! grep -q 'hunte[r]2' {0}", database.display());
+            site["checks"] = json!({"sealed": {"run": run, "within": "1ms"}});
+        }
+        site["edits"] = edits;
+        node.declare(&site.to_string());
+        node.apply(0);
+        declare(&node, &json!({}));
+        node.apply(0);
+        assert_eq!(node.read("a.json").unwrap(), "{\"k\": \"hunter2\"}\n");
+    }
 }
 
 fn setting(keys: Value) -> Value {

@@ -102,6 +102,7 @@ fn if_converged(cx: &Cx, node: &Vertex) -> Result<Option<Box<Opaque>>> {
         sensitive: rendered.sensitive,
         timeout: Some(node.options.timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT))),
         judging: false,
+        undo_keeping: Default::default(),
     };
     let live = node.kind.observe(cx, std::slice::from_ref(&item)).pop().context("its kind gave no result for it")??;
     Ok(node.kind.diff(&item, &*live)?.is_none().then_some(live))

@@ -22,7 +22,7 @@ use crate::engine::verdict::Verdict;
 use crate::engine::withheld;
 use crate::host::fs::Fingerprint;
 use crate::model::{Change, Description, Digest, Subject, UndoData, What};
-use crate::resource::{AnyKind, Applied, Cx, Item, Opaque};
+use crate::resource::{AnyKind, Applied, Cx, Item, Opaque, UndoKeeping};
 
 #[derive(Default)]
 pub struct Work {
@@ -212,6 +212,7 @@ impl<'a> Batch<'a> {
             sensitive: work.is_sensitive(),
             timeout: self.node(at).options.timeout,
             judging: self.options.judging || work.task.judges_a_value,
+            undo_keeping: UndoKeeping { sealed: work.is_sensitive(), in_transaction: work.task.in_transaction },
         }
     }
 

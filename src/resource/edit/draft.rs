@@ -131,26 +131,32 @@ impl<'a> Draft<'a> {
 
     /// Leaves the draft as it is unless it gives the parts.
     fn add_together(&mut self, items: &[&'a Item<Spec>]) -> Result<Option<Vec<Part>>> {
-        let Item { spec: first, sensitive, .. } = items[0];
-        // One edit may come to keep the bytes of others, and those are sealed only if it is sensitive too.
-        if items.iter().any(|item| item.spec.path != first.path || item.sensitive != *sensitive) {
+        let first = items[0].spec;
+        if items.iter().any(|item| item.spec.path != first.path) {
             return Ok(None);
         }
         let before = self.document(first)?;
         let action = Action::all_of(items.iter().map(|item| &item.spec.action));
         before.refuse_inherited(&action)?;
         let mut abandoned: Vec<_> = items.iter().map(|it| self.abandoned(it.name, it.spec)).collect::<Result<_>>()?;
+        let passes_keys_on = abandoned.iter().flat_map(|records| records.0.keys()).any(|key| action.sets(key));
         abandoned.iter_mut().for_each(|records| records.0.retain(|key, _| !action.sets(key)));
-        let release = Records(abandoned.iter().flat_map(|records| records.0.clone()).collect()).release(&before);
+        let all_abandoned = Records(abandoned.iter().flat_map(|records| records.0.clone()).collect());
+        let release = all_abandoned.release(&before);
         let released = release.map(|action| before.edited(&action)).transpose()?.flatten();
         let start = released.as_ref().unwrap_or(&before);
         let converged = start.edited(&action)?;
         let after = converged.as_ref().or(released.as_ref());
         let result = after.unwrap_or(&before);
         let records = Records::of(start, &action);
-        // Only the first edit that needs a map is to show the value that the map replaces.
+        let removes_keys = released.is_some() || records.0.values().any(|it| it.is_removal() && it.was.is_some());
+        let may_share_undo = items.iter().all(|item| item.undo_keeping == items[0].undo_keeping);
+        // A value that gives way to a map, or comes back, is the change of just one of the edits that share the map.
         let replaces_a_value = |it: &Record| it.is_map() && it.was.as_ref().is_some_and(|was| !was.is_map());
-        if records.0.values().any(replaces_a_value) || !items.iter().all(|item| result.holds(&item.spec.action)) {
+        if (removes_keys || passes_keys_on) && !may_share_undo
+            || records.0.values().chain(abandoned.iter().flat_map(|it| it.0.values())).any(replaces_a_value)
+            || !items.iter().all(|item| result.holds(&item.spec.action))
+        {
             return Ok(None);
         }
         let own_change = |(Item { spec, .. }, abandoned): (&&Item<Spec>, &Records)| {
@@ -166,14 +172,13 @@ impl<'a> Draft<'a> {
         let mut shared_steps = Vec::new();
         if let Some(after) = after {
             let (bytes, steps) = after.text.clone().finish();
-            let can_be_undone =
-                if released.is_some() || records.0.values().any(|it| it.is_removal() && it.was.is_some()) {
-                    shared_steps = steps;
-                    changes.iter().any(|(changes, ..)| *changes)
-                } else {
-                    let taken_back = records.release(after).map(|action| after.edited(&action)).transpose()?.flatten();
-                    taken_back.is_some_and(|it| it.text.finish().0 == self.bytes())
-                };
+            let can_be_undone = if removes_keys {
+                shared_steps = steps;
+                changes.iter().any(|(changes, ..)| *changes)
+            } else {
+                let taken_back = records.release(after).map(|action| after.edited(&action)).transpose()?.flatten();
+                taken_back.is_some_and(|it| it.text.finish().0 == self.bytes())
+            };
             if !can_be_undone {
                 return Ok(None);
             }

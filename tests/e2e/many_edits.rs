@@ -179,6 +179,18 @@ fn a_rollback_is_exact_when_two_of_many_edits_give_up_a_map_that_had_replaced_a_
 }
 
 #[test]
+fn one_of_many_edits_that_leaves_a_map_empty_again_is_shown_and_rolled_back() {
+    let node = Node::new();
+    node.write("a.yaml", "s: {}\nport: 80 # why\nz: 1\n");
+    declare(&node, &among_eight("a.yaml", 1, json!({"a": {"set": {"s": {"k": 1}}}})));
+    node.apply(0);
+    let before = node.read("a.yaml");
+    roll_back(&node, &among_eight("a.yaml", 2, json!({"a": {"unset": ["absent"]}, "b": {"unset": ["port"]}})));
+    assert_eq!(node.read("a.yaml"), before);
+    node.run(&["plan", "site"]).says("-s.k = 1");
+}
+
+#[test]
 fn a_rollback_of_many_edits_is_exact_beside_a_repair_of_their_file() {
     let node = Node::new();
     let original = "gone = old ; why\nmine = 1\nend = 1\n";

@@ -35,7 +35,7 @@ impl Difference {
             let [before, after] = [before, after].map(|top| key.iter().try_fold(top, |entry, name| entry.get(name)));
             let mut path: Vec<&str> = key.iter().map(String::as_str).collect();
             // The keys in a map have records of their own, or are another edit's.
-            if record.is_map() {
+            if record.is_map() && !record.is_emptied_map() {
                 difference.note(&path, before, after);
             } else {
                 difference.compare(&mut path, before, after);

@@ -171,15 +171,13 @@ impl<'a> Draft<'a> {
 
         let mut shared_steps = Vec::new();
         if let Some(after) = after {
+            let changing = changes.iter().filter(|(changes, ..)| *changes).map(|(.., edited)| &edited.changes[..]);
+            let Some(by_name) = taken_back(after, Records::merge(changing))? else { return Ok(None) };
             let (bytes, steps) = after.text.clone().finish();
-            let can_be_undone = if removes_keys {
+            // A rollback goes by the positions only if the names lead to the same values.
+            if removes_keys && !Difference::between(&by_name.root, &before.root).in_values {
                 shared_steps = steps;
-                changes.iter().any(|(changes, ..)| *changes)
-            } else {
-                let taken_back = records.release(after).map(|action| after.edited(&action)).transpose()?.flatten();
-                taken_back.is_some_and(|it| it.text.finish().0 == self.bytes())
-            };
-            if !can_be_undone {
+            } else if removes_keys || by_name.text.finish().0 != self.bytes() {
                 return Ok(None);
             }
             self.accept(first, bytes)?;
@@ -240,4 +238,14 @@ impl<'a> Draft<'a> {
         self.earlier.push(spec);
         Part { changes_file, difference, edited }
     }
+}
+
+/// What taking the keys of `stages` back by name makes of `document`, if that changes it.
+fn taken_back(document: &Document, stages: [Records; 2]) -> Result<Option<Document>> {
+    let mut result = None;
+    for records in stages.iter().rev() {
+        let current = result.as_ref().unwrap_or(document);
+        result = records.release(current).map(|action| current.edited(&action)).transpose()?.flatten().or(result);
+    }
+    Ok(result)
 }

@@ -48,6 +48,11 @@ impl Record {
         self.placed.last() == Some(&Placed::Value(Value::EMPTY_MAP))
     }
 
+    /// A map that had keys went back to being the empty one that it first was.
+    pub fn is_emptied_map(&self) -> bool {
+        self.is_map() && matches!(&self.was, Some(Saved { value: Value::Map(pairs), .. }) if !pairs.is_empty())
+    }
+
     pub fn is_removal(&self) -> bool {
         self.placed == [Placed::Nothing]
     }
@@ -92,6 +97,15 @@ impl Records {
             self.note(document, key, action, entry.and_then(|entry| entry.get(name)));
             key.pop();
         }
+    }
+
+    /// The stages of many edits as those of one: the keys that were given up, and then those that were declared.
+    pub fn merge<'a>(edits: impl Iterator<Item = &'a [Self]>) -> [Self; 2] {
+        let mut merged = <[Self; 2]>::default();
+        for stages in edits {
+            merged.iter_mut().rev().zip(stages.iter().rev()).for_each(|(all, own)| all.0.extend(own.0.clone()));
+        }
+        merged
     }
 
     /// Takes back the keys that still are as Holdfast left them. Those that others have changed since are theirs.

@@ -36,16 +36,12 @@ pub fn files_of<'a>(undoings: &'a [Undoing<Undo>], group: &[usize]) -> Cow<'a, [
         return Cow::Borrowed(first);
     }
     let mut all = first[0].clone();
-    let (mut given_up, mut declared) = <(Records, Records)>::default();
-    for undoing in group.iter().map(|at| &undoings[*at]) {
-        all.created |= undoing.undo.files[0].created;
-        all.parents = all.parents.max(undoing.undo.files[0].parents);
-        for (stage, own) in [&mut declared, &mut given_up].into_iter().zip(stages(undoing).iter().rev()) {
-            stage.0.extend(own.0.clone());
-        }
+    for edited in group.iter().map(|at| &undoings[*at].undo.files[0]) {
+        all.created |= edited.created;
+        all.parents = all.parents.max(edited.parents);
     }
-    all.held = declared.clone();
-    all.changes = vec![given_up, declared];
+    all.changes = Records::merge(group.iter().map(|at| stages(&undoings[*at]))).into();
+    all.held = all.changes[1].clone();
     Cow::Owned(vec![all])
 }
 

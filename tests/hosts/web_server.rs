@@ -29,8 +29,9 @@ fn the_example_is_planned_applied_guarded_against_bad_configs_and_dropped() {
     let keyless = host.holdfast(&["plan", "/srv/keyless", "--all"]).exits(0).says("package:nginx").out;
     assert!(!keyless.contains("user:admin") && !keyless.contains("sudoers.d/admin"), "{keyless}");
     host.sh("dpkg --purge nftables");
-    // The example keeps sudo, and apt keeps the dependencies that the base system recommends or suggests.
-    let found = "dpkg --get-selections | grep -vE 'deinstall|^(sudo|sensible-utils|libfido2|libcbor)'
+    // The example keeps sudo, and apt keeps the dependencies that the base system recommends or suggests,
+    // and those of priority `required`.
+    let found = "dpkg --get-selections | grep -vE 'deinstall|^(sudo|sensible-utils|libfido2|libcbor|libtext-(charwidth|wrapi18n))'
                  sysctl -a -r redirects; grep -c ^admin: /etc/passwd /etc/group || true";
     let blank = host.sh(found);
 

@@ -112,7 +112,7 @@ fn a_program_that_crashes_hangs_dies_or_is_cut_off_is_taken_back_and_the_next_co
     assert_not_retried(&host);
 
     commit(&host, &site("2", "good"));
-    wait_long(&host, &reports(&host, "applied"));
+    wait_long(&host, &reports(&host, "state: applied"));
     assert_runs(&host, "2", "good");
 
     // Going back by hand is an upgrade like any other.
@@ -183,8 +183,8 @@ fn the_judging_goes_on_after_a_power_cut_at_any_stage() {
     host.holdfast(&["status"]).says("the new version is on trial");
     let on_trial = status(&host);
     assert_eq!((&on_trial["ready"], &on_trial["delivery"]["state"]), (&false.into(), &"pending".into()));
-    assert!(!host.holds(&reports(&host, "applied")), "the fleet heard of the revision before the verdict");
-    wait_long(&host, &reports(&host, "applied"));
+    assert!(!host.holds(&reports(&host, "state: applied")), "the fleet heard of the revision before the verdict");
+    wait_long(&host, &reports(&host, "state: applied"));
     assert_settled(&host, "good");
     assert_eq!(host.sh("dpkg-query -Wf '${Version}' holdfast"), "1.4");
 }
@@ -202,7 +202,7 @@ fn an_upgrade_during_an_outage_of_the_source_is_taken_back_and_tried_again() {
     host.holdfast(&["history"]).exits(0).says("gets one more try");
 
     host.sh(&format!("mv /away {SERVED}; systemctl start git-daemon"));
-    wait_long(&host, &reports(&host, "applied"));
+    wait_long(&host, &reports(&host, "state: applied"));
     assert_settled(&host, "good");
     assert_eq!(host.sh("dpkg-query -Wf '${Version}' holdfast"), "1.1");
 }

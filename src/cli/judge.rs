@@ -162,9 +162,10 @@ impl Judge {
         }
         match self.watch_new_agent(Watch::new(trial.within, source.is_some(), trial.was_enabled))? {
             Verdict::Passed => Ok(None),
-            Verdict::Failed(what) => failed(
-                format!("{what}\n{}", since_last_stop(&systemd::journal(&trial.unit, &Cancel::default()))).trim_end(),
-            ),
+            Verdict::Failed(what) => {
+                let log = systemd::journal(&trial.unit, &Cancel::default());
+                failed(format!("{what}\n{}", since_last_stop(&log)).trim_end())
+            }
             Verdict::CutOff(why) => {
                 // The new agent may hold the lock on the cache of the source.
                 unit.stop()?;

@@ -151,7 +151,7 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// An error can add a reader as well as hide one: a `when` that fails for a node does not rule that node out.
+/// An error can add a reader as well as hide one, so the readers of a site that has one are not known.
 fn check_readers(tree: &Arc<DirTree>, readers: &mut Readers) -> Result<()> {
     let errors = readers.has_keys().then(|| validate_with_unset_secrets(tree.clone(), &facts::gather()).err());
     if let Some(errors) = errors.flatten().or(readers.errors.take()) {
@@ -242,7 +242,7 @@ fn encrypt_again(site: &Path, identity: &Path, is_wanted: fn(&Encryption) -> boo
     for file in &files {
         wanted.extend(is_wanted(&readers.encryption(file).map_err(bad_site)?).then_some(file));
     }
-    if !wanted.is_empty() || (readers.errors.is_some() && !files.is_empty()) {
+    if !files.is_empty() {
         check_readers(&tree, &mut readers)?;
     }
     // All are opened before any is written, so that one that cannot be leaves the site as it was.

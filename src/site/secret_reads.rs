@@ -1,7 +1,7 @@
 //! The secrets that a module's resources can read: in any branch of their templates, and whatever the facts.
 //!
-//! It errs toward more. Only a `when` that vars and the node's name make false rules a resource out. What cannot be
-//! bound can read nothing, and is left for `validate` to report.
+//! It errs toward more. Only a `when` that vars and the node's name make false, or make fail, rules a resource out. What
+//! cannot be bound can read nothing, and is left for `validate` to report.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -76,21 +76,25 @@ impl Finder<'_, '_, '_, '_> {
 
     fn may_apply(&mut self, written: &Written, given: &Given) -> bool {
         let conditions = conditions(written, &self.reader.document.file).unwrap_or_default();
-        let bound = conditions.iter().filter_map(|(term, _)| self.reader.scope.bind(term, given).ok());
-        let (live, fixed): (Vec<_>, Vec<_>) = bound.partition(|expr| expr.uses().world);
+        let mut bind = |term: &Term| self.reader.scope.bind(term, given).ok();
+        let bound = conditions.iter().map(|(term, _)| bind(term));
+        let (live, fixed): (Vec<_>, Vec<_>) = bound.partition(|expr| expr.as_ref().is_none_or(|it| it.uses().world));
         // Rendering stops at the first fact, so what comes after one in `a and b` is tried by itself.
         let operands = conditions.iter().flat_map(|(term, _)| operands_of_and(term));
-        let operands: Vec<_> = operands.filter_map(|term| self.reader.scope.bind(&term, given).ok()).collect();
-        let is_false = |expr: &Expr| {
-            let known = self.reader.scope.outline(expr);
-            !is_pending(&known) && !value::truth(&known)
+        let operands: Vec<_> = operands.map(|term| bind(&term)).collect();
+        // One that fails here, as on a misspelt var, fails on the node too, if it gets its turn there.
+        let may_hold = |expr: &Option<Expr>| {
+            expr.as_ref().is_some_and(|expr| match self.reader.scope.outline(expr) {
+                unknown if is_pending(&unknown) => expr.uses().world,
+                known => value::truth(&known),
+            })
         };
-        if fixed.iter().any(is_false) {
+        if !fixed.iter().all(may_hold) {
             return false;
         }
         // A condition that reads the world is rendered on the node, even if it is sure to be false.
-        let may_apply = !live.iter().chain(&operands).any(is_false);
-        live.into_iter().for_each(|expr| self.note(Some(expr)));
+        let may_apply = live.iter().chain(&operands).all(may_hold);
+        live.into_iter().for_each(|expr| self.note(expr));
         may_apply
     }
 

@@ -94,6 +94,24 @@ impl Address {
         }
     }
 
+    /// Whether both may lead to one repository. It can have other names for its host, and a longer path by one protocol.
+    pub fn resembles(&self, other: &Self) -> bool {
+        let (own, other) = (self.path_backwards(), other.path_backwards());
+        !own.is_empty() && !other.is_empty() && own.iter().zip(&other).all(|(own, other)| own == other)
+    }
+
+    /// The names on the way to the repository, the last first, less home directories and `.git`.
+    fn path_backwards(&self) -> Vec<String> {
+        let text = self.text.to_lowercase();
+        let path = match text.split_once("://") {
+            Some((_, rest)) => rest.split_once('/').unwrap_or_default().1,
+            None if self.is_ssh() => text.split_once("]:").or(text.split_once(':')).unwrap_or_default().1,
+            None => &text,
+        };
+        let names = path.rsplit('/').map(|name| name.strip_suffix(".git").unwrap_or(name));
+        names.filter(|name| !name.is_empty() && !name.starts_with('~')).map(str::to_owned).collect()
+    }
+
     pub fn is_ssh(&self) -> bool {
         matches!(self.protocol, Protocol::Ssh { .. })
     }
@@ -130,6 +148,17 @@ impl fmt::Display for Address {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_repository_is_known_by_each_way_to_it() {
+        let resembles = |text| Address::parse("git@example.org:ops/site.git").resembles(&Address::parse(text));
+        for text in ["https://git.example.org/Ops/site/", "ssh://[::1]:22/~git/ops/site.git", "/srv/ops/site/.git"] {
+            assert!(resembles(text), "{text}");
+        }
+        for text in ["git@example.org:lab/site.git", "git@[::1]:ops/other", "https://example.org", "https://ops/lab"] {
+            assert!(!resembles(text), "{text}");
+        }
+    }
 
     #[test]
     fn addresses_are_read_as_git_reads_them() {

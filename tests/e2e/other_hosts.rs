@@ -130,6 +130,24 @@ fn what_cannot_be_done_on_another_host_is_refused_before_ssh_is_run() {
 }
 
 #[test]
+fn bootstrap_does_not_enrol_a_box_in_the_working_copy_of_another_site() {
+    let laptop = Node::new();
+    laptop.declare("vars: {}\n");
+    git(laptop.dir.path(), "init -q");
+    let bootstrap = |site: &str, more: &[&str]| {
+        let mut command = laptop.command(&[&["bootstrap", "a", "--site", site], more].concat());
+        Ran::of(command.current_dir(laptop.site()).env("HOLDFAST_SSH", "/no/ssh"))
+    };
+    bootstrap("https://git.test/lab/all.git", &[]).says("/no/ssh");
+    git(laptop.dir.path(), "remote add origin git@forge:ops/all.git");
+    bootstrap("https://git.test/lab/all.git#:site", &[]).exits(2).says("has no such remote");
+    bootstrap("https://git.test/ops/all.git#:edge", &[]).exits(2).says("another directory");
+    bootstrap("https://git.test/ops/all.git", &[]).exits(2).says("another directory");
+    bootstrap("https://git.test/ops/all.git#main:site", &[]).says("/no/ssh");
+    bootstrap("https://git.test/lab/all.git", &["--checkout", "."]).says("/no/ssh");
+}
+
+#[test]
 fn files_that_a_command_names_are_on_the_laptop() {
     let laptop = Laptop::with_hosts(&["a", "b"]);
     let [a, b] = &laptop.hosts[..] else { unreachable!() };

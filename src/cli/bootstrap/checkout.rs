@@ -1,5 +1,6 @@
 //! The working copy of the site on this machine, where a node's key is written down.
 
+use std::ffi::OsStr;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -8,9 +9,10 @@ use std::sync::Arc;
 
 use crate::cli::database::{cannot_write, write_whole};
 use crate::cli::failure::{Failure, Result};
+use crate::git::Address;
 use crate::resource::YamlKeys;
 use crate::site::{self, NodeKeys};
-use crate::source::{DirTree, ROOT_FILE};
+use crate::source::{DirTree, GitLocation, ROOT_FILE};
 
 const NODE_FILES: &str = "node_files";
 const USUAL_NODE_FILES: &str = "nodes";
@@ -19,6 +21,8 @@ pub struct Checkout {
     pub dir: PathBuf,
     /// The directory that the site's `node_files` names, if it has the setting.
     node_files: Option<String>,
+    /// The user named it, and did not just happen to be in it.
+    is_named: bool,
 }
 
 impl Checkout {
@@ -32,7 +36,33 @@ impl Checkout {
         if !dir.join(ROOT_FILE).is_file() {
             return Err(Failure::usage(format!("{} is not a site: it has no {ROOT_FILE}", dir.display())));
         }
-        Ok(Some(Self { dir: std::path::absolute(dir)?, node_files: site::node_files_of(&tree)? }))
+        let node_files = site::node_files_of(&tree)?;
+        Ok(Some(Self { dir: std::path::absolute(dir)?, node_files, is_named: named.is_some() }))
+    }
+
+    /// Objects if git knows it as a copy of another site, whose secrets the box must not be given.
+    pub fn check_is_of(&self, site: &str) -> Result<(), String> {
+        let Some(site) = GitLocation::parse(site).filter(|_| !self.is_named) else { return Ok(()) };
+        let (remotes, prefix) = (self.git(["remote", "--verbose"]), self.git(["rev-parse", "--show-prefix"]));
+        let urls = remotes.lines().filter_map(|line| Some(line.split_once('\t')?.1.rsplit_once(" (")?.0));
+        let wanted = Address::parse(&site.url());
+        let is_same_repository = urls.map(Address::parse).any(|remote| remote.resembles(&wanted));
+        let (own, directory) = (Path::new(prefix.trim_end_matches('\n')), Path::new(site.directory()));
+        if remotes.is_empty() || is_same_repository && (own == directory || own.join(ROOT_FILE) == directory) {
+            return Ok(());
+        }
+        let why = if is_same_repository { "is another directory of the repository" } else { "has no such remote" };
+        Err(format!(
+            "{} does not seem to be a working copy of {site}: it {why}\n\
+             Run this in that site's working copy. If this is one, say so with --checkout.",
+            self.dir.display()
+        ))
+    }
+
+    /// What git prints there. Nothing, if it cannot tell.
+    fn git(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> String {
+        let printed = Command::new("git").args(args).current_dir(&self.dir).output().map(|ran| ran.stdout);
+        String::from_utf8_lossy(&printed.unwrap_or_default()).into_owned()
     }
 
     /// The key that the site has for the node now.
@@ -67,10 +97,9 @@ impl Checkout {
     /// What an earlier run may have left to commit, by paths from the site's root. Nothing, if git cannot tell.
     pub fn uncommitted(&self, node: &str) -> Vec<String> {
         let listed = |paths: &[PathBuf]| {
-            let mut git = Command::new("git");
-            git.args(["--literal-pathspecs", "ls-files", "-z", "--modified", "--others", "--exclude-standard", "--"]);
-            let printed = git.args(paths).current_dir(&self.dir).output().map(|ran| ran.stdout).unwrap_or_default();
-            String::from_utf8_lossy(&printed).split_terminator('\0').map(str::to_owned).collect::<Vec<_>>()
+            let words = ["--literal-pathspecs", "ls-files", "-z", "--modified", "--others", "--exclude-standard", "--"];
+            let printed = self.git(words.map(Path::new).into_iter().chain(paths.iter().map(PathBuf::as_path)));
+            printed.split_terminator('\0').map(str::to_owned).collect::<Vec<_>>()
         };
         let mut files = listed(&[self.file_of(node)]);
         if !files.is_empty() {

@@ -39,14 +39,19 @@ const LIFELINE: &str = "Set `lifeline: 2m` in holdfast.yaml. A commit that cuts 
 /// `node` is the name that was typed. One from this machine's own settings is not meant for the box.
 pub fn run(cx: &Context, args: Args, node: Option<&str>) -> Result {
     node.map_or(Ok(()), checkout::check_name).map_err(Failure::usage)?;
-    let asked = Asked::read(&args)?;
     let checkout = Checkout::find(args.checkout.as_deref())?;
+    let check_site = |site: Option<&str>| checkout.as_ref().zip(site).map_or(Ok(()), |(it, site)| it.check_is_of(site));
+    let asked = Asked::read(&args)?;
+    check_site(args.site.as_deref()).map_err(Failure::usage)?;
     let shared = Ssh::new(args.ask_sudo)?.to(&args.host).shared()?;
     let machine = Machine(&shared.link);
     let mut summary = Summary { host: args.host.to_string(), ..Summary::default() };
 
     install(&machine, &args, &mut summary)?;
     let is_managed = identify(&machine, node, &mut summary)?;
+    let settings = asked.settle(&machine, node)?;
+    // With no --site, it is only now that the box's site is known.
+    check_site(settings.site.as_deref()).map_err(Failure::failed)?;
     let known_key = checkout.as_ref().map(|checkout| checkout.key_of(&summary.node)).transpose()?.flatten();
     if known_key.as_ref().is_some_and(|known| *known != summary.key) && !args.replace_key {
         return Err(Failure::failed(format!(
@@ -55,7 +60,7 @@ pub fn run(cx: &Context, args: Args, node: Option<&str>) -> Result {
             summary.node, args.host
         )));
     }
-    connect_to_source(&machine, &args, asked.settle(&machine, node)?, is_managed, &mut summary)?;
+    connect_to_source(&machine, &args, settings, is_managed, &mut summary)?;
     if let Some(checkout) = &checkout {
         enrol(cx, checkout, &args, known_key, &mut summary)?;
     }

@@ -156,7 +156,10 @@ fn bootstrap_says_what_is_missing_and_goes_on_when_it_is_repeated() {
     assert!(!network.laptop.holds(&format!("grep -rqF -e '{private}' /root/site /root/.ssh /home /tmp")));
 
     let settings = one.sh("cat /etc/holdfast/config.yaml");
-    network.run("holdfast bootstrap box-1 --site git@git.test:typo.git").exits(1).says("keeps its settings");
+    let typo = "holdfast bootstrap box-1 --site git@git.test:typo.git --checkout .";
+    network.run(typo).exits(1).says("keeps its settings");
+    let elsewhere = "cp -r . ../other; cd ../other; git remote set-url origin git@git.test:other.git";
+    network.run(&format!("{elsewhere}; holdfast bootstrap box-1")).exits(1).says("has no such remote");
     network.run("holdfast bootstrap box-1 --push git@git.test:typo.git").exits(1).says("keeps its settings");
     let stale = "echo git.test $(cut -d' ' -f1,2 ~/.ssh/id_ed25519.pub) >../stale";
     network.run(stale).exits(0);

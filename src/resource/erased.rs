@@ -30,6 +30,7 @@ pub trait AnyKind: Send + Sync {
     fn capture(&self, cx: &Cx, item: &Item<Opaque>, live: &Opaque, change: &mut Change) -> Result<UndoData>;
     fn apply(&self, cx: &Cx, steps: &[Step<Opaque, Opaque>]) -> Vec<Result<Applied>>;
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>>;
+    fn original_until_landed(&self, first: &UndoData, now: &UndoData) -> Result<Option<UndoData>>;
     fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<Option<Change>>>;
     fn capture_drops(
         &self,
@@ -161,6 +162,10 @@ impl<K: Kind> AnyKind for Erased<K> {
     fn original(&self, spec: &Opaque, first: Option<&UndoData>, now: &UndoData) -> Result<Option<UndoData>> {
         let first = first.map(Self::decode).transpose()?;
         self.0.original(typed(spec), first, Self::decode(now)?).map(|undo| self.encode(&undo)).transpose()
+    }
+
+    fn original_until_landed(&self, first: &UndoData, now: &UndoData) -> Result<Option<UndoData>> {
+        K::ORIGINAL_UNTIL_LANDED.map(|merge| self.encode(&merge(Self::decode(first)?, Self::decode(now)?))).transpose()
     }
 
     fn plan_reverts(&self, cx: &Cx, undoings: &[Undoing<&UndoData>]) -> Vec<Result<Option<Change>>> {

@@ -20,6 +20,9 @@ use crate::model::{
 };
 use crate::world::World;
 
+/// Makes one record of an earlier and a later one.
+pub type Merge<U> = fn(U, U) -> U;
+
 pub trait Kind: Send + Sync + 'static {
     /// A declaration, parsed.
     type Spec: Debug + Send + Sync + 'static;
@@ -75,6 +78,10 @@ pub trait Kind: Send + Sync + 'static {
     /// What a drop goes back to. `first` is the answer from earlier, and `now` what was just captured. `None` leaves
     /// the object alone, as for one that is declared absent.
     fn original(&self, spec: &Self::Spec, first: Option<Self::Undo>, now: Self::Undo) -> Option<Self::Undo>;
+
+    /// For a kind whose change can give a part of the object back, which `original` then forgets: the same of `first`
+    /// and `now`, with nothing forgotten. It is kept until the change has landed, so that another try knows that part.
+    const ORIGINAL_UNTIL_LANDED: Option<Merge<Self::Undo>> = None;
 
     /// Changes nothing. What `revert` would do, with the bytes that it would destroy kept; `None` when there is
     /// nothing to do. A change that only has `irreversible` to tell is reported and passed to `revert` all the same.

@@ -87,6 +87,26 @@ fn keys_come_go_and_move_between_edits_and_a_drop_leaves_the_work_of_others() {
 }
 
 #[test]
+fn a_key_that_is_given_up_is_remembered_until_it_has_gone_back_and_no_longer() {
+    let node = Node::new();
+    let set = |keys: &str| {
+        node.declare(&format!("on_failure: keep\n{NOTHING}edits:\n  e: {{path: '@HOST/a.env', set: {keys}}}\n"));
+    };
+    for finish in [&(|| set("{D: 1}")) as &dyn Fn(), &|| node.declare(NOTHING)] {
+        node.write("a.env", "A=0\n");
+        set("{A: 1, B: 1, C: 1}");
+        node.apply(0);
+        set("{C: 1, D: 1}");
+        sh(&node, "chattr +i a.env; apply || failed=yes; chattr -i a.env; test $failed");
+        finish();
+        assert_eq!(sh(&node, "apply; grep -v D= a.env"), "A=0\n");
+        assert_eq!(sh(&node, "sed -i s/A=0/A=1/ a.env; apply; grep -v D= a.env"), "A=1\n");
+        node.declare(NOTHING);
+        assert_eq!(sh(&node, "apply; cat a.env"), "A=1\n");
+    }
+}
+
+#[test]
 fn a_drop_puts_repeated_keys_and_replaced_tables_back_in_their_places() {
     let node = Node::new();
     let ini = "[s]\na = 1\n[t]\n[s]\na = 2 ; why\n";

@@ -53,11 +53,20 @@ impl Batch<'_> {
         let original = self.kind.original(self.item(at).spec, first.as_ref(), &undo)?;
         let is_same =
             original == first && work.is_as_owned() && before.is_some_and(|owned| owned.sensitive == sensitive);
+        let until_landed = match first.as_ref().filter(|_| work.change.is_some()) {
+            Some(first) => self.kind.original_until_landed(first, &undo)?.filter(|it| Some(it) != original.as_ref()),
+            None => None,
+        };
         let work = &mut self.works[at];
         if !is_same {
             let digest = work.rendered.as_ref().map(|rendered| rendered.digest).unwrap_or_default();
             let original = original.map(|original| seal(vault, original, sensitive)).transpose()?;
             work.to_store.owned = Some(Owned { digest, original, sensitive });
+        }
+        // With the earlier digest, the next look takes charge again even if a crash has lost the record of this change.
+        if let Some((original, digest)) = until_landed.zip(work.stored.owned.as_ref().map(|owned| owned.digest)) {
+            let owned = Owned { digest, original: Some(seal(vault, original, sensitive)?), sensitive };
+            work.to_store.owned_once_landed = work.to_store.owned.replace(owned).map(Box::new);
         }
         work.to_store.undo = work.change.is_some().then(|| seal(vault, undo, sensitive)).transpose()?;
         Ok(())

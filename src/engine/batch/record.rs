@@ -170,6 +170,9 @@ impl Batch<'_> {
             writer.delete(&OWED, key)?;
         }
         let Effect::Landed(what) = work.effect else { return Ok(()) };
+        if let Some(owned) = &work.to_store.owned_once_landed {
+            writer.put(&OWNED, key, owned)?;
+        }
         if let Some(seq) = work.task.fold.filter(|_| what == What::Repaired) {
             history::fold(writer, seq, 1)?;
         }

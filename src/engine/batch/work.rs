@@ -69,6 +69,8 @@ pub(super) struct Observed {
 pub(super) struct ToStore {
     pub undo: Option<UndoData>,
     pub owned: Option<Owned>,
+    /// What takes the place of `owned` if the change lands.
+    pub owned_once_landed: Option<Box<Owned>>,
     pub last_good: Option<Box<LastGood>>,
     pub applied: Applied,
     /// The whole text of its failure, if that is sensitive.

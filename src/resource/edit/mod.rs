@@ -35,7 +35,7 @@ pub use self::yaml_keys::YamlKeys;
 use super::by_file::{by_real_file, in_order};
 use super::program::Validator;
 use super::{
-    Adopter, Applied, Cacheable, Cx, Item, Kind, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path,
+    Adopter, Applied, Cacheable, Cx, Item, Kind, Merge, Need, Occupant, Raced, Relations, Step, Thing, Undoing, path,
 };
 use crate::host::fs::{self, Put, Walk};
 use crate::model::{Capabilities, Change, Description, Digest, Excerpt, FieldError, Fields, KindSchema, Subject};
@@ -48,6 +48,7 @@ impl Kind for Edit {
     type Undo = Undo;
 
     const ADOPTER: Option<Adopter> = Some(adopt::adopt);
+    const ORIGINAL_UNTIL_LANDED: Option<Merge<Undo>> = Some(|first, now| Undo::original(|_| true, Some(first), now));
     const SCHEMA: &'static KindSchema = &KindSchema {
         kind: spec::KIND,
         section: "edits",
@@ -142,7 +143,7 @@ impl Kind for Edit {
     }
 
     fn original(&self, spec: &Spec, first: Option<Undo>, now: Undo) -> Option<Undo> {
-        Some(Undo::original(&spec.action, first, now))
+        Some(Undo::original(|key| spec.action.sets(key), first, now))
     }
 
     fn object(&self, spec: &Spec) -> Option<Digest> {

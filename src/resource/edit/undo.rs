@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::document::Action;
 use super::file::Found;
 use super::formats::Format;
-use super::record::Records;
+use super::record::{Key, Records};
 use super::text::Step;
 use crate::host::fs::{Attributes, Xattr};
 use crate::resource::path::made;
@@ -69,8 +68,8 @@ impl Edited {
 }
 
 impl Undo {
-    /// Each key that `action` sets, as it was when it was first set.
-    pub fn original(action: &Action, first: Option<Self>, now: Self) -> Self {
+    /// Each key of `now`, and each of `first` that `stays`, as it was when it was first set.
+    pub fn original(stays: impl Fn(&Key) -> bool, first: Option<Self>, now: Self) -> Self {
         let mut files = first.map_or(Vec::new(), |first| first.files);
         for later in now.files {
             let parents = if later.created { later.parents } else { 0 };
@@ -81,7 +80,7 @@ impl Undo {
             };
             first.created |= later.created;
             first.parents = first.parents.max(parents);
-            first.held.0.retain(|key, _| action.sets(key));
+            first.held.0.retain(|key, _| stays(key));
             for (key, record) in later.held.0 {
                 first.held.0.entry(key).and_modify(|known| known.extend(record.clone())).or_insert(record);
             }

@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::cache::SEEN;
-use super::kept::{EditedFiles, KeptBlobs};
+use super::kept::{AfterDrops, KeptBlobs};
 use super::loaded::{Loaded, object_of};
 use super::parts::Engine;
 use super::recorder::mirror_batch;
@@ -16,7 +15,7 @@ use super::report::{ReportBuilder, ShownChange};
 use super::revert::{Planned, Reverted, Reverter, is_process};
 use crate::compile::{Graph, Ix};
 use crate::mirror::Observation;
-use crate::model::{Body, Consequence, Id, LineState};
+use crate::model::{Id, LineState};
 use crate::resource::dangers;
 use crate::source::Tree;
 use crate::store::{View, Writer};
@@ -49,8 +48,8 @@ pub struct Drops {
     pub notified: HashSet<Id>,
     /// In a plan, the paths that the drops free for other resources.
     pub vacated: HashSet<PathBuf>,
-    /// In a plan, what the drops leave in the files that they take lines out of.
-    pub edited: EditedFiles,
+    /// In a plan, what else the other resources will find changed.
+    pub after: AfterDrops,
 }
 
 /// Changes nothing. `tree` is the site that is being planned.
@@ -72,7 +71,7 @@ pub fn plan(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded, tree: &d
                 reverted => {
                     if let Ok(Planned { change: Some(change), .. }) = plan {
                         drops.vacated.extend(change.vacated.iter().map(PathBuf::from).chain([old.id.name().into()]));
-                        drops.edited.extend(change.consequences.into_iter().filter_map(edited_file));
+                        change.consequences.into_iter().for_each(|it| drops.after.add(it));
                     }
                     drops.add(old, reverted);
                 }
@@ -85,13 +84,6 @@ pub fn plan(reverter: &Reverter, dropped: &[Declared], loaded: &Loaded, tree: &d
         drops.report.warn_of_danger(&id, danger, warning);
     }
     Ok(drops)
-}
-
-fn edited_file(consequence: Consequence) -> Option<(PathBuf, Arc<[u8]>)> {
-    match consequence {
-        Consequence::Content { path, left: Some(Body { bytes, .. }) } => Some((path, bytes?)),
-        _ => None,
-    }
 }
 
 /// Reverts `dropped`. Their ownership stays until [`Drops::forget`], so that a rollback can take them back.
@@ -140,7 +132,7 @@ fn disown(engine: &Engine, writer: &mut Writer, moved: Vec<Declared>) -> Result<
 
 impl Drops {
     fn new(reverter: &Reverter) -> Self {
-        let (gone, left, failures, notified, vacated, edited) = Default::default();
+        let (gone, left, failures, notified, vacated, after) = Default::default();
         Self {
             report: ReportBuilder::new(reverter.revision, reverter.options.all),
             gone,
@@ -148,7 +140,7 @@ impl Drops {
             failures,
             notified,
             vacated,
-            edited,
+            after,
         }
     }
 

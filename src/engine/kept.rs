@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::content_diff::{LARGEST_DIFFED, is_binary};
 use super::records::{OWNED, SENSITIVE_PATHS, key, unseal};
-use crate::model::{Blobs, Content, Digest, Id};
+use crate::model::{Blobs, Body, Consequence, Content, Digest, Id};
 use crate::resource::{Identity, Keeper, Original};
 use crate::source::Tree;
 use crate::store::{Store, Table, Vault, View, Writer};
@@ -25,7 +25,25 @@ const LARGEST_HELD: u64 = 1 << 20;
 /// A plan shows no diff for what comes after this much.
 const MOST_HELD_FOR_A_PLAN: usize = 256 << 20;
 
-pub type EditedFiles = HashMap<PathBuf, Arc<[u8]>>;
+/// What the drops of a plan will have done by the time that its other resources have their turn.
+#[derive(Default)]
+pub struct AfterDrops {
+    /// The files that they edit, as they leave them.
+    files: HashMap<PathBuf, Arc<[u8]>>,
+    calling_guards: HashSet<Digest>,
+}
+
+impl AfterDrops {
+    pub fn add(&mut self, consequence: Consequence) {
+        match consequence {
+            Consequence::Content { path, left: Some(Body { bytes: Some(bytes), .. }) } => {
+                self.files.insert(path, bytes);
+            }
+            Consequence::GuardCalls(guard) => _ = self.calling_guards.insert(guard),
+            _ => {}
+        }
+    }
+}
 
 #[derive(Default)]
 struct Held {
@@ -40,8 +58,7 @@ pub struct KeptBlobs<'a> {
     store: &'a Store,
     /// The site that is being planned. Its files are not stored, and nothing that is kept will be.
     planned: Option<&'a dyn Tree>,
-    /// In a plan, the files that its drops edit, as they leave them.
-    after_drops: Option<&'a EditedFiles>,
+    after_drops: Option<&'a AfterDrops>,
     /// Bytes are given the name that they would be kept under, and then discarded.
     only_names: bool,
     held: Mutex<Held>,
@@ -53,7 +70,7 @@ impl<'a> KeptBlobs<'a> {
     }
 
     /// For the resources of a plan, which come after its drops.
-    pub fn for_plan(store: &'a Store, planned: &'a dyn Tree, after_drops: &'a EditedFiles) -> Self {
+    pub fn for_plan(store: &'a Store, planned: &'a dyn Tree, after_drops: &'a AfterDrops) -> Self {
         Self { after_drops: Some(after_drops), ..Self::new(store, Some(planned)) }
     }
 
@@ -126,7 +143,11 @@ impl Keeper for KeptBlobs<'_> {
     }
 
     fn after_drops(&self, path: &Path) -> Option<&[u8]> {
-        self.after_drops?.get(path).map(|bytes| &bytes[..])
+        self.after_drops?.files.get(path).map(|bytes| &bytes[..])
+    }
+
+    fn guard_calls_after_drops(&self, guard: &Digest) -> bool {
+        self.after_drops.is_some_and(|after| after.calling_guards.contains(guard))
     }
 
     fn leftover(&self, path: &Path) -> Result<Option<Identity>> {

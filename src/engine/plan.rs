@@ -40,7 +40,7 @@ pub fn plan(engine: &Arc<Engine>, candidate: &Candidate, options: &PassOptions) 
     while let Some(next) = loaded.nodes.get(troubles.len()) {
         ensure!(!engine.cancel.is_cancelled(), Interrupted);
         options.show_progress(troubles.len(), loaded.nodes.len(), next.id.as_str());
-        let kept = KeptBlobs::for_plan(&engine.store, &*candidate.tree, &drops.edited);
+        let kept = KeptBlobs::for_plan(&engine.store, &*candidate.tree, &drops.after);
         let tasks = next_tasks(&loaded, &pauses, &troubles, &notified);
         let mut batch = Batch::new(engine, &loaded, &batches, &kept, tasks, 0);
         batch.plan()?;

@@ -1,11 +1,12 @@
-//! What a drop does that an operator may not be able to do without. Kinds tell these, and a plan weighs them together.
+//! What a drop does that bears on the rest of a plan, or that an operator may not be able to do without. Kinds tell
+//! these, and a plan weighs them together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Body;
+use super::{Body, Digest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Consequence {
@@ -22,6 +23,8 @@ pub enum Consequence {
     },
     /// The firewall may no longer let ssh in, for this reason.
     ClosesSsh(String),
+    /// The guard with this digest calls for a run afterwards, since the work that it asks about is undone.
+    GuardCalls(Digest),
 }
 
 /// What decides whether somebody can log in as a user afterwards. What is `None` stays as it is.

@@ -375,6 +375,11 @@ pub trait Keeper: Send + Sync {
         None
     }
 
+    /// In a plan: whether a dropped command has the guard with this digest, and its `undo` comes first.
+    fn guard_calls_after_drops(&self, _guard: &Digest) -> bool {
+        false
+    }
+
     /// What Holdfast made at this path for a resource that has since been dropped, and had to leave in place.
     fn leftover(&self, path: &Path) -> Result<Option<Identity>>;
 

@@ -51,6 +51,23 @@ fn undo_runs_when_a_command_is_dropped() {
 }
 
 #[test]
+fn a_plan_shows_that_a_renamed_command_runs_again_after_its_undo() {
+    let node = Node::new();
+    let commands = "commands:
+  made-NAME: {run: touch a, cwd: '@HOST', creates: a, undo: rm a}
+  asked-NAME: {run: touch b, cwd: '@HOST', only_if: 'true', unless: test -e b, undo: rm b}
+  stays-NAME: {run: touch c, cwd: '@HOST', creates: c}
+";
+    node.declare(&commands.replace("NAME", "old"));
+    node.apply(0);
+    node.declare(&commands.replace("NAME", "new"));
+    for verb in ["plan", "apply"] {
+        let ran = node.run(&[verb, "site"]).says("command:made-new").says("command:asked-new");
+        assert!(!ran.out.contains("stays-new"), "{}", ran.out);
+    }
+}
+
+#[test]
 fn a_timeout_fails_the_command() {
     let node = Node::new();
     node.declare("commands:\n  c: {run: 'sleep 600 & wait', creates: '@HOST/f', timeout: 200ms}\n");

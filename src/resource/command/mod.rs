@@ -12,7 +12,9 @@ use super::program::{argv, label};
 use super::{Applied, Cx, Item, Kind, Need, Purpose, Relations, Step, Thing, Undoing, path};
 use crate::host::accounts::Accounts;
 use crate::host::process::{Finished, Run};
-use crate::model::{Capabilities, Capability, Change, Description, Field, FieldError, Fields, KindSchema, Shape};
+use crate::model::{
+    Capabilities, Capability, Change, Consequence, Description, Digest, Field, FieldError, Fields, KindSchema, Shape,
+};
 
 pub struct Command;
 
@@ -67,16 +69,30 @@ impl Setting {
         Run { env: self.env.clone(), cwd: self.cwd.clone(), user: self.user.clone(), ..run }
     }
 
+    /// Tells one of its guards from any that could give another answer.
+    fn guard(&self, field: &str, argv: &[String]) -> Digest {
+        Digest::of(format!("{:?}", (field, argv, &self.user, &self.cwd, &self.env)).as_bytes())
+    }
+
+    /// Each guard that is a program, with its field and whether its success calls for a run.
+    fn programs(&self) -> impl Iterator<Item = (&'static str, &[String], bool)> {
+        let guards = [("only_if", &self.only_if, true), ("unless", &self.unless, false)].into_iter();
+        guards.filter_map(|(field, argv, calls_on_success)| Some((field, argv.as_deref()?, calls_on_success)))
+    }
+
     /// It is due if every guard calls for a run. The cheapest is asked first.
     fn ask_guards(&self, cx: &Cx, timeout: Option<Duration>, sensitive: bool) -> Result<Live> {
         let mut live = Live::default();
         if let Some(path) = &self.creates
+            && !cx.keeper.guard_calls_after_drops(&creates_guard(path))
             && creates::exists(path, cx.cancel)?
         {
             return Ok(live);
         }
-        for (field, guard, calls_on_success) in [("only_if", &self.only_if, true), ("unless", &self.unless, false)] {
-            let Some(guard) = guard else { continue };
+        for (field, guard, calls_on_success) in self.programs() {
+            if cx.keeper.guard_calls_after_drops(&self.guard(field, guard)) {
+                continue;
+            }
             let finished =
                 self.run(guard, timeout).finish(cx.cancel).with_context(|| format!("`{field}` gave no answer"))?;
             if finished.status.code().is_none() {
@@ -114,6 +130,10 @@ impl Setting {
     }
 }
 
+fn creates_guard(path: &Path) -> Digest {
+    Digest::of(path.as_os_str().as_encoded_bytes())
+}
+
 fn shell_complaints(finished: &Finished) -> impl Iterator<Item = &str> {
     finished.tail.lines().filter(|line| line.starts_with("/bin/sh: "))
 }
@@ -134,6 +154,14 @@ impl Undo {
     /// The guards do not say that the work is undone already, or was never done.
     fn stands(&self, cx: &Cx) -> Result<bool> {
         Ok(self.setting.on_notify || !self.setting.ask_guards(cx, self.timeout, true)?.due)
+    }
+
+    /// Once the work is undone, its guards call for it as they did before it was done.
+    fn consequences(&self) -> Vec<Consequence> {
+        let setting = &self.setting;
+        let programs = setting.programs().map(|(field, argv, _)| setting.guard(field, argv));
+        let guards = setting.creates.as_deref().map(creates_guard).into_iter().chain(programs);
+        guards.filter(|_| !setting.on_notify).map(Consequence::GuardCalls).collect()
     }
 }
 
@@ -286,7 +314,8 @@ impl Kind for Command {
         } else if undo.undo.is_none() {
             return Ok(Some(Change { irreversible: Some("it has no `undo`".into()), ..Change::new("left as it is") }));
         }
-        Ok((*purpose == Purpose::Rollback || undo.stands(cx)?).then(|| Change::new("ran its undo")))
+        let change = || Change { consequences: undo.consequences(), ..Change::new("ran its undo") };
+        Ok((*purpose == Purpose::Rollback || undo.stands(cx)?).then(change))
     }
 
     fn revert(&self, cx: &Cx, undoings: &[Undoing<Undo>]) -> Vec<Result<()>> {

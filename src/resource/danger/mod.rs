@@ -16,7 +16,7 @@ pub fn dangers(cx: &Cx, drops: &[(Id, Vec<Consequence>)]) -> Vec<(Id, Danger, St
             _ => (danger, format!("{verb} the database {program}")),
         }),
         Consequence::ClosesSsh(why) => Some((Danger::WayIn, format!("may close the firewall to ssh: {why}"))),
-        Consequence::Login(_) | Consequence::Content { .. } => None,
+        Consequence::Login(_) | Consequence::Content { .. } | Consequence::GuardCalls(_) => None,
     };
     let own = drops.iter().filter_map(|(id, consequences)| Some((id, consequences.iter().find_map(warning)?)));
     let lockouts = admins::lockouts(cx, drops).into_iter().map(|(id, users)| {

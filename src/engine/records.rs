@@ -328,6 +328,9 @@ pub fn seal(vault: &Vault, undo: UndoData, sensitive: bool) -> Result<UndoData> 
 }
 
 impl Owned {
+    /// The digest of one that stands until a change has landed. No rendering has it, so each look takes charge again.
+    pub const UNLANDED: Digest = Digest([0; 32]);
+
     /// The original, unless it went with a key that was given up.
     pub fn original(&self, vault: &Vault) -> Option<UndoData> {
         self.original.clone().filter(|undo| !(undo.sealed && vault.is_lost(&undo.bytes)))

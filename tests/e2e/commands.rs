@@ -56,14 +56,16 @@ fn a_plan_shows_that_a_renamed_command_runs_again_after_its_undo() {
     let commands = "commands:
   made-NAME: {run: touch a, cwd: '@HOST', creates: a, undo: rm a}
   asked-NAME: {run: touch b, cwd: '@HOST', only_if: 'true', unless: test -e b, undo: rm b}
-  stays-NAME: {run: touch c, cwd: '@HOST', creates: c}
+  alone-NAME: {run: touch c, cwd: '@HOST', only_if: test ! -e c, undo: rm c}
+  stays-NAME: {run: touch d, cwd: '@HOST', creates: d}
+  waits-NAME: {run: touch e, cwd: '@HOST', only_if: test -e flag, creates: e, undo: rm e}
 ";
     node.declare(&commands.replace("NAME", "old"));
-    node.apply(0);
+    sh(&node, "touch flag; apply; rm flag");
     node.declare(&commands.replace("NAME", "new"));
     for verb in ["plan", "apply"] {
-        let ran = node.run(&[verb, "site"]).says("command:made-new").says("command:asked-new");
-        assert!(!ran.out.contains("stays-new"), "{}", ran.out);
+        let ran = node.run(&[verb, "site"]).says("made-new").says("asked-new").says("alone-new");
+        assert!(!ran.out.contains("stays-new") && !ran.out.contains("waits-new"), "{}", ran.out);
     }
 }
 

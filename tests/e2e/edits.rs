@@ -86,24 +86,58 @@ fn keys_come_go_and_move_between_edits_and_a_drop_leaves_the_work_of_others() {
     assert_eq!(sh(&node, "apply; cat a.ini"), "# theirs\nc = 9\nb = 0\nd = 9\n");
 }
 
+/// Declares an edit of `file` for each of `sets`, in a site that keeps what a failed revision has done.
+fn declare_sets(node: &Node, file: &str, sets: &[&str]) {
+    let edit = |(at, set)| format!("  e{at}: {{path: '@HOST/{file}', set: {set}}}\n");
+    let edits: String = sets.iter().enumerate().map(edit).collect();
+    node.declare(&format!("on_failure: keep\n{NOTHING}edits:\n{edits}"));
+}
+
 #[test]
-fn a_key_that_is_given_up_is_remembered_until_it_has_gone_back_and_no_longer() {
-    let node = Node::new();
-    let set = |keys: &str| {
-        node.declare(&format!("on_failure: keep\n{NOTHING}edits:\n  e: {{path: '@HOST/a.env', set: {keys}}}\n"));
-    };
-    for finish in [&(|| set("{D: 1}")) as &dyn Fn(), &|| node.declare(NOTHING)] {
+fn after_a_failed_write_each_key_still_goes_back_and_is_then_left_to_others() {
+    for (first, failing, next, left) in [
+        (&["{A: 1, C: 1}"][..], &["{C: 1, D: 1}"][..], &["{C: 1, D: 1}"][..], "A=0\nC=1\nD=1\n"),
+        (&["{A: 1, C: 1}"], &["{C: 1, D: 1}"], &[], "A=0\n"),
+        (&["{B: 1, C: 1}"], &["{C: 1, A: 1}"], &["{B: 1, C: 1}"], "A=0\nB=1\nC=1\n"),
+        (&["{A: 1, B: 1}", "{C: 1}"], &["{B: 2}", "{A: 1, C: 2}"], &["{B: 2}", "{C: 2}"], "A=0\nB=2\nC=2\n"),
+    ] {
+        let node = Node::new();
         node.write("a.env", "A=0\n");
-        set("{A: 1, B: 1, C: 1}");
+        declare_sets(&node, "a.env", first);
         node.apply(0);
-        set("{C: 1, D: 1}");
+        declare_sets(&node, "a.env", failing);
         sh(&node, "chattr +i a.env; apply || failed=yes; chattr -i a.env; test $failed");
-        finish();
-        assert_eq!(sh(&node, "apply; grep -v D= a.env"), "A=0\n");
-        assert_eq!(sh(&node, "sed -i s/A=0/A=1/ a.env; apply; grep -v D= a.env"), "A=1\n");
+        declare_sets(&node, "a.env", next);
+        assert_eq!(sh(&node, "apply; cat a.env"), left);
+        assert_eq!(sh(&node, "sed -i s/A=0/A=1/ a.env; apply; grep A= a.env"), "A=1\n", "{next:?}");
         node.declare(NOTHING);
-        assert_eq!(sh(&node, "apply; cat a.env"), "A=1\n");
+        assert_eq!(sh(&node, "apply; cat a.env"), "A=1\n", "{next:?}");
     }
+}
+
+#[test]
+fn a_key_that_a_failed_write_left_goes_back_though_its_move_to_another_edit_was_rolled_back() {
+    let node = Node::new();
+    node.write("a.env", "A=0\n");
+    declare_sets(&node, "a.env", &["{B: 1}", "{A: 1, C: 1}"]);
+    node.apply(0);
+    declare_sets(&node, "a.env", &["{B: 1}", "{C: 1}"]);
+    sh(&node, "chattr +i a.env; apply || failed=yes; chattr -i a.env; test $failed");
+    let edits = "  e0: {path: '@HOST/a.env', set: {A: 2, B: 1}}\n  e1: {path: '@HOST/a.env', set: {C: 1}}";
+    declare(&node, &format!("{edits}\n{FAILING_CHECK}"));
+    assert_eq!(node.apply(1)["outcome"], "rolled-back");
+    assert_eq!(node.read("a.env").unwrap(), "A=0\nB=1\nC=1\n");
+}
+
+#[test]
+fn a_key_that_is_given_up_does_not_come_back_with_a_map_that_another_edit_replaced() {
+    let node = Node::new();
+    node.write("a.json", r#"{"s": {"a": 0}}"#);
+    for sets in [&["{x: 1}", "{y: 1, s: {a: 1, b: {c: 1}}}"][..], &["{x: 1, s: 1}", "{y: 1}"], &[]] {
+        declare_sets(&node, "a.json", sets);
+        node.apply(0);
+    }
+    assert_eq!(sh(&node, "jq -c . a.json"), "{\"s\":{\"a\":0}}\n");
 }
 
 #[test]

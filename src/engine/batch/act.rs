@@ -63,9 +63,8 @@ impl Batch<'_> {
             let original = original.map(|original| seal(vault, original, sensitive)).transpose()?;
             work.to_store.owned = Some(Owned { digest, original, sensitive });
         }
-        // With the earlier digest, the next look takes charge again even if a crash has lost the record of this change.
-        if let Some((original, digest)) = until_landed.zip(work.stored.owned.as_ref().map(|owned| owned.digest)) {
-            let owned = Owned { digest, original: Some(seal(vault, original, sensitive)?), sensitive };
+        if let Some(original) = until_landed {
+            let owned = Owned { digest: Owned::UNLANDED, original: Some(seal(vault, original, sensitive)?), sensitive };
             work.to_store.owned_once_landed = work.to_store.owned.replace(owned).map(Box::new);
         }
         work.to_store.undo = work.change.is_some().then(|| seal(vault, undo, sensitive)).transpose()?;

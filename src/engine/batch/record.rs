@@ -70,7 +70,10 @@ impl Batch<'_> {
                 writer.put(&OWNED, key(id), owned)?;
             }
             let changes_hands = work.to_store.owned.is_some() || work.stored.owned.is_none();
-            if work.task.in_transaction && work.effect != Effect::Cached && changes_hands {
+            // What a failed change had yet to give back may pass to a member of the transaction, and must come back.
+            let is_unlanded = work.stored.owned.as_ref().is_some_and(|owned| owned.digest == Owned::UNLANDED);
+            let goes_back = work.task.in_transaction || (is_unlanded && self.options.is_of_transaction());
+            if goes_back && work.effect != Effect::Cached && changes_hands {
                 transaction.owned.push((id.clone(), module.clone(), work.stored.owned.clone()));
             }
         }

@@ -121,6 +121,13 @@ pub struct BatchOptions {
     pub ahead: Arc<Ahead>,
 }
 
+impl BatchOptions {
+    /// The pass is that of a transaction, which alone freezes what it reads. Not all of its resources are members.
+    pub(super) fn is_of_transaction(&self) -> bool {
+        self.frozen.is_some()
+    }
+}
+
 pub struct Batch<'a> {
     pub works: Vec<Work>,
     pub(super) engine: &'a Arc<Engine>,

@@ -156,10 +156,13 @@ impl Undo {
         Ok(self.setting.on_notify || !self.setting.ask_guards(cx, self.timeout, true)?.due)
     }
 
-    /// Once the work is undone, its guards call for it as they did before it was done.
+    /// Once the work is undone, the guards that ask about it call for a run. An `only_if` beside another guard is taken
+    /// for a precondition, which `undo` leaves as it is.
     fn consequences(&self) -> Vec<Consequence> {
         let setting = &self.setting;
-        let programs = setting.programs().map(|(field, argv, _)| setting.guard(field, argv));
+        let has_other = setting.creates.is_some() || setting.unless.is_some();
+        let about_work = setting.programs().filter(|(field, ..)| *field != "only_if" || !has_other);
+        let programs = about_work.map(|(field, argv, _)| setting.guard(field, argv));
         let guards = setting.creates.as_deref().map(creates_guard).into_iter().chain(programs);
         guards.filter(|_| !setting.on_notify).map(Consequence::GuardCalls).collect()
     }

@@ -77,6 +77,19 @@ impl Action {
         keys
     }
 
+    /// The keys of the maps in `entry` whose place it gives to a value.
+    pub fn maps_replaced(&self, entry: &Entry) -> Vec<Vec<String>> {
+        let Self::Within(actions) = self else {
+            return Vec::from_iter((matches!(self, Self::Put(_)) && entry.map().is_some()).then(Vec::new));
+        };
+        let mut keys = Vec::new();
+        for (name, action) in actions {
+            let inside = entry.get(name).into_iter().flat_map(|entry| action.maps_replaced(entry));
+            keys.extend(inside.map(|key| [vec![name.clone()], key].concat()));
+        }
+        keys
+    }
+
     /// Of several actions for one key that is not a map, the first counts.
     pub fn all_of<'a>(actions: impl Iterator<Item = &'a Self>) -> Self {
         let mut all = Self::Within(Actions::new());

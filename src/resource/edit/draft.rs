@@ -194,11 +194,15 @@ impl<'a> Draft<'a> {
         Ok(Some(parts))
     }
 
-    /// The keys that an edit has given up, and that no earlier one has taken over.
+    /// The keys that an edit has given up, and that no earlier one has taken over. With them come those that others have
+    /// given up in a map that it replaces, since it would else keep them as a part of that map's original.
     fn abandoned(&self, name: &str, spec: &Spec) -> Result<Records> {
         let mut abandoned = self.history.abandoned(self.cx, name, spec)?;
         let is_taken_over = |key: &[String]| self.earlier.iter().any(|it| it.path == spec.path && it.action.sets(key));
         abandoned.0.retain(|key, record| record.is_map() || !is_taken_over(key));
+        for map in spec.action.maps_replaced(&self.as_found.root) {
+            abandoned.0.append(&mut self.history.abandoned_inside(self.cx, spec, &map).0);
+        }
         Ok(abandoned)
     }
 

@@ -3,7 +3,7 @@
 //! A key that leaves an edit's `set` goes back to what it was, as if it had been dropped. A key that moves to another
 //! edit takes its original along, and a section that several edits share goes with the last of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -26,13 +26,17 @@ struct Holder {
     format: Format,
     record: Record,
     sensitive: bool,
+    /// Its declaration no longer sets the key.
+    has_given_up: bool,
 }
+
+type Holders = BTreeMap<Key, Vec<Holder>>;
 
 /// For the files of one batch. It is read from the store once, when it is first needed.
 #[derive(Debug)]
 pub struct History {
     paths: HashSet<PathBuf>,
-    holders: OnceLock<HashMap<PathBuf, HashMap<Key, Vec<Holder>>>>,
+    holders: OnceLock<HashMap<PathBuf, Holders>>,
 }
 
 /// With whether it is sensitive.
@@ -47,10 +51,11 @@ impl History {
     }
 
     /// An edit whose record cannot be read, as while the node's key is missing, must not hold up the others.
-    fn read(&self, cx: &Cx) -> HashMap<PathBuf, HashMap<Key, Vec<Holder>>> {
-        let mut holders = HashMap::<_, HashMap<_, Vec<_>>>::new();
+    fn read(&self, cx: &Cx) -> HashMap<PathBuf, Holders> {
+        let mut holders = HashMap::<_, Holders>::new();
         for (label, resource) in cx.site.of_kind(KIND) {
-            let path = resource.and_then(|it| it.spec::<Spec>()).map(|spec| &spec.path);
+            let spec = resource.and_then(|it| it.spec::<Spec>());
+            let path = spec.map(|spec| &spec.path);
             if path.is_some_and(|path| !self.paths.contains(path)) {
                 continue;
             }
@@ -59,11 +64,17 @@ impl History {
                 let format = edited.format;
                 let keys = holders.entry(edited.path).or_default();
                 for (key, record) in edited.held.0 {
-                    keys.entry(key).or_default().push(Holder { label: label.to_owned(), format, record, sensitive });
+                    let has_given_up = spec.is_some_and(|spec| !spec.action.sets(&key));
+                    let holder = Holder { label: label.to_owned(), format, record, sensitive, has_given_up };
+                    keys.entry(key).or_default().push(holder);
                 }
             }
         }
         holders
+    }
+
+    fn holders(&self, cx: &Cx, spec: &Spec) -> Option<&Holders> {
+        self.holders.get_or_init(|| self.read(cx)).get(&spec.path)
     }
 
     fn other_holders<'a>(
@@ -73,7 +84,7 @@ impl History {
         spec: &'a Spec,
         key: &Key,
     ) -> impl Iterator<Item = &'a Holder> + use<'a> {
-        let holders = self.holders.get_or_init(|| self.read(cx)).get(&spec.path).and_then(|keys| keys.get(key));
+        let holders = self.holders(cx, spec).and_then(|keys| keys.get(key));
         holders.into_iter().flatten().filter(move |holder| holder.label != label && holder.format == spec.format)
     }
 
@@ -81,10 +92,20 @@ impl History {
     pub fn abandoned(&self, cx: &Cx, label: &str, spec: &Spec) -> Result<Records> {
         let mut files = original(cx, label)?.into_iter().flat_map(|(undo, _)| undo.files);
         let mut records = files.find(|it| it.is_of(&spec.path, spec.format)).map(|it| it.held).unwrap_or_default();
-        records.0.retain(|key, record| {
-            !spec.action.sets(key) && (record.is_map() || self.other_holders(cx, label, spec, key).next().is_none())
-        });
+        let is_taken_over = |key: &Key| self.other_holders(cx, label, spec, key).any(|other| !other.has_given_up);
+        records.0.retain(|key, record| !spec.action.sets(key) && (record.is_map() || !is_taken_over(key)));
         Ok(records)
+    }
+
+    /// The keys inside `map` that edits have given up, and may not have taken back yet.
+    pub fn abandoned_inside(&self, cx: &Cx, spec: &Spec, map: &Key) -> Records {
+        let after = self.holders(cx, spec).into_iter().flat_map(|keys| keys.range(map.clone()..));
+        let inside = after.take_while(|(key, _)| key.starts_with(map)).filter(|(key, _)| *key != map);
+        let given_up = |(key, holders): (&Key, &Vec<Holder>)| {
+            let holder = holders.iter().find(|holder| holder.has_given_up && holder.format == spec.format)?;
+            Some((key.clone(), holder.record.clone()))
+        };
+        Records(inside.filter_map(given_up).collect())
     }
 
     /// Puts what other edits know of this edit's keys before `own`, which is how it finds them now.

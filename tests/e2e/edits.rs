@@ -130,6 +130,33 @@ fn a_key_that_a_failed_write_left_goes_back_though_its_move_to_another_edit_was_
 }
 
 #[test]
+fn a_map_that_one_edit_gives_up_stays_as_another_declares_it() {
+    let node = Node::new();
+    node.write("a.json", "{}");
+    let step = |sets: &[&str]| {
+        declare_sets(&node, "a.json", sets);
+        sh(&node, "apply; jq -c .s a.json")
+    };
+    step(&["{x: 1}", "{y: 1, s: {a: 1}}"]);
+    assert_eq!(step(&["{x: 1, s: {}}", "{y: 1}"]), "{}\n");
+    step(&["{x: 1}", "{y: 1, s: 1}"]);
+    step(&["{x: 1}", "{y: 1, s: {a: 1}}"]);
+    assert_eq!(step(&["{x: 1, s: 1}", "{y: 1}"]), "1\n");
+    assert_eq!(step(&[]), "null\n");
+}
+
+#[test]
+fn a_drop_removes_an_empty_map_that_a_later_revision_added() {
+    let node = Node::new();
+    node.write("a.json", r#"{"s": {"a": 0}}"#);
+    for sets in [&["{x: 1}"][..], &["{x: 1, s: {b: {}}}"], &[]] {
+        declare_sets(&node, "a.json", sets);
+        node.apply(0);
+    }
+    assert_eq!(node.read("a.json").unwrap(), r#"{"s": {"a": 0}}"#);
+}
+
+#[test]
 fn a_key_that_is_given_up_does_not_come_back_with_a_map_that_another_edit_replaced() {
     let node = Node::new();
     node.write("a.json", r#"{"s": {"a": 0}}"#);

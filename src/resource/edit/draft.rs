@@ -199,7 +199,7 @@ impl<'a> Draft<'a> {
     fn abandoned(&self, name: &str, spec: &Spec) -> Result<Records> {
         let mut abandoned = self.history.abandoned(self.cx, name, spec)?;
         let is_taken_over = |key: &[String]| self.earlier.iter().any(|it| it.path == spec.path && it.action.sets(key));
-        abandoned.0.retain(|key, record| record.is_map() || !is_taken_over(key));
+        abandoned.0.retain(|key, _| !is_taken_over(key));
         for map in spec.action.maps_replaced(&self.as_found.root) {
             abandoned.0.append(&mut self.history.abandoned_inside(self.cx, spec, &map).0);
         }

@@ -93,7 +93,7 @@ impl History {
         let mut files = original(cx, label)?.into_iter().flat_map(|(undo, _)| undo.files);
         let mut records = files.find(|it| it.is_of(&spec.path, spec.format)).map(|it| it.held).unwrap_or_default();
         let is_taken_over = |key: &Key| self.other_holders(cx, label, spec, key).any(|other| !other.has_given_up);
-        records.0.retain(|key, record| !spec.action.sets(key) && (record.is_map() || !is_taken_over(key)));
+        records.0.retain(|key, _| !spec.action.sets(key) && !is_taken_over(key));
         Ok(records)
     }
 

@@ -69,8 +69,8 @@ impl<'a> Reverts<'a> {
         let is_there = existed || edited.removed.is_some();
         let (bytes, difference) = match purpose {
             _ if !is_there => Default::default(),
-            Purpose::Rollback => reverse(&file, edited.changes.iter().rev(), &edited.steps, &mut way_back)?,
-            Purpose::Drop => reverse(&file, [&edited.held], &edited.steps, &mut way_back)?,
+            Purpose::Rollback => reverse(&file, edited.changes.iter().rev(), &edited.steps, purpose, &mut way_back)?,
+            Purpose::Drop => reverse(&file, [&edited.held], &edited.steps, purpose, &mut way_back)?,
         };
         let parents = self.created.get(&*edited.path).copied().or(edited.created.then_some(edited.parents));
         let is_drop = purpose == Purpose::Drop;
@@ -118,6 +118,7 @@ fn reverse<'r>(
     file: &Found,
     stages: impl IntoIterator<Item = &'r Records>,
     steps: &[Step],
+    purpose: Purpose,
     way_back: &mut Edited,
 ) -> Result<(Vec<u8>, Difference)> {
     let by_name = release(file, stages, way_back);
@@ -125,7 +126,12 @@ fn reverse<'r>(
     let by_position = take_back(&file.bytes, steps).filter(|_| !steps.is_empty()).and_then(|(bytes, steps)| {
         let exact = parse(&bytes)?;
         let agrees = match &by_name {
-            Ok((named, _)) => *named != file.bytes && !Difference::between(&parse(named)?.root, &exact.root).in_values,
+            Ok((named, _)) if *named == file.bytes => false,
+            Ok((named, _)) => {
+                let difference = Difference::between(&parse(named)?.root, &exact.root);
+                // A drop has the positions of the first edit alone, which would leave a map that a later one made.
+                !(difference.in_values || purpose == Purpose::Drop && difference.after().is_some())
+            }
             Err(_) => true,
         };
         agrees.then_some((bytes, steps, Difference::between(&parse(&file.bytes)?.root, &exact.root)))

@@ -5,10 +5,10 @@ use crate::support::{Node, wait_until};
 
 const INI: &str =
     "\u{feff}# tuned by hand\r\n[mysqld]\r\nport = 3306 # why\r\n\r\n[client]\r\nport=1\r\npassword=hunter2";
-const NOTHING: &str = "files:\n  @HOST/other:\n";
-const FAILING_CHECK: &str = "checks:\n  never: {run: 'false', within: 1ms}\n";
+pub const NOTHING: &str = "files:\n  @HOST/other:\n";
+pub const FAILING_CHECK: &str = "checks:\n  never: {run: 'false', within: 1ms}\n";
 
-fn declare(node: &Node, edits: &str) {
+pub fn declare(node: &Node, edits: &str) {
     node.declare(&format!("{NOTHING}edits:\n{edits}\n"));
 }
 
@@ -84,87 +84,6 @@ fn keys_come_go_and_move_between_edits_and_a_drop_leaves_the_work_of_others() {
     node.write("a.ini", "# theirs\nc = 9\nb = 1\nd = 9\n\n[s]\nj = 2\n");
     node.declare(NOTHING);
     assert_eq!(sh(&node, "apply; cat a.ini"), "# theirs\nc = 9\nb = 0\nd = 9\n");
-}
-
-/// Declares an edit of `file` for each of `sets`, in a site that keeps what a failed revision has done.
-fn declare_sets(node: &Node, file: &str, sets: &[&str]) {
-    let edit = |(at, set)| format!("  e{at}: {{path: '@HOST/{file}', set: {set}}}\n");
-    let edits: String = sets.iter().enumerate().map(edit).collect();
-    node.declare(&format!("on_failure: keep\n{NOTHING}edits:\n{edits}"));
-}
-
-#[test]
-fn after_a_failed_write_each_key_still_goes_back_and_is_then_left_to_others() {
-    for (first, failing, next, left) in [
-        (&["{A: 1, C: 1}"][..], &["{C: 1, D: 1}"][..], &["{C: 1, D: 1}"][..], "A=0\nC=1\nD=1\n"),
-        (&["{A: 1, C: 1}"], &["{C: 1, D: 1}"], &[], "A=0\n"),
-        (&["{B: 1, C: 1}"], &["{C: 1, A: 1}"], &["{B: 1, C: 1}"], "A=0\nB=1\nC=1\n"),
-        (&["{A: 1, B: 1}", "{C: 1}"], &["{B: 2}", "{A: 1, C: 2}"], &["{B: 2}", "{C: 2}"], "A=0\nB=2\nC=2\n"),
-    ] {
-        let node = Node::new();
-        node.write("a.env", "A=0\n");
-        declare_sets(&node, "a.env", first);
-        node.apply(0);
-        declare_sets(&node, "a.env", failing);
-        sh(&node, "chattr +i a.env; apply || failed=yes; chattr -i a.env; test $failed");
-        declare_sets(&node, "a.env", next);
-        assert_eq!(sh(&node, "apply; cat a.env"), left);
-        assert_eq!(sh(&node, "sed -i s/A=0/A=1/ a.env; apply; grep A= a.env"), "A=1\n", "{next:?}");
-        node.declare(NOTHING);
-        assert_eq!(sh(&node, "apply; cat a.env"), "A=1\n", "{next:?}");
-    }
-}
-
-#[test]
-fn a_key_that_a_failed_write_left_goes_back_though_its_move_to_another_edit_was_rolled_back() {
-    let node = Node::new();
-    node.write("a.env", "A=0\n");
-    declare_sets(&node, "a.env", &["{B: 1}", "{A: 1, C: 1}"]);
-    node.apply(0);
-    declare_sets(&node, "a.env", &["{B: 1}", "{C: 1}"]);
-    sh(&node, "chattr +i a.env; apply || failed=yes; chattr -i a.env; test $failed");
-    let edits = "  e0: {path: '@HOST/a.env', set: {A: 2, B: 1}}\n  e1: {path: '@HOST/a.env', set: {C: 1}}";
-    declare(&node, &format!("{edits}\n{FAILING_CHECK}"));
-    assert_eq!(node.apply(1)["outcome"], "rolled-back");
-    assert_eq!(node.read("a.env").unwrap(), "A=0\nB=1\nC=1\n");
-}
-
-#[test]
-fn a_map_that_one_edit_gives_up_stays_as_another_declares_it() {
-    let node = Node::new();
-    node.write("a.json", "{}");
-    let step = |sets: &[&str]| {
-        declare_sets(&node, "a.json", sets);
-        sh(&node, "apply; jq -c .s a.json")
-    };
-    step(&["{x: 1}", "{y: 1, s: {a: 1}}"]);
-    assert_eq!(step(&["{x: 1, s: {}}", "{y: 1}"]), "{}\n");
-    step(&["{x: 1}", "{y: 1, s: 1}"]);
-    step(&["{x: 1}", "{y: 1, s: {a: 1}}"]);
-    assert_eq!(step(&["{x: 1, s: 1}", "{y: 1}"]), "1\n");
-    assert_eq!(step(&[]), "null\n");
-}
-
-#[test]
-fn a_drop_removes_an_empty_map_that_a_later_revision_added() {
-    let node = Node::new();
-    node.write("a.json", r#"{"s": {"a": 0}}"#);
-    for sets in [&["{x: 1}"][..], &["{x: 1, s: {b: {}}}"], &[]] {
-        declare_sets(&node, "a.json", sets);
-        node.apply(0);
-    }
-    assert_eq!(node.read("a.json").unwrap(), r#"{"s": {"a": 0}}"#);
-}
-
-#[test]
-fn a_key_that_is_given_up_does_not_come_back_with_a_map_that_another_edit_replaced() {
-    let node = Node::new();
-    node.write("a.json", r#"{"s": {"a": 0}}"#);
-    for sets in [&["{x: 1}", "{y: 1, s: {a: 1, b: {c: 1}}}"][..], &["{x: 1, s: 1}", "{y: 1}"], &[]] {
-        declare_sets(&node, "a.json", sets);
-        node.apply(0);
-    }
-    assert_eq!(sh(&node, "jq -c . a.json"), "{\"s\":{\"a\":0}}\n");
 }
 
 #[test]

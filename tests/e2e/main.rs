@@ -42,6 +42,7 @@ mod many_edits;
 mod mirror;
 mod mishaps;
 mod modules;
+mod moving_keys;
 mod next_fix;
 mod openapi;
 mod other_hosts;

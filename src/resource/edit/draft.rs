@@ -110,7 +110,8 @@ impl<'a> Draft<'a> {
         before.refuse_inherited(&spec.action).with_context(untouched)?;
         let mut edited = Edited::new(&spec.path, spec.format, &self.file);
 
-        let release = self.abandoned(name, spec)?.release(&before);
+        let abandoned = self.abandoned(name, spec)?;
+        let release = abandoned.release(&before);
         let released =
             release.as_ref().map(|action| before.edited(action)).transpose().with_context(untouched)?.flatten();
         edited.changes.extend(release.map(|action| Records::of(&before, &action)));
@@ -120,7 +121,9 @@ impl<'a> Draft<'a> {
         edited.changes.push(Records::of(start, &spec.action));
 
         let Some(after) = converged.or(released) else {
-            return Ok(self.part(spec, false, Difference::default(), edited));
+            // An earlier edit may have replaced the map that they are in, and may yet fail.
+            let are_still_there = abandoned.release(&self.as_found).is_some_and(|back| !self.as_found.holds(&back));
+            return Ok(self.part(spec, are_still_there, Difference::default(), edited));
         };
         let difference = Difference::between(&before.root, &after.root);
         let (bytes, steps) = after.text.finish();

@@ -30,6 +30,7 @@ struct Holder {
     has_given_up: bool,
 }
 
+/// Those that have given a key up come after its other holders.
 type Holders = BTreeMap<Key, Vec<Holder>>;
 
 /// For the files of one batch. It is read from the store once, when it is first needed.
@@ -70,6 +71,7 @@ impl History {
                 }
             }
         }
+        holders.values_mut().flat_map(Holders::values_mut).for_each(|all| all.sort_by_key(|it| it.has_given_up));
         holders
     }
 
@@ -92,7 +94,8 @@ impl History {
     pub fn abandoned(&self, cx: &Cx, label: &str, spec: &Spec) -> Result<Records> {
         let mut files = original(cx, label)?.into_iter().flat_map(|(undo, _)| undo.files);
         let mut records = files.find(|it| it.is_of(&spec.path, spec.format)).map(|it| it.held).unwrap_or_default();
-        let is_taken_over = |key: &Key| self.other_holders(cx, label, spec, key).any(|other| !other.has_given_up);
+        let is_taken_over =
+            |key: &Key| self.other_holders(cx, label, spec, key).next().is_some_and(|it| !it.has_given_up);
         records.0.retain(|key, _| !spec.action.sets(key) && !is_taken_over(key));
         Ok(records)
     }

@@ -64,6 +64,13 @@ impl Record {
         self.placed.drain(..self.placed.len().saturating_sub(REMEMBERED));
     }
 
+    /// Spares a copy of a map with keys, which each of the many edits that share it would make.
+    fn way_back_from(&self, entry: Option<&Entry>) -> Option<Action> {
+        let has_keys = |placed: &Placed| matches!(placed, Placed::Value(Value::Map(pairs)) if !pairs.is_empty());
+        let may_match = entry.is_none_or(|it| it.entries().next().is_none()) || self.placed.iter().any(has_keys);
+        may_match.then(|| self.way_back(entry.map(Entry::value)))?
+    }
+
     fn way_back(&self, current: Option<Value>) -> Option<Action> {
         self.placed.contains(&current.into()).then(|| self.was.clone().map_or(Action::Remove, Action::Restore))
     }
@@ -117,7 +124,7 @@ impl Records {
 /// `records` are in order, and are those at and under the key of `entry`, which is `depth` names long.
 fn release(records: &[(&Key, &Record)], depth: usize, entry: Option<&Entry>) -> Option<Action> {
     let own = records.first().filter(|(key, _)| key.len() == depth).map(|(_, record)| *record);
-    if let Some(back) = own.and_then(|own| own.way_back(entry.map(Entry::value))) {
+    if let Some(back) = own.and_then(|own| own.way_back_from(entry)) {
         return Some(back);
     }
     if entry.is_some_and(|entry| entry.map().is_none()) {

@@ -46,6 +46,9 @@ pub struct Undo {
     /// Those of `others` that the site declared. They have originals of their own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     declared: Vec<String>,
+    /// Those originals, of the keys that had one by then.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    originals: Values,
 }
 
 impl Kind for Sysctl {
@@ -263,8 +266,15 @@ fn record(cx: &Cx, key: &str, Setting { now, at_boot }: Setting, will_write: boo
             sysctl::overwritten_by(key).into_iter().chain(coupling::alternative(key).map(String::from)),
         )?;
     }
-    let declared = others.keys().filter(|other| is_declared(cx, other)).cloned().collect();
-    Ok(Undo { now, at_boot, others, declared })
+    let declared: Vec<_> = others.keys().filter(|other| is_declared(cx, other)).cloned().collect();
+    let originals = declared.iter().filter_map(|other| Some((other.clone(), original_value(cx, other)?))).collect();
+    Ok(Undo { now, at_boot, others, declared, originals })
+}
+
+/// `None` also if its record cannot be read, which must not hold up another key.
+fn original_value(cx: &Cx, key: &str) -> Option<String> {
+    let stored = cx.keeper.original(&Id::new(Sysctl::SCHEMA.kind, key)).ok()??;
+    rmp_serde::from_slice::<Undo>(&stored.bytes).ok()?.now
 }
 
 /// The values that the keys which this one overwrites are to have once it is reverted.
@@ -272,8 +282,13 @@ fn others_to_put_back(cx: &Cx, Undoing { name, undo, purpose, .. }: &Undoing<Und
     let mut others = undo.others.clone();
     others.retain(|other, _| coupling::overwrites(name, other));
     if *purpose == Purpose::Drop {
+        others.extend(undo.originals.clone().into_iter().filter(|(other, _)| coupling::overwrites(name, other)));
+        let general = sysctl::get(name)?;
         let has_own_resource = |other: &String| is_declared(cx, other) || undo.declared.contains(other);
-        others.extend(sysctl::values(sysctl::overwritten_by(name).into_iter().filter(has_own_resource))?);
+        let mut own = sysctl::values(sysctl::overwritten_by(name).into_iter().filter(has_own_resource))?;
+        // One that has left the site may have been overwritten since, as at each boot.
+        own.retain(|other, value| is_declared(cx, other) || general.as_ref() != Some(value));
+        others.extend(own);
     }
     Ok(others)
 }

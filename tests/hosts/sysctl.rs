@@ -18,6 +18,21 @@ fn values_are_set_now_and_at_boot_and_a_refused_one_is_not_kept() {
 }
 
 #[test]
+fn a_key_that_was_dropped_and_then_overwritten_at_boot_goes_back_with_the_general_one() {
+    let host = Host::new();
+    let (general, particular) = ("  net.ipv4.ip_forward: 1\n", "  net.ipv4.conf.lo.forwarding: 0\n");
+    for (first, earlier) in [("0", ""), ("1", particular)] {
+        host.sh(&format!("sysctl net.ipv4.ip_forward=0 net.ipv4.conf.lo.forwarding={first}"));
+        for keys in [earlier, &format!("{general}{particular}"), general] {
+            host.converge(&format!("sysctl:\n  net.ipv4.ip_default_ttl: 70\n{keys}"));
+        }
+        host.sh("sysctl net.ipv4.ip_forward=0; sysctl -p /etc/sysctl.d/99-zz-holdfast.conf");
+        host.drop_all();
+        assert_eq!(host.sh("sysctl -n net.ipv4.conf.lo.forwarding"), first);
+    }
+}
+
+#[test]
 fn the_declared_order_holds_and_a_general_key_spares_the_others() {
     let host = Host::new();
     host.sh("sysctl net.ipv4.ip_forward=0 net.ipv4.conf.lo.forwarding=1 net.ipv4.conf.all.accept_redirects=0");

@@ -37,6 +37,9 @@ struct Enablement {
     /// The unit, and those that are enabled and disabled with it.
     units: Vec<String>,
     links: Links,
+    /// It counted as disabled then, whatever its links.
+    #[serde(default)]
+    was_masked: bool,
 }
 
 impl Undo {
@@ -50,7 +53,7 @@ impl Undo {
         };
         let enablement = wanted.enabled.map(|_| {
             let units = unit_links::with_companions(&live.unit.id);
-            Enablement { boot: live.boot, links: unit_links::of(&units), units }
+            Enablement { boot: live.boot, links: unit_links::of(&units), units, was_masked: live.is_masked() }
         });
         let others = match job {
             Some(job @ (Job::Start | Job::Stop)) => States::around(&Systemd::connect()?, &live.unit, job)?,
@@ -111,9 +114,9 @@ pub fn way_back(Undoing { name, undo, purpose, .. }: &Undoing<Undo>, declared: &
     }
     // By the time of a drop, an upgrade may have moved the unit's file. Then `systemctl` has to make new links.
     let is_usable = |it: &&Enablement| *purpose == Purpose::Rollback || unit_links::all_lead_somewhere(&it.links);
-    if let Some(Enablement { boot, units, links }) = undo.enablement.as_ref().filter(is_usable) {
+    if let Some(Enablement { boot, units, links, was_masked }) = undo.enablement.as_ref().filter(is_usable) {
         let is_due = unit_links::of(units) != *links
-            && (*purpose == Purpose::Rollback || *boot != live.boot || plan.mask.is_some());
+            && (*purpose == Purpose::Rollback || *boot != live.boot || plan.mask.is_some() || *was_masked);
         plan.relink = is_due.then(|| (units.clone(), links.clone()));
         plan.enable = undo.found.enabled.filter(|enabled| is_due && *enabled != live.is_enabled());
     }

@@ -64,6 +64,10 @@ fn enabled_does_what_systemctl_would_and_a_rollback_or_a_drop_puts_every_link_ba
     host.sh("test -L /etc/systemd/system/multi-user.target.wants/t-moved.service");
     host.drop_all();
     assert_eq!(picture(&host), first);
+    host.converge("services: {t-real: {masked: true}}\n");
+    host.converge("services: {t-real: {masked: false, enabled: false}}\n");
+    host.drop_all();
+    assert_eq!(picture(&host), first, "the links were there under the mask");
 
     host.converge("services: {t-gone: {enabled: false}}\n");
     assert!(!picture(&host).contains("t-gone"));

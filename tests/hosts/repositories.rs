@@ -53,6 +53,7 @@ fn a_repository_is_trusted_through_its_own_key_alone() {
         VENDOR.replace("/one", "/two").replace("vendor.gpg", "other.asc").replace("tool:", "tool: {version: 2}");
     host.fails(&format!("{moved}checks:\n  cut: {{run: 'systemctl stop repositories; false', within: 1ms}}\n"));
     assert_eq!((apt_files(&host), version()), (applied.clone(), "1".into()));
+    host.sh("apt-cache policy tool | grep '600 http://127.0.0.1:8090/one'");
 
     host.converge(VENDOR);
     host.start_agent();

@@ -170,7 +170,9 @@ impl<'a> Session<'a> {
             return false;
         }
         let sources = sources::digest();
-        let argv = [&APT_GET[..], &["-oAPT::Update::Error-Mode=any", "update"]].concat();
+        // The lists of a source that has gone stay, since a rollback brings it back with no network.
+        let options = ["-oAPT::Update::Error-Mode=any", "-oAPT::Get::List-Cleanup=false", "update"];
+        let argv = [&APT_GET[..], &options].concat();
         let outcome = run::query(&argv, self.half_of_the_time_left(), self.terms.cancel);
         let outcome = outcome.and_then(|_| sources::note_refresh(sources));
         if let Err(error) = &outcome {

@@ -117,7 +117,7 @@ fn new_user() -> Subject {
         starts: &["true"],
         declarations: vec![
             declare(
-                "users nina: {uid: 3400, groups: [ninas]}
+                "users nina: {uid: 3400, groups: [ninas], expires: never}
                  groups ninas: {system: true}
                  files /home/nina/.config/app/rc: {content: hers, owner: nina}",
                 "prints 'nina ninas' id -Gn nina; prints hers su nina -c 'touch -c ~/.config/app && cat ~/.config/app/rc'",

@@ -42,9 +42,10 @@ fn package() -> Subject {
 fn package_file() -> Subject {
     Subject {
         name: "package file",
-        setup: "deb judge-needed 1; deb judge-advised 1
+        setup: "deb judge-needed 1
                 for version in 1 2; do
-                  deb judge-file $version 'Depends: judge-needed' 'Recommends: judge-advised'
+                  deb judge-advised$version 1
+                  deb judge-file $version 'Depends: judge-needed' Recommends:\\ judge-advised$version
                   mv /srv/debian/judge-file_$version.deb /srv/site
                 done",
         starts: &["true"],
@@ -55,7 +56,7 @@ fn package_file() -> Subject {
             ),
             declare(
                 "packages judge-file: {deb: judge-file_2.deb, recommends: true}",
-                "prints 2 installed judge-file; prints 1 installed judge-advised",
+                "prints 2 installed judge-file; prints 1 installed judge-advised2",
             ),
         ],
     }

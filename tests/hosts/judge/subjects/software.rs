@@ -50,10 +50,12 @@ fn package_file() -> Subject {
                 done",
         starts: &["true"],
         declarations: vec![
+            // What only an earlier version asked for is left to `apt autoremove`.
             declare(
                 "packages judge-file: {deb: judge-file_1.deb, recommends: false}",
                 "prints 1 installed judge-file; prints 1 installed judge-needed",
-            ),
+            )
+            .drop_leaves(r"^\w+ judge-advised2\b"),
             declare(
                 "packages judge-file: {deb: judge-file_2.deb, recommends: true}",
                 "prints 2 installed judge-file; prints 1 installed judge-advised2",

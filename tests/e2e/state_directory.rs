@@ -35,7 +35,8 @@ fn the_agent_writes_its_state_again_says_so_and_reaches_the_next_revision() {
     let harms = [
         ("rm state/holdfast.redb", "was deleted"),
         ("cp copy.redb other; mv other state/holdfast.redb", "holdfast.redb.found-"),
-        ("cp copy.redb state/holdfast.redb", "was overwritten"),
+        // It is told as overwritten, or as damaged if the agent was held in a write and then finished that.
+        ("cp copy.redb state/holdfast.redb", "holdfast.redb.found-"),
         ("rm state/holdfast.redb state/node.key state/control.sock", "was deleted"),
         ("rm -rf state", "was deleted"),
     ];
